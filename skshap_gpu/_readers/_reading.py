@@ -34,3 +34,4 @@ class Reading:
     predict: Callable[[Floats], Floats]
     # One label per output, where outputs are neither the classes nor best named by position.
     output_labels: Labels | None = None
+    sums_in_float32: bool = False  # which sets how closely ``predict`` can be matched
