@@ -12,7 +12,7 @@ from typing import Any
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from skshap_gpu._readers import _lightgbm, _xgboost
+from skshap_gpu._readers import _catboost, _lightgbm, _sklearn, _xgboost
 from skshap_gpu._readers._probe import check_reading
 from skshap_gpu._readers._reading import FitTable, Reading
 
@@ -22,6 +22,8 @@ __all__ = ["FitTable", "Reading", "check_supported", "is_fitted", "library_of", 
 _READERS: dict[str, ModuleType] = {
     "xgboost": _xgboost,
     "lightgbm": _lightgbm,
+    "catboost": _catboost,
+    "sklearn": _sklearn,
 }
 
 

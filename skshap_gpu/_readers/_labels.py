@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from skshap_gpu._forest import Floats
 from skshap_gpu._readers._format import RefusedModelError
 from skshap_gpu._readers._reading import FitTable
 from skshap_gpu._rules import Labels
@@ -23,8 +25,6 @@ def given_names(names: Sequence[str], *generated_prefixes: str) -> Names:
     for prefix in generated_prefixes:
         if all(name == f"{prefix}{position}" for position, name in enumerate(names)):
             return None
-    # Integer column labels reach a model as text. scikit-learn does not count them as names,
-    # but once they are text, nothing tells them from names such as "2024" unless they count up.
     return tuple(map(str, names)) or None
 
 
@@ -47,3 +47,13 @@ def levels_as_trained(table: FitTable, column: int, highest_code: int, names: Na
         "Give the column the categorical dtype that it had in training, with the same levels in "
         "the same order, or pass the codes."
     )
+
+
+def labelled_rows(rows: Floats, labels: Mapping[int, Labels], missing: object) -> NDArray[Any]:
+    """Rows with the labels in place of their codes, for a library that takes no codes."""
+    if not labels:
+        return rows
+    cells = rows.astype(object)
+    for column, known in labels.items():
+        cells[:, column] = [missing if np.isnan(c) else known[int(c)] for c in rows[:, column]]
+    return cells

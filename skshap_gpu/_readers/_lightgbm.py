@@ -117,7 +117,7 @@ def _divisor(header: Fields, n_trees: int) -> int:
 
 def _numbers(trees: Sequence[Fields], key: str, counts: Iterable[int], dtype: type) -> NDArray[Any]:
     """One field of every tree, end to end."""
-    arrays = []
+    arrays: list[NDArray[Any]] = []
     for tree, count in zip(trees, counts, strict=True):
         words = tree[key].split() if count else []
         require(len(words) == count, f"{count} entries of {key}")
