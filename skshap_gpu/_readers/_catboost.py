@@ -85,6 +85,7 @@ def convert(document: Document, table: FitTable, hasher: Hasher) -> tuple[Forest
         scale, bias = document["scale_and_bias"]
         base = np.array(bias, np.float64)
         width = len(base)
+        _check_classes(document["model_info"].get("class_params", {}), width)
         if "oblivious_trees" in document:
             trees = document["oblivious_trees"]
             parts = [_symmetric_nodes(tree, features, width) for tree in trees]
@@ -110,6 +111,16 @@ def convert(document: Document, table: FitTable, hasher: Hasher) -> tuple[Forest
     return forest, InputRules(
         feature_names=features.names, labels=labels, closed_columns=closed_columns
     )
+
+
+def _check_classes(classes: Document, n_outputs: int) -> None:
+    n_declared = max(classes.get("classes_count", 0), len(classes.get("class_names", ())))
+    if 1 < n_outputs == len(classes.get("class_to_label", ())) < n_declared:
+        raise RefusedModelError(
+            f"This CatBoost model declares {n_declared} classes but was trained on {n_outputs}, so "
+            "its raw output for the others is minus infinity. Train it without classes_count and "
+            "class_names, or with rows of every class."
+        )
 
 
 def _export(model: Any, pool: Any = None) -> Document:

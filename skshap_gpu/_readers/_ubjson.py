@@ -16,6 +16,8 @@ _FORMATS = {"i": ">b", "U": ">B", "I": ">h", "l": ">i", "L": ">q", "d": ">f", "D
 _NUMBERS = {ord(marker): struct.Struct(code) for marker, code in _FORMATS.items()}
 _DTYPES = {ord(marker): np.dtype(code) for marker, code in _FORMATS.items()}
 _COUNTS = {marker: _NUMBERS[marker] for marker in b"iUIlL"}
+_LONG_ARRAYS = {b"[$%c#L" % marker: dtype for marker, dtype in _DTYPES.items()}
+_read_long = _NUMBERS[ord("L")].unpack_from
 _CONSTANTS = {ord("Z"): None, ord("T"): True, ord("F"): False}
 _OBJECT, _OBJECT_END, _ARRAY, _ARRAY_END, _STRING, _TYPE, _COUNT = b"{}[]S$#"
 
@@ -24,7 +26,7 @@ def loads(data: bytes) -> Any:
     """The document in ``data``. Raises ``ValueError`` if it is not valid."""
     try:
         document, end = _value(data, 0, 0)
-    except (IndexError, KeyError, struct.error) as error:
+    except (IndexError, KeyError, TypeError, struct.error) as error:
         raise ValueError("the UBJSON document is cut short or has an unknown marker") from error
     if end != len(data):
         raise ValueError("bytes follow the UBJSON document")
@@ -54,8 +56,16 @@ def _value(data: bytes, at: int, depth: int) -> tuple[Any, int]:
 def _object(data: bytes, at: int, depth: int) -> tuple[dict[str, Any], int]:
     members = {}
     while data[at] != _OBJECT_END:
-        key, at = _text(data, at)
-        members[key], at = _value(data, at, depth)
+        length, at = _count(data, at)
+        key = data[at : at + length].decode()
+        at += length
+        # Most members are typed arrays. Sparing them three calls matters with thousands of trees.
+        dtype = _LONG_ARRAYS.get(data[at : at + 5])
+        if dtype is not None and 0 <= (count := _read_long(data, at + 5)[0]) <= len(data):
+            members[key] = np.ndarray(count, dtype, data, at + 13)
+            at += 13 + count * dtype.itemsize
+        else:
+            members[key], at = _value(data, at, depth)
     return members, at + 1
 
 
