@@ -81,3 +81,17 @@ def test_no_library_is_imported_for_another_s_model():
         "assert not {'xgboost', 'lightgbm', 'catboost'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("build", "groups"),
+    [
+        (lambda: xgb_model("XGBRanker"), {"qid": np.arange(160) // 20}),
+        (lambda: lgb_model("LGBMRanker"), {"group": [20] * 8}),
+        (lambda: cat_model("CatBoostRanker"), {"group_id": np.arange(160) // 20}),
+    ],
+)
+def test_rankers(build, groups):
+    X, y = numbers()
+    model = build().fit(X, (y > 2).astype(int), **groups)
+    assert_reproduces(read(model), X, model.predict(X))
