@@ -49,7 +49,7 @@ def is_fitted(model: Any) -> bool:
 
 
 def read(model: Any, table: FitTable) -> Reading:
-    from catboost import CatBoostClassifier
+    from catboost import CatBoost, CatBoostClassifier
 
     if model.get_text_feature_indices() or model.get_embedding_feature_indices():
         raise RefusedModelError(
@@ -67,7 +67,9 @@ def read(model: Any, table: FitTable) -> Reading:
 
     def predict(rows: Floats) -> Floats:
         pool = _pool(model, labelled_rows(rows, rules.labels, _UNSEEN_LABEL))
-        return np.reshape(model.predict(pool, "RawFormulaVal", thread_count=1), (len(rows), -1))
+        # Through the base class, because a ranker's own method takes no prediction type.
+        raw = CatBoost.predict(model, pool, "RawFormulaVal", thread_count=1)
+        return np.reshape(raw, (len(rows), -1))
 
     # Without labels of their own, two targets would be taken for a classifier's two classes.
     has_targets = forest.link == "logistic per target"
