@@ -183,6 +183,8 @@ class Forest:
             _damaged("a split uses a feature that does not exist")
         if np.isnan(self.threshold[is_split & ~self.is_categorical]).any():
             _damaged("a threshold is NaN")
+        if self.zero_is_missing[is_split].any() and not np.isnan(self.missing_value):
+            _damaged("both zero and another number stand for a missing value")
         if not _within(self.categories, 0, MAX_CATEGORY):
             _damaged("a category code is out of range")
         # The bound leaves room to add values up without overflow.

@@ -30,3 +30,22 @@ class InputRules:
     integer_arrays_as_float32: bool = False
     accepts_nan: bool = True
     accepts_inf: bool = True
+
+    def check_columns(self, n_features: int, width: int, names: tuple[str, ...] | None) -> None:
+        """Raises unless a table of this width, with these names if any, suits the model."""
+        if width != n_features:
+            raise ValueError(
+                f"X has {width} features, but the model is expecting {n_features} features as "
+                "input. Pass the columns that it was trained on."
+            )
+        if names is None or self.feature_names is None or names == self.feature_names:
+            return
+        seen = [name.replace(" ", "_") for name in names] if self.spaces_as_underscores else names
+        for place, (name, expected) in enumerate(zip(seen, self.feature_names, strict=True)):
+            if name != expected:
+                reordered = sorted(seen) == sorted(self.feature_names)
+                raise ValueError(
+                    f"The feature names of X are {'in another order than' if reordered else 'not'} "
+                    f"those that the model was trained on: column {place} is {names[place]!r}, "
+                    f"where the model has {expected!r}. Select the model's columns, in its order."
+                )

@@ -1,0 +1,154 @@
+// The background walk: exact interventional values from per-leaf summaries of the background.
+//
+// Mix a row with a background row, feature by feature. The mixture can reach a leaf only if no
+// feature strays from the leaf's path in both rows. It then needs the row's value wherever the
+// background row strays, which earns those features credit, and the background row's value
+// wherever the row strays, which costs those features credit. The amount depends only on how
+// many features there are of each kind. So all that matters about a row is its pattern of strays.
+#pragma once
+
+#include "tile.h"
+
+// The tile's patterns at one leaf. The first 32 features stay in registers.
+struct Patterns {
+  Words first_word;
+  Interleaved<Floats> spilled;
+
+  INLINE Words word(Word index) const {
+    return index ? bit_cast<Words>(spilled[index - 1]) : first_word;
+  }
+  INLINE Mask strays_at(Word position) const {
+    return has_bit(word(position / 32), splat(position % 32));
+  }
+};
+
+INLINE Word pattern_words(const Leaf& leaf) { return (leaf.n_features + 31) / 32; }
+
+INLINE Words pattern_word(const Program& program, const Tile& tile, const Leaf& leaf, Word index) {
+  const Word* edges = program.path_edges + leaf.first_edge + 32 * index;
+  const Word count = leaf.n_features - 32 * index < 32 ? leaf.n_features - 32 * index : 32;
+  Words strays = splat(~0u >> (32 - count));
+  for (Word i = 0; i < count; ++i) {
+    strays = strays - zero_outside(tile.agreeing[edges[i]], splat(1u << i));
+  }
+  return strays;
+}
+
+// Calls visit(leaf's index, leaf, patterns) for each leaf of a chunk.
+template <class Visitor>
+INLINE void for_each_leaf(const Program& program, const Tile& tile, const Chunk& chunk,
+                          Visitor&& visit) {
+  Stream<Fork> forks;
+  forks.seek(program.forks + chunk.begin);
+  for (Word i = chunk.begin; i < chunk.end; ++i) {
+    const Fork fork = forks.pop();
+    tile.remember(tile.decide(program, fork.test), fork.level);
+    for (Word index = fork.first_leaf; index < fork.end_leaf; ++index) {
+      const Leaf leaf = read(program.leaves + index);
+      const Patterns patterns{pattern_word(program, tile, leaf, 0), tile.scratch + program.n_logits};
+      for (Word word = 1; word < pattern_words(leaf); ++word) {
+        patterns.spilled[word - 1] = bit_cast<Floats>(pattern_word(program, tile, leaf, word));
+      }
+      visit(index, leaf, patterns);
+    }
+  }
+}
+
+// Works out a leaf's terms, per unit of leaf value, against each of the background's patterns.
+class LeafGame {
+ public:
+  INLINE LeafGame(const Program& program, const Leaf& leaf, const Patterns& patterns,
+                  Interleaved<Floats> slopes)
+      : program(program), leaf(leaf), patterns(patterns), slopes(slopes), n_strays{} {
+    for (Word i = 0; i < leaf.n_features; ++i) {
+      n_strays = n_strays + select(patterns.strays_at(i), splat(1u), Words{});
+    }
+    one_strays = mass(kNone, kNone, 1);
+    both_stray = leaf.n_terms > leaf.n_features ? mass(kNone, kNone, 2) : Floats{};
+  }
+
+  INLINE Floats operator()(const LeafTerm& term) const {
+    const Mask first_strays = patterns.strays_at(term.first);
+    if (term.first == term.second) {
+      return select(first_strays, Floats{} - one_strays, mass(term.first, kNone, 0));
+    }
+    const Mask second_strays = patterns.strays_at(term.second);
+    return select(first_strays,
+                  select(second_strays, both_stray, Floats{} - mass(term.second, kNone, 1)),
+                  select(second_strays, Floats{} - mass(term.first, kNone, 1),
+                         mass(term.first, term.second, 0)));
+  }
+
+ private:
+  static constexpr Word kNone = ~0u;
+
+  const Program& program;
+  const Leaf& leaf;
+  const Patterns& patterns;
+  Interleaved<Floats> slopes;  // by background row, for probabilities
+  Words n_strays;
+  Floats one_strays, both_stray;
+
+  static INLINE Word bit_in_word(Word position, Word word) {
+    return position / 32 == word ? 1u << position % 32 : 0;
+  }
+
+  // The weight of the background rows that can mix with the row to reach the leaf, and that
+  // stray at positions a and b. Those, and `own` of the row's strays, are the features being
+  // credited, so they do not count toward the size of the coalition.
+  INLINE Floats mass(Word a, Word b, Word own) const {
+    const Word credited = (a != kNone) + (b != kNone), n_words = pattern_words(leaf);
+    const auto fits = [&](const Word* background, Word word) {
+      const Words required = splat(bit_in_word(a, word) | bit_in_word(b, word));
+      return ((patterns.word(word) | required) & splat(background[word])) == required;
+    };
+    Floats total{};
+    const Word* next = program.groups + leaf.first_group;
+    for (Word group = 0; group < leaf.n_groups; ++group) {
+      const Word background_strays = next[0];
+      const Word* entry = next + 2;
+      next = entry + Size(next[1]) * (1 + n_words);
+      if (background_strays < credited) continue;
+      Floats share{};
+      for (; entry < next; entry += 1 + n_words) {
+        Mask counts = fits(entry + 1, 0);
+        for (Word word = 1; word < n_words; ++word) counts = counts & fits(entry + 1, word);
+        const Floats weight = program.n_logits ? slopes[entry[0]] : splat(bit_cast<float>(entry[0]));
+        share = select(counts, share + weight, share);
+      }
+      const Size row = Size(background_strays - credited) * program.weights_per_row;
+      const float* weights = program.coalition_weights + row + 2 - own;
+      total = multiply_add(share, gather<Floats>(weights, n_strays), total);
+    }
+    return total;
+  }
+};
+
+// The slope of the logistic function's chord between two logits, without cancellation.
+INLINE float logistic_chord(float a, float b) {
+  const float high = fmaxf(a, b), low = fminf(a, b), gap = high - low;
+  const float shrink = gap > 1e-10f ? -expm1f(-gap) / gap : 1;
+  return shrink / (1 + expf(-high)) / (1 + expf(low));
+}
+
+INLINE void walk_background(const Program& program, const Tile& tile, const Chunk& chunk) {
+  for (Word i = 0; i < program.n_logits; ++i) {
+    auto slope = bit_cast<PerRow<float>>(widen(tile.keys[program.n_key_columns - 1]));
+    for (float& logit : slope.at) logit = logistic_chord(logit, program.background_logits[i]);
+    tile.scratch[i] = bit_cast<Floats>(slope);
+  }
+  for_each_leaf(program, tile, chunk, [&](Word, const Leaf& leaf, const Patterns& patterns) {
+    const LeafTerm* terms = program.leaf_terms + leaf.first_term;
+    if (leaf.table != kNoTable) {
+      for (Word i = 0; i < leaf.n_terms; ++i) {
+        const float* table = program.tables + leaf.table + (i << leaf.n_features);
+        tile.credit(terms[i].slot, splat(leaf.value), gather<Floats>(table, patterns.first_word));
+      }
+    } else {
+      const LeafGame game(program, leaf, patterns, tile.scratch);
+      for (Word i = 0; i < leaf.n_terms; ++i) {
+        tile.credit(terms[i].slot, splat(leaf.value), game(terms[i]));
+      }
+    }
+  });
+}

@@ -1,0 +1,190 @@
+// Lanes: one number for each of several rows, and the few operations that the walks need.
+//
+// All lanes visit the same split at the same time, so nothing here branches on a row. A value
+// has LANE_PARTS parts. A part is a SIMD register of VECTOR_BYTES, or, when that is 0, a plain
+// scalar: the form that a CUDA thread uses, and that any C++ compiler can build.
+//
+// Every fused multiply-add is written out and the compilers are told to add none of their own,
+// so a row gets the same bits in whichever lane it sits.
+#pragma once
+
+#ifdef __CUDACC__
+#define INLINE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#else
+#include <math.h>
+#include <string.h>
+#if VECTOR_BYTES > 16
+#include <immintrin.h>
+#endif
+#ifdef __GNUC__
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+#else
+#define INLINE inline
+#define UNROLL
+#endif
+#endif
+
+#define EACH(i, count) UNROLL for (int i = 0; i < (count); ++i)
+
+using Word = unsigned int;  // NVRTC has no <cstdint>
+using Size = unsigned long long;
+
+#if VECTOR_BYTES
+using FloatPart = float __attribute__((vector_size(VECTOR_BYTES)));
+using WordPart = Word __attribute__((vector_size(VECTOR_BYTES)));
+using MaskPart = int __attribute__((vector_size(VECTOR_BYTES)));
+#else
+using FloatPart = float;
+using WordPart = Word;
+using MaskPart = bool;
+#endif
+
+constexpr int kParts = LANE_PARTS;
+constexpr int kPartLanes = sizeof(FloatPart) / sizeof(float);
+constexpr int kLanes = kParts * kPartLanes;
+
+template <class Part>
+struct alignas(VECTOR_BYTES ? VECTOR_BYTES : sizeof(Part) * kParts) Lanes {
+  Part part[kParts];
+};
+using Floats = Lanes<FloatPart>;
+using Words = Lanes<WordPart>;
+using Mask = Lanes<MaskPart>;
+
+#define RETURN_LANES(Type, expression)       \
+  Type result;                               \
+  EACH(i, kParts) result.part[i] = expression; \
+  return result
+
+template <class To, class From>
+INLINE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From), "a bit cast keeps the size");
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// The lanes of a value as a plain array, for the rare work that is done a row at a time.
+template <class Number>
+struct PerRow {
+  Number at[kLanes];
+};
+
+// Subtracting zero fills a vector, and unlike adding it leaves every float as it is.
+INLINE Floats splat(float x) { RETURN_LANES(Floats, x - FloatPart{}); }
+INLINE Words splat(Word x) { RETURN_LANES(Words, x - WordPart{}); }
+
+#define LANE_OPERATOR(Result, op, Operand)                        \
+  INLINE Result operator op(const Operand& a, const Operand& b) { \
+    RETURN_LANES(Result, a.part[i] op b.part[i]);                 \
+  }
+LANE_OPERATOR(Floats, +, Floats)
+LANE_OPERATOR(Floats, -, Floats)
+LANE_OPERATOR(Floats, *, Floats)
+LANE_OPERATOR(Words, +, Words)
+LANE_OPERATOR(Words, -, Words)
+LANE_OPERATOR(Words, &, Words)
+LANE_OPERATOR(Words, |, Words)
+LANE_OPERATOR(Words, >>, Words)
+LANE_OPERATOR(Mask, <, Words)
+LANE_OPERATOR(Mask, ==, Words)
+LANE_OPERATOR(Mask, &, Mask)
+
+template <class Part>
+INLINE Lanes<Part> select(const Mask& mask, const Lanes<Part>& yes, const Lanes<Part>& no) {
+  RETURN_LANES(Lanes<Part>, mask.part[i] ? yes.part[i] : no.part[i]);
+}
+
+INLINE Mask has_bit(const Words& words, const Words& bit) {
+  return ((words >> bit) & splat(1u)) == splat(1u);
+}
+
+INLINE FloatPart multiply_add(FloatPart a, FloatPart b, FloatPart c) {
+#if defined(__CUDACC__)
+  return __fmaf_rn(a, b, c);
+#elif VECTOR_BYTES == 64
+  return _mm512_fmadd_ps(a, b, c);
+#elif VECTOR_BYTES == 32
+  return _mm256_fmadd_ps(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+INLINE Floats multiply_add(const Floats& a, const Floats& b, const Floats& c) {
+  RETURN_LANES(Floats, multiply_add(a.part[i], b.part[i], c.part[i]));
+}
+
+// Reads data that no kernel changes.
+template <class T>
+INLINE T read(const T* address) {
+#ifdef __CUDACC__
+  if constexpr (alignof(T) == 16) {
+    struct {
+      uint4 quad[sizeof(T) / 16];
+    } raw;
+    EACH(i, sizeof(T) / 16) raw.quad[i] = __ldg(reinterpret_cast<const uint4*>(address) + i);
+    return bit_cast<T>(raw);
+  } else
+#endif
+    return *address;
+}
+
+// table[index], for each lane's own index.
+template <class Result, class Number>
+INLINE Result gather(const Number* table, const Words& index) {
+  const auto indices = bit_cast<PerRow<Word>>(index);
+  PerRow<Number> found;
+  EACH(row, kLanes) found.at[row] = table[indices.at[row]];
+  return bit_cast<Result>(found);
+}
+
+// A mask as it is kept in memory: a vector for SIMD, and one bit per row for scalars.
+#if VECTOR_BYTES
+using RowSet = Mask;
+INLINE RowSet all_rows() { RETURN_LANES(Mask, ~MaskPart{}); }
+INLINE RowSet to_set(const Mask& mask) { return mask; }
+INLINE RowSet without(const RowSet& a, const RowSet& b) {
+  RETURN_LANES(Mask, a.part[i] & ~b.part[i]);
+}
+template <class Part>
+INLINE Lanes<Part> zero_outside(const RowSet& set, const Lanes<Part>& x) {
+  RETURN_LANES(Lanes<Part>, Part(MaskPart(x.part[i]) & set.part[i]));
+}
+INLINE Mask to_mask(const RowSet& set) { RETURN_LANES(Mask, set.part[i] < 0); }
+#else
+using RowSet = unsigned char;
+INLINE RowSet all_rows() { return 0xff; }
+INLINE RowSet to_set(const Mask& mask) {
+  Word set = 0;
+  EACH(i, kParts) set |= Word(mask.part[i]) << i;
+  return set;
+}
+INLINE RowSet without(RowSet a, RowSet b) { return a & ~b; }
+INLINE Mask to_mask(RowSet set) { RETURN_LANES(Mask, set >> i & 1); }
+template <class Part>
+INLINE Lanes<Part> zero_outside(RowSet set, const Lanes<Part>& x) {
+  return select(to_mask(set), x, Lanes<Part>{});
+}
+#endif
+
+// 1 / x to about a unit in the last place, for one number that all lanes share.
+INLINE float reciprocal(float x) {
+#ifdef __CUDACC__
+  float inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(x));
+  return inverse;
+#else
+  return 1 / x;
+#endif
+}
+
+INLINE float scalar_multiply_add(float a, float b, float c) {
+#if defined(__CUDACC__) || VECTOR_BYTES > 16
+  return fmaf(a, b, c);
+#else
+  return a * b + c;
+#endif
+}

@@ -1,0 +1,66 @@
+"""Builds the CPU walk once for each instruction set. The rest is in pyproject.toml."""
+
+import copy
+import os
+import platform
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from glob import glob
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+if platform.system() == "Windows":
+    FLAGS = ["/std:c++17", "/fp:precise"]
+    # Name: (bytes per vector or 0 for scalars, vectors per tile, flags).
+    INSTRUCTION_SETS = {"scalar": (0, 4, [])}
+else:
+    FLAGS = [
+        "-std=c++17",
+        "-O2",  # the walk is unrolled by hand, so -O3 only takes longer
+        "-g0",  # debug information would be most of the wheel
+        "-ffp-contract=off",  # the same bits in every lane: see lanes.h
+        "-fvisibility=hidden",  # the modules define the same names with different code
+    ]
+    INSTRUCTION_SETS = {"scalar": (0, 4, []), "simd128": (16, 4, [])}  # SSE2 or NEON
+    if sysconfig.get_platform().endswith("x86_64"):
+        INSTRUCTION_SETS["avx2"] = (32, 4, ["-mavx2", "-mfma"])
+        INSTRUCTION_SETS["avx512"] = (64, 2, ["-mavx512f", "-mavx512dq", "-mfma"])
+
+
+def walk_extension(name: str, vector_bytes: int, parts: int, flags: list[str]) -> Extension:
+    return Extension(
+        f"skshap_gpu._engines._walk_{name}",
+        sources=["csrc/cpu_module.cpp"],
+        depends=sorted(glob("csrc/*.h")),
+        define_macros=[
+            ("Py_LIMITED_API", "0x030B0000"),  # one wheel for Python 3.11 and later
+            ("PY_SSIZE_T_CLEAN", None),
+            ("MODULE_INIT", f"PyInit__walk_{name}"),
+            ("VECTOR_BYTES", str(vector_bytes)),
+            ("LANE_PARTS", str(parts)),
+            ("INLINE_HEIGHT", "2"),
+        ],
+        extra_compile_args=FLAGS + flags,
+        py_limited_api=True,
+    )
+
+
+class BuildApart(build_ext):
+    """The extensions share a source file, so each needs its own folder for the object file."""
+
+    def build_extensions(self) -> None:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(self.build_extension, self.extensions))
+
+    def build_extension(self, ext: Extension) -> None:
+        command = copy.copy(self)
+        command.build_temp = os.path.join(self.build_temp, ext.name)
+        build_ext.build_extension(command, ext)
+
+
+setup(
+    ext_modules=[walk_extension(name, *build) for name, build in INSTRUCTION_SETS.items()],
+    cmdclass={"build_ext": BuildApart},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)

@@ -1,0 +1,1 @@
+"""The CUDA and CPU engines, behind one interface."""

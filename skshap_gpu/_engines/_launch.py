@@ -1,0 +1,106 @@
+"""A program on one GPU: its arrays there, its kernels, and the launches for a batch."""
+
+from __future__ import annotations
+
+from functools import cache
+from itertools import accumulate
+from typing import Any
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from skshap_gpu._engines import _kernels
+from skshap_gpu._engines._engine import round_up
+from skshap_gpu._engines._kernels import WARP_THREADS, Card, Shape
+from skshap_gpu._layout._program import Program
+from skshap_gpu._layout._records import ROWS, pointers, record, words
+
+# These mirror csrc/cuda_driver.cu.
+_BATCH = record(
+    rows=ROWS,
+    **pointers("keys", "sums", "next_job", "scratch", "bookmarks", "agreeing", "output"),
+    **words("n_tiles", "output_is_double", "shared_slots", "unused"),
+)
+_ENCODE_COLUMNS = 8
+_ASSEMBLE_COLUMNS, _ASSEMBLE_WARPS = 32, 8
+
+_MOST_STACK_BYTES = 2**27  # very deep trees run on fewer warps rather than take more
+
+
+@cache
+def _card(device: int) -> Card:
+    attributes = cupy.cuda.Device(device).attributes
+    return Card(attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerMultiprocessor"])
+
+
+@cache
+def _compile(shape: Shape, device: int) -> tuple[Any, Any, Any]:
+    module = cupy.RawModule(code=_kernels.kernel_source(), options=shape.options)
+    walk = module.get_function("walk_chunks")
+    limit = cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
+    walk.max_dynamic_shared_size_bytes = limit
+    return module.get_function("encode_keys"), walk, module.get_function("assemble_columns")
+
+
+class LoadedProgram:
+    """Create and use with its device current."""
+
+    def __init__(self, program: Program, device: int) -> None:
+        card = _card(device)
+        self.shape = shape = _kernels.choose_shape(program, card)
+        self._encode, self._walk, self._assemble = _compile(shape, device)
+        self._numbers = numbers = program.numbers
+        self._arrays: list[Any] = []
+        self._packed = program.pack(self._upload)
+        cupy.cuda.get_current_stream().synchronize()  # other streams will read the arrays
+
+        shared_sums = _kernels.sums_bytes(program, shape.lane_parts) * shape.shared_sums
+        agreeing = _kernels.agreeing_bytes(program)
+        self._shared_slots = shared_sums // (4 * shape.tile_rows)
+        self._shared_bytes = shape.block_warps * (shared_sums + agreeing * shape.shared_agreeing)
+        self._tile_bytes = (
+            numbers["n_key_columns"] * shape.tile_rows * shape.key_bits // 8,
+            numbers["n_slots"] * shape.tile_rows * 4,
+        )
+        self._block_bytes = (
+            shape.block_warps * numbers["scratch_size"] * shape.tile_rows * 4,
+            shape.block_warps * numbers["depth"] * WARP_THREADS * 4,
+            shape.block_warps * agreeing * (not shape.shared_agreeing),
+        )
+        resident = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
+            self._walk.kernel.ptr, shape.block_warps * WARP_THREADS, self._shared_bytes
+        )
+        affordable = _MOST_STACK_BYTES // sum(self._block_bytes)
+        self._most_blocks = max(1, min(resident * card.n_multiprocessors, affordable))
+
+    def _upload(self, array: NDArray[Any]) -> int:
+        self._arrays.append(cupy.asarray(array.reshape(-1).view(np.uint8)))
+        return self._arrays[-1].data.ptr
+
+    @property
+    def row_bytes(self) -> int:
+        """Working memory for each row of a batch."""
+        return sum(self._tile_bytes) // self.shape.tile_rows
+
+    def launch(self, rows: tuple[int, ...], output: int, output_is_double: bool) -> None:
+        """Queues a batch on the current stream. ``rows`` holds the fields of ``ROWS``."""
+        numbers, shape = self._numbers, self.shape
+        n_tiles = -(-rows[3] // shape.tile_rows)
+        n_blocks = min(self._most_blocks, -(-n_tiles * numbers["n_chunks"] // shape.block_warps))
+        sizes = [n_tiles * size for size in self._tile_bytes]
+        sizes += [4, *(n_blocks * size for size in self._block_bytes)]
+        *offsets, total = accumulate((round_up(size, 256) for size in sizes), initial=0)
+        # The pool hands this memory out again only to later work on the same stream.
+        memory = cupy.cuda.alloc(total)
+        addresses = [memory.ptr + offset for offset in offsets]
+        batch = (rows, *addresses, output, n_tiles, output_is_double, self._shared_slots, 0)
+        arguments = (self._packed, np.array([batch], _BATCH))
+
+        encode_blocks = n_tiles * -(-numbers["n_key_columns"] // _ENCODE_COLUMNS)
+        assemble_blocks = n_tiles * -(-numbers["n_columns"] // _ASSEMBLE_COLUMNS)
+        self._encode((encode_blocks,), (WARP_THREADS, _ENCODE_COLUMNS), arguments)
+        self._walk(
+            (n_blocks,), (WARP_THREADS, shape.block_warps), arguments, shared_mem=self._shared_bytes
+        )
+        self._assemble((assemble_blocks,), (WARP_THREADS, _ASSEMBLE_WARPS), arguments)

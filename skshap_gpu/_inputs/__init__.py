@@ -1,0 +1,96 @@
+"""Arrays, frames, sparse matrices and GPU arrays, turned into what the engines read."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.dependencies import is_into_dataframe, is_polars_lazyframe
+from scipy import sparse
+
+from skshap_gpu._inputs._arrays import ArrayData
+from skshap_gpu._inputs._data import Data
+from skshap_gpu._inputs._frames import NarwhalsData, ObjectData, PandasData
+from skshap_gpu._inputs._sparse import SparseData
+
+__all__ = ["Data", "as_data"]
+
+_DLPACK_CUDA_DEVICES = (2, 13)  # device memory and managed memory
+
+
+def as_data(X: Any) -> Data:
+    """Wraps a user's table, without a copy where possible."""
+    if type(X) is np.ndarray:
+        return _from_array(X)
+    if "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame):
+        return PandasData(X)
+    if sparse.issparse(X):
+        _check_array(X)
+        return SparseData(X)
+    if is_polars_lazyframe(X) or hasattr(X, "__dask_graph__"):
+        raise TypeError(
+            f"X is a lazy {type(X).__name__}. Collect it first or, to transform a Dask collection, "
+            "use skshap_gpu.dask.transform."
+        )
+    if is_into_dataframe(X):
+        return NarwhalsData(nw.from_native(X, eager_only=True))
+    if (on_gpu := _as_cupy(X)) is not None:
+        _check_array(on_gpu)
+        return ArrayData(on_gpu, sys.modules["cupy"])
+    return _from_array(_as_numpy(X))
+
+
+def _as_cupy(X: Any) -> Any:
+    by_dlpack = hasattr(X, "__dlpack_device__") and X.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
+    if not by_dlpack and not hasattr(X, "__cuda_array_interface__"):
+        return None
+    try:
+        import cupy
+    except ImportError as error:
+        raise TypeError(
+            "X is on a GPU, but CuPy is not installed. Install the cuda12 or cuda13 extra, or "
+            "move X to the host."
+        ) from error
+    if isinstance(X, cupy.ndarray):
+        return X
+    if not by_dlpack:
+        return cupy.asarray(X)
+    # DLPack makes CuPy's current stream on that device wait for the owner's.
+    with cupy.cuda.Device(X.__dlpack_device__()[1]):
+        return cupy.from_dlpack(X.detach() if getattr(X, "requires_grad", False) else X)
+
+
+def _as_numpy(X: Any) -> Any:
+    if isinstance(X, np.ma.MaskedArray):
+        if X.dtype.kind in "biuf":
+            return np.asarray(X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan))
+        return np.where(np.ma.getmaskarray(X), np.array(None), X.data.astype(object))
+    try:
+        array = np.asarray(X)
+    except ValueError as error:
+        raise ValueError(
+            f"X must be a table whose rows all have the same length: {error}"
+        ) from None
+    # NumPy turns the numbers in a list into text if any cell is text.
+    return (
+        np.array(X, object) if array.dtype.kind in "US" and isinstance(X, list | tuple) else array
+    )
+
+
+def _from_array(array: Any) -> Data:
+    _check_array(array)
+    return ArrayData(array, np) if array.dtype.kind in "biuf" else ObjectData(array)
+
+
+def _check_array(array: Any) -> None:
+    if array.ndim != 2:
+        raise ValueError(
+            f"Expected a 2D table, got {array.ndim}D input instead. Reshape your data with "
+            "X.reshape(1, -1) if it is a single row, or X.reshape(-1, 1) if it is a single feature."
+        )
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported. Pass the real and imaginary parts apart.")
+    if array.dtype.kind in "mMV":
+        raise TypeError(f"X holds {array.dtype} values. Convert them to plain numbers first.")

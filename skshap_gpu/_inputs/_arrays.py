@@ -1,0 +1,68 @@
+"""Numeric arrays, on the host or on a GPU."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skshap_gpu._forest import Indices
+from skshap_gpu._inputs._checked import checked
+from skshap_gpu._inputs._data import FLOAT32, Data, exact_float
+from skshap_gpu._rules import InputRules
+from skshap_gpu._table import Table
+
+
+class ArrayData(Data):
+    def __init__(self, array: Any, xp: ModuleType) -> None:
+        self.source, self.xp = array, xp
+        self.n_rows, self.n_columns = array.shape
+
+    @property
+    def is_float32(self) -> bool:
+        return self.source.dtype.kind == "f" and self.source.itemsize == 4
+
+    def take(self, rows: slice | Indices) -> Data:
+        return ArrayData(self.source[rows], self.xp)
+
+    def table(self, rules: InputRules, used: Indices) -> Table:
+        narrow = rules.integer_arrays_as_float32 and self.source.dtype.kind != "f"
+        dtype = FLOAT32 if narrow else exact_float(self.source.dtype)
+        table = ArrayTable(self.source, self.xp, dtype, used)
+        return checked(table, self, rules, used, encode=not rules.arrays_hold_codes)
+
+    def values(self, column: int) -> NDArray[Any]:
+        values = self.source[:, column]
+        return values if self.xp is np else values.get()
+
+    def on_host(self) -> Data:
+        return self if self.xp is np else ArrayData(self.source.get(), np)
+
+
+class ArrayTable(Table):
+    """``used`` is None if the array holds the used features alone."""
+
+    def __init__(
+        self, array: Any, xp: ModuleType, dtype: np.dtype[Any], used: Indices | None = None
+    ) -> None:
+        self._array, self.xp, self.dtype = array, xp, dtype
+        self.n_rows, self.width = array.shape
+        self.order = "F" if abs(array.strides[0]) < abs(array.strides[1]) else "C"
+        self._is_ready = array.dtype == dtype and (xp is not np or array.flags.aligned)
+        # Picking columns out is slower than copying them all, unless it leaves most behind.
+        picks = used is not None and 4 * len(used) < self.width and (xp is np or not self._is_ready)
+        self._picked = used if picks else None
+        self.only_used_features = used is None or picks
+        if self._picked is not None:
+            self.width = len(self._picked)
+
+    def write(self, start: int, stop: int, block: Any) -> None:
+        rows = self._array[start:stop]
+        block[...] = rows if self._picked is None else rows[:, self._picked]
+
+    def read(self, start: int, stop: int) -> Any:
+        if self._is_ready and self._picked is None:
+            return self._array[start:stop]
+        return super().read(start, stop)

@@ -1,0 +1,52 @@
+"""The input rules that depend on a table's values, applied a batch at a time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from skshap_gpu._forest import Indices
+from skshap_gpu._inputs._data import Data
+from skshap_gpu._inputs._labels import encode_numbers
+from skshap_gpu._rules import InputRules
+from skshap_gpu._table import Table
+
+
+def checked(table: Table, data: Data, rules: InputRules, used: Indices, encode: bool) -> Table:
+    """``table``, with refused values refused and, if ``encode``, numeric labels made codes."""
+    encode = encode and bool(rules.labels)
+    if rules.accepts_nan and rules.accepts_inf and not encode:
+        return table
+    features = used if table.only_used_features else np.arange(table.width)
+    return _CheckedTable(table, data, rules, features, encode)
+
+
+class _CheckedTable(Table):
+    def __init__(
+        self, table: Table, data: Data, rules: InputRules, features: Indices, encode: bool
+    ) -> None:
+        self.n_rows, self.width, self.dtype = table.n_rows, table.width, table.dtype
+        self.only_used_features, self.order = table.only_used_features, table.order
+        self.xp = table.xp
+        self._table, self._data, self._rules, self._features = table, data, rules, features
+        self._labelled = np.flatnonzero(np.isin(features, list(rules.labels) if encode else []))
+
+    def write(self, start: int, stop: int, block: Any) -> None:
+        self._table.write(start, stop, block)
+        for place in self._labelled:
+            column = int(self._features[place])
+            what = self._data.describe(column)
+            block[:, place] = encode_numbers(block[:, place], self._rules, column, what, self.xp)
+        if not self._rules.accepts_nan:
+            self._refuse(self.xp.isnan(block), "missing values (NaN)")
+        if not self._rules.accepts_inf:
+            self._refuse(self.xp.isinf(block), "infinity")
+
+    def _refuse(self, found: Any, what: str) -> None:
+        if found.any():
+            column = int(self._features[int(found.any(axis=0).argmax())])
+            raise ValueError(
+                f"{self._data.describe(column)} contains {what}, for which this model makes no "
+                "prediction. Replace those values first."
+            )

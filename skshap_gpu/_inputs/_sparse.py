@@ -1,0 +1,52 @@
+"""SciPy's sparse matrices, made dense a batch at a time and in the used features only."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skshap_gpu._forest import Indices
+from skshap_gpu._inputs._checked import checked
+from skshap_gpu._inputs._data import FLOAT32, Data, exact_float
+from skshap_gpu._rules import InputRules
+from skshap_gpu._table import Table
+
+
+class SparseData(Data):
+    def __init__(self, matrix: Any) -> None:
+        self.source = matrix.tocsr()
+        self.n_rows, self.n_columns = matrix.shape
+
+    @property
+    def is_float32(self) -> bool:
+        return bool(self.source.dtype == FLOAT32)
+
+    def take(self, rows: slice | Indices) -> Data:
+        return SparseData(self.source[rows])
+
+    def table(self, rules: InputRules, used: Indices) -> Table:
+        if rules.sparse_absent == "error":
+            raise TypeError("This model does not take sparse input. Pass X.toarray() instead.")
+        narrow = rules.integer_arrays_as_float32 and self.source.dtype.kind != "f"
+        dtype = FLOAT32 if narrow else exact_float(self.source.dtype)
+        absent = np.nan if rules.sparse_absent == "missing" else 0.0
+        table = _SparseTable(self.source, dtype, used, absent)
+        return checked(table, self, rules, used, encode=not rules.arrays_hold_codes)
+
+    def values(self, column: int) -> NDArray[Any]:
+        return self.source[:, [column]].toarray().ravel()
+
+
+class _SparseTable(Table):
+    def __init__(self, matrix: Any, dtype: np.dtype[Any], used: Indices, absent: float) -> None:
+        self._matrix, self._used, self._absent = matrix, used, absent
+        self.n_rows, self.width, self.dtype = matrix.shape[0], len(used), dtype
+
+    def write(self, start: int, stop: int, block: Any) -> None:
+        stored = self._matrix[start:stop][:, self._used]  # a copy, so it is ours to tidy
+        stored.sum_duplicates()
+        block[...] = self._absent
+        rows = np.repeat(np.arange(stop - start), np.diff(stored.indptr))
+        block[rows, stored.indices] = stored.data

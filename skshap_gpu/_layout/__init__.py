@@ -1,0 +1,1 @@
+"""From a ``Forest`` to the flat programs that the engines run."""

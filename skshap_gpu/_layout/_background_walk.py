@@ -1,0 +1,165 @@
+"""Lays out the background walk of csrc/background.h."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import beta
+
+from skshap_gpu._columns import Columns
+from skshap_gpu._forest import Floats, Indices
+from skshap_gpu._layout._keys import Keys
+from skshap_gpu._layout._program import Program, scale_leaves, shared_fields
+from skshap_gpu._layout._ragged import spread, starts_of
+from skshap_gpu._layout._records import FORK, LEAF, LEAF_TERM, NO_TABLE
+from skshap_gpu._layout._slots import Slots
+from skshap_gpu._layout._splits import Splits
+
+# A table makes a leaf's cost independent of the background, but doubles with each feature.
+_MOST_TABLE_FEATURES = 10
+_MOST_TABLE_BYTES = 2**28
+
+# Fills in a program's leaves and tables, and returns each chunk's groups. See csrc/summary.h.
+Summarize = Callable[[Program, NDArray[Any], bool], list[NDArray[np.uint32]]]
+
+
+@dataclass(frozen=True, eq=False)
+class BackgroundBlock:
+    """Some rows of a background, as the used features' values."""
+
+    rows: NDArray[Any]
+    weight: float  # of each row in the whole background
+    logits: Floats | None  # for probabilities
+
+
+def table_features(splits: Splits, columns: Columns) -> int:
+    """The most features on a path for which the whole model's tables fit their budget."""
+    sizes = np.arange(_MOST_TABLE_FEATURES + 1)
+    n_leaves = np.bincount(splits.n_features, splits.is_leaf.sum(axis=1), len(sizes))[sizes]
+    table_bytes = np.cumsum(n_leaves * _most_terms(sizes, columns) * 4 * 2.0**sizes)
+    return int(table_bytes.searchsorted(_MOST_TABLE_BYTES, "right")) - 1
+
+
+def summary_bytes(splits: Splits, columns: Columns, n_rows: int, rows_apart: bool) -> Floats:
+    """By tree, the most that its layout can take, tables aside."""
+    size = splits.n_features
+    patterns = n_rows if rows_apart else np.minimum(n_rows, 2.0 ** np.minimum(size, 62))
+    per_leaf = patterns * 4.0 * (2 + size // 32) + 24 * _most_terms(size, columns)
+    return splits.per_tree(per_leaf * splits.is_leaf.sum(axis=1))
+
+
+def _most_terms(n_features: Indices, columns: Columns) -> Indices:
+    return n_features * (n_features + 1) // 2 if columns.has_pairs else n_features
+
+
+def lay_out_background_walk(
+    splits: Splits,
+    keys: Keys,
+    columns: Columns,
+    background: BackgroundBlock,
+    *,
+    banzhaf: bool,
+    most_table_features: int,
+    summarize: Summarize,
+) -> tuple[Program, Floats]:
+    """The program, and by output these rows' part in the mean of the centred leaves."""
+    leaf_edge = np.flatnonzero(splits.is_leaf)
+    leaf_split = leaf_edge // 2
+    size = splits.n_features[leaf_split]
+    path_start = starts_of(size)
+    path_edge = splits.path_to(leaf_edge, *splits.other_features())[1]
+
+    term_leaf, first, second = _terms(size, splits.feature[path_edge // 2], columns)
+    term_splits = path_edge[path_start[term_leaf] + np.stack([first, second])] // 2
+    n_terms, is_pair = np.bincount(term_leaf), first != second
+    work = np.bincount(splits.tree[leaf_split], n_terms)
+    pair_splits = term_splits[:, is_pair]
+    pair_tree = splits.tree[leaf_split[term_leaf[is_pair]]]
+    slots = Slots(splits, keys, work, pair_tree, splits.feature[pair_splits])
+    terms = np.zeros(len(first), LEAF_TERM)
+    terms["first"], terms["second"] = first, second
+    terms["slot"] = splits.test["column"][term_splits[0]]
+    terms["slot"][is_pair] = slots.of_pair
+
+    values, scales = scale_leaves(splits, columns.n_outputs)
+    has_table = size <= (most_table_features if background.logits is None else 0)
+    table_start = starts_of(n_terms * has_table << size * has_table)
+    leaves = np.zeros(len(size), LEAF)
+    leaves["value"] = values.ravel()[leaf_edge]
+    leaves["first_edge"], leaves["n_features"] = path_start[:-1], size
+    leaves["first_term"], leaves["n_terms"] = starts_of(n_terms)[:-1], n_terms
+    leaves["table"] = np.where(has_table, table_start[:-1], NO_TABLE)
+
+    arrays, numbers = shared_fields(splits, keys, slots, slots.chunks(splits.tree_start))
+    logits = np.asarray([] if background.logits is None else background.logits, np.float32)
+    arrays |= {
+        "forks": _fork_records(splits),
+        "leaves": leaves,
+        "path_edges": splits.edge_numbers(path_edge).astype(np.uint32),
+        "leaf_terms": terms,
+        "tables": np.zeros(table_start[-1], np.float32),
+        "coalition_weights": _coalition_weights(int(size.max()), banzhaf),
+        "background_logits": logits,
+    }
+    numbers |= {
+        "n_points": 0,
+        "weights_per_row": arrays["coalition_weights"].shape[1],
+        "n_logits": len(logits),
+        "scratch_size": len(logits) + int(size.max()) // 32 + 1,
+    }
+    program = Program(arrays, numbers, slots, scales * background.weight, 0)
+    groups = _join_groups(program, summarize(program, background.rows, len(logits) > 0))
+
+    group_words = np.diff(np.append(leaves["first_group"], len(groups)))
+    program = replace(
+        program,
+        arrays=arrays | {"groups": groups},
+        work=float(n_terms @ np.where(has_table, 1, 1 + group_words / 8)),
+    )
+    # The rows that reach a leaf are those with no strays, and their group comes first.
+    at = leaves["first_group"].astype(np.int64)
+    arrivals = np.where(groups[at] == 0, groups[at + 2].view(np.float32), 0)
+    leaf_totals = splits.value.ravel()[leaf_edge] * arrivals * background.weight
+    return program, np.bincount(splits.output[leaf_split], leaf_totals, columns.n_outputs)
+
+
+def _terms(size: Indices, path_feature: Indices, columns: Columns) -> tuple[Indices, ...]:
+    """Each term's leaf and its two places on the path: every feature, and the wanted pairs."""
+    leaf, place = spread(size)
+    if not columns.has_pairs:
+        return leaf, place, place
+    entry, other_place = spread(place + 1)
+    other = entry - place[entry] + other_place
+    wanted = (other == entry) | columns.wants(path_feature[entry], path_feature[other])
+    return leaf[entry[wanted]], other_place[wanted], place[entry[wanted]]
+
+
+def _fork_records(splits: Splits) -> NDArray[Any]:
+    leaf_start = starts_of(splits.is_leaf.sum(axis=1))
+    forks = np.zeros(len(splits) + 1, FORK)  # one more to fetch ahead
+    forks["test"][:-1], forks["level"][:-1] = splits.test, splits.level
+    forks["first_leaf"][:-1], forks["end_leaf"][:-1] = leaf_start[:-1], leaf_start[1:]
+    return forks
+
+
+def _coalition_weights(most_features: int, banzhaf: bool) -> NDArray[np.float32]:
+    """The weight of having m given features in the coalition and n others out, at [m, n + 2]."""
+    weights = np.zeros((most_features + 1, most_features + 3), np.float32)
+    n = np.arange(most_features + 1)
+    with np.errstate(under="ignore"):
+        for m in n:
+            weights[m, 2:] = 0.5 ** (m + n) if banzhaf else beta(m + 1, n + 1)
+    return weights
+
+
+def _join_groups(program: Program, by_chunk: list[NDArray[np.uint32]]) -> NDArray[np.uint32]:
+    """Joins the chunks' groups, and points each leaf to its place in the whole."""
+    chunks, forks = program.arrays["chunks"], program.arrays["forks"]
+    n_leaves = forks["end_leaf"][chunks["end"] - 1] - forks["first_leaf"][chunks["begin"]]
+    offsets = starts_of(np.array([len(groups) for groups in by_chunk]))[:-1]
+    program.arrays["leaves"]["first_group"] += np.repeat(offsets, n_leaves).astype(np.uint32)
+    return np.concatenate(by_chunk)

@@ -1,0 +1,120 @@
+"""Traces each feature that a pipeline produces back to the input column that it comes from.
+
+This follows each step's fitted structure. Name prefixes would not do: ``education_num`` looks
+like a level of ``education``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn import preprocessing
+from sklearn.compose import ColumnTransformer
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.pipeline import FeatureUnion, Pipeline
+
+from skshap_gpu._forest import Indices
+
+
+class UntraceableError(ValueError):
+    pass
+
+
+def trace(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
+    """The names of a fitted step's outputs, and the position of the input behind each."""
+    if isinstance(step, FrozenEstimator):
+        return trace(step.estimator, names)
+    if _is_identity(step):
+        return list(names), np.arange(len(names))
+    if isinstance(step, Pipeline):
+        sources = np.arange(len(names))
+        for _, inner in step.steps:
+            names, inner_sources = trace(inner, names)
+            sources = sources[inner_sources]
+        return list(names), sources
+    if isinstance(step, ColumnTransformer):
+        branches = [
+            (name, inner, _positions(columns, step, len(names)))
+            for name, inner, columns in step.transformers_
+        ]
+        return _trace_branches(branches, names)
+    if isinstance(step, FeatureUnion):
+        everything = np.arange(len(names))
+        return _trace_branches([(*branch, everything) for branch in step.transformer_list], names)
+    return _trace_single(step, names)
+
+
+def _is_identity(step: Any) -> bool:
+    if isinstance(step, preprocessing.FunctionTransformer):
+        return step.func is None
+    return step is None or step == "passthrough"
+
+
+def _positions(columns: Any, step: ColumnTransformer, n_inputs: int) -> Indices:
+    """The inputs that one of a ColumnTransformer's column selections picks."""
+    place = {name: i for i, name in enumerate(getattr(step, "feature_names_in_", ()))}
+    if isinstance(columns, slice):
+        stop = place[columns.stop] + 1 if isinstance(columns.stop, str) else columns.stop
+        return np.arange(n_inputs)[place.get(columns.start, columns.start) : stop : columns.step]
+    listed = [columns] if np.isscalar(columns) else list(columns)
+    if not listed:
+        return np.zeros(0, np.int64)
+    return np.arange(n_inputs)[[place[c] if isinstance(c, str) else c for c in listed]]
+
+
+def _trace_branches(
+    branches: list[tuple[str, Any, Indices]], names: Sequence[str]
+) -> tuple[list[str], Indices]:
+    outputs, sources = [], [np.zeros(0, np.int64)]
+    for prefix, step, positions in branches:
+        if step != "drop" and len(positions):
+            inner_names, inner_sources = trace(step, [names[i] for i in positions])
+            outputs += [f"{prefix}__{name}" for name in inner_names]
+            sources.append(positions[inner_sources])
+    return outputs, np.concatenate(sources)
+
+
+def _trace_single(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
+    inputs = list(getattr(step, "feature_names_in_", names))
+    try:
+        outputs = [str(name) for name in step.get_feature_names_out(inputs)]
+    except AttributeError:
+        raise UntraceableError(
+            f"{type(step).__name__} does not name its outputs, so they cannot be traced to its "
+            'inputs. Give it get_feature_names_out (feature_names_out="one-to-one" for a '
+            "FunctionTransformer)"
+        ) from None
+    sources = _expanded_sources(step, len(inputs), len(outputs))
+    if sources is not None:
+        return outputs, sources
+    place = {name: i for i, name in enumerate(inputs)}
+    indicator = getattr(step, "indicator_", None) if isinstance(step, SimpleImputer) else None
+    flagged = [] if indicator is None else list(indicator.features_)
+    kept = outputs[: len(outputs) - len(flagged)]
+    if not place.keys() >= set(kept):
+        raise UntraceableError(f"{type(step).__name__} makes features from several columns at once")
+    return outputs, np.array([place[name] for name in kept] + flagged, np.int64)
+
+
+def _expanded_sources(step: Any, n_inputs: int, n_outputs: int) -> Indices | None:
+    """For steps that turn each column into a run of new ones."""
+    inputs = np.arange(n_inputs)
+    if n_inputs == 1:
+        return np.zeros(n_outputs, np.int64)
+    if isinstance(step, preprocessing.OneHotEncoder):
+        counts = [len(levels) for levels in step.categories_]
+        for i, rare in enumerate(getattr(step, "infrequent_categories_", ())):
+            counts[i] -= 0 if rare is None else len(rare) - 1
+        for i, dropped in enumerate(() if step.drop_idx_ is None else step.drop_idx_):
+            counts[i] -= dropped is not None
+        return np.repeat(inputs, counts)
+    if isinstance(step, preprocessing.KBinsDiscretizer) and step.encode != "ordinal":
+        return np.repeat(inputs, step.n_bins_)
+    if isinstance(step, preprocessing.SplineTransformer | preprocessing.TargetEncoder):
+        return np.repeat(inputs, n_outputs // n_inputs)
+    if isinstance(step, MissingIndicator):
+        return np.asarray(step.features_)
+    return None
