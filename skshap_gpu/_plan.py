@@ -59,7 +59,7 @@ class Plan:
     def programs(self, columns: Columns, n_threads: int) -> Iterator[Program]:
         """The programs whose results add up to ``columns``."""
         for part in range(self.n_parts(columns)):
-            program = self._remembered.get((columns, part))
+            program = self._remembered.get(("program", columns, part))
             yield program or self._program(columns, part, n_threads)
 
     def n_parts(self, columns: Columns) -> int:
@@ -102,11 +102,11 @@ class Plan:
             return walk.with_columns(columns)
 
         walk = self._part(columns, part, n_threads)[0]
-        is_kept = (_pair_choice(columns), part) in self._remembered
-        return self._once((columns, part), build) if is_kept else build()
+        is_kept = ("walk", _pair_choice(columns), part) in self._remembered
+        return self._once(("program", columns, part), build) if is_kept else build()
 
     def _part(self, columns: Columns, part: int, n_threads: int) -> tuple[Program, Floats | float]:
-        key = (_pair_choice(columns), part)
+        key = ("walk", _pair_choice(columns), part)
         with self._lock():
             if key in self._remembered:
                 return self._remembered[key]
@@ -171,12 +171,14 @@ class Plan:
         most_table_features = background_walk.table_features(splits, columns)
 
         def build(run: range, rows: slice, n_threads: int) -> tuple[Program, Floats]:
-            logits = self._background_logits()[rows] if rows_apart else None
+            block = background[rows]
+            if rows_apart:
+                block = np.column_stack([block, self._background_logits()[rows]])
             return background_walk.lay_out_background_walk(
                 splits.trees(run),
                 self._keys(),
                 columns,
-                background_walk.BackgroundBlock(background[rows], weight, logits),
+                background_walk.BackgroundBlock(block, weight, rows_apart),
                 banzhaf=self.question.banzhaf,
                 most_table_features=most_table_features,
                 summarize=partial(summarize, n_threads=n_threads),

@@ -33,7 +33,7 @@ class BackgroundBlock:
 
     rows: NDArray[Any]
     weight: float  # of each row in the whole background
-    logits: Floats | None  # for probabilities
+    has_logits: bool  # in a last column, for probabilities
 
 
 def table_features(splits: Splits, columns: Columns) -> int:
@@ -86,7 +86,7 @@ def lay_out_background_walk(
     terms["slot"][is_pair] = slots.of_pair
 
     values, scales = scale_leaves(splits, columns.n_outputs)
-    has_table = size <= (most_table_features if background.logits is None else 0)
+    has_table = size <= (0 if background.has_logits else most_table_features)
     table_start = starts_of(n_terms * has_table << size * has_table)
     leaves = np.zeros(len(size), LEAF)
     leaves["value"] = values.ravel()[leaf_edge]
@@ -95,7 +95,7 @@ def lay_out_background_walk(
     leaves["table"] = np.where(has_table, table_start[:-1], NO_TABLE)
 
     arrays, numbers = shared_fields(splits, keys, slots, slots.chunks(splits.tree_start))
-    logits = np.asarray([] if background.logits is None else background.logits, np.float32)
+    logits = np.array(background.rows[:, -1] if background.has_logits else [], np.float32)
     arrays |= {
         "forks": _fork_records(splits),
         "leaves": leaves,
@@ -112,7 +112,7 @@ def lay_out_background_walk(
         "scratch_size": len(logits) + int(size.max()) // 32 + 1,
     }
     program = Program(arrays, numbers, slots, scales * background.weight, 0)
-    groups = _join_groups(program, summarize(program, background.rows, len(logits) > 0))
+    groups = _join_groups(program, summarize(program, background.rows, background.has_logits))
 
     group_words = np.diff(np.append(leaves["first_group"], len(groups)))
     program = replace(

@@ -8,6 +8,7 @@ the engines know nothing of them.
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from skshap_gpu._forest import LEAF, ZERO_BAND, Flags, Floats, Forest, Indices
 from skshap_gpu._layout._ragged import starts_of
@@ -20,6 +21,8 @@ class Keys:
     The first child is the one with less cover: float32 holds a share near 0 to full precision,
     but not one near 1.
     """
+
+    columns: NDArray[np.void]
 
     def __init__(self, forest: Forest, with_logits: bool = False) -> None:
         self._forest = forest

@@ -1,0 +1,136 @@
+"""The benchmarks' data sets and models."""
+
+from __future__ import annotations
+
+import pickle
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+# Name: (file, columns, classes). Without the files, tables of the same shape are generated.
+REAL_DATA = {
+    "adult": ("adult.csv.xz", 14, 2),
+    "housing": ("cal_housing.csv.xz", 8, 0),
+    "covtype": ("covtype_sample.csv.xz", 54, 7),
+    "letter": ("letter.csv.xz", 16, 26),
+    "basehock": ("basehock.csv.xz", 4862, 2),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    data: str
+    rounds: int
+    depth: int
+    rows: int
+    interaction_rows: int = 0
+    kind: str = "xgboost"
+
+
+SUITE = {
+    "adult-6": Case("adult", 100, 6, 1_048_576, 131_072),
+    "housing-8": Case("housing", 100, 8, 131_072, 131_072),
+    "covtype-8": Case("covtype", 100, 8, 10_240, 10_240),
+    "adult-16": Case("adult", 200, 16, 10_240, 10_240),
+    "housing-16": Case("housing", 200, 16, 10_240),
+    "dense50-6": Case("generated50", 100, 6, 1_048_576, 32_768),
+    "wide1000-8": Case("generated1000", 100, 8, 10_240),
+}
+OTHERS = {
+    "letter-6": Case("letter", 50, 6, 32_768),
+    "housing-leafwise": Case("housing", 100, 0, 131_072),
+    "adult-2": Case("adult", 3000, 2, 262_144),
+    "basehock-6": Case("basehock", 300, 6, 8_192),
+    "adult-lightgbm": Case("adult", 100, 0, 1_048_576, kind="lightgbm"),
+    "basehock-lightgbm": Case("basehock", 100, 0, 8_192, kind="lightgbm"),
+}
+FORESTS = {
+    "housing-forest": Case("housing", 20, 0, 1024, kind="forest"),
+    "letter-forest": Case("letter", 50, 0, 1024, kind="forest"),
+}
+CASES = SUITE | OTHERS | FORESTS | {"wide1000-6": Case("generated1000", 100, 6, 100)}
+
+
+def generate(n_rows: int, n_columns: int, n_classes: int = 0) -> tuple[pd.DataFrame, np.ndarray]:
+    X = np.random.default_rng(0).standard_normal((n_rows, n_columns), np.float32)
+    y = (np.sin(X) + X * np.roll(X, -1, axis=1)) @ (1 / np.sqrt(np.arange(1, n_columns + 1)))
+    if n_classes:
+        y = pd.qcut(y, n_classes, labels=False)
+    return pd.DataFrame(X).add_prefix("x"), y
+
+
+@dataclass(frozen=True)
+class Models:
+    """Trains each case's model once, on the files in ``folder`` or on generated data."""
+
+    folder: Path | None
+    kept_in: Path | None = None
+    device: str = "cpu"
+
+    @cache  # noqa: B019 - one instance lives for the whole run
+    def _table(self, name: str) -> tuple[pd.DataFrame, np.ndarray]:
+        if name not in REAL_DATA:
+            return generate(50_000, int(name.removeprefix("generated")))
+        file, n_columns, n_classes = REAL_DATA[name]
+        if self.folder is None:
+            X, y = generate(2_000 if name == "basehock" else 20_000, n_columns, n_classes)
+            return X.where(X > 2.2, 0) if name == "basehock" else X, y
+        table = pd.read_csv(self.folder / file)
+        text = table.select_dtypes(exclude="number").columns
+        table = table.astype(dict.fromkeys(text, "category"))
+        return table.drop(columns="target"), table["target"].to_numpy()
+
+    @cache  # noqa: B019
+    def features(self, name: str) -> Any:
+        case = CASES[name]
+        X = self._table(case.data)[0]
+        if case.data == "basehock":
+            return sparse.csr_matrix(X.to_numpy(np.float32))
+        if case.kind == "lightgbm":
+            return X
+        coded = {c: X[c].cat.codes.where(X[c].notna()) for c in X.select_dtypes("category")}
+        return np.ascontiguousarray(X.assign(**coded).to_numpy(np.float32))
+
+    def rows(self, name: str, count: int, seed: int = 0) -> Any:
+        X = self.features(name)
+        chosen = np.random.default_rng(seed).integers(X.shape[0], size=count)
+        return X.iloc[chosen] if isinstance(X, pd.DataFrame) else X[chosen]
+
+    @cache  # noqa: B019
+    def model(self, name: str) -> Any:
+        if self.kept_in is None:
+            return self._train(name)
+        path = self.kept_in / f"{name}-{'real' if self.folder else 'generated'}.pkl"
+        if not path.exists():
+            self.kept_in.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(pickle.dumps(self._train(name)))
+        return pickle.loads(path.read_bytes())
+
+    def _train(self, name: str) -> Any:
+        case = CASES[name]
+        X, y = self.features(name), self._table(case.data)[1]
+        n_classes = REAL_DATA.get(case.data, ("", 0, 0))[2]
+        if case.kind == "lightgbm":
+            import lightgbm
+
+            return lightgbm.LGBMClassifier(verbose=-1, random_state=0).fit(X, y).booster_
+        if case.kind == "forest":
+            from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+
+            kind = RandomForestClassifier if n_classes else RandomForestRegressor
+            return kind(case.rounds, n_jobs=-1, random_state=0).fit(X, y)
+        import xgboost
+
+        params = {"max_depth": case.depth, "eta": 0.01 if case.depth == 16 else 0.05}
+        if not case.depth:
+            params |= {"grow_policy": "lossguide", "max_leaves": 127}
+        if n_classes > 2:
+            params |= {"objective": "multi:softprob", "num_class": n_classes}
+        if case.data == "generated1000":  # the only one that trains much faster on a GPU
+            params["device"] = self.device
+        return xgboost.train(params, xgboost.DMatrix(X, y), case.rounds)

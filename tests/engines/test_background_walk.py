@@ -1,0 +1,90 @@
+"""The background walk against brute force over mixtures of rows."""
+
+from functools import cache, partial
+
+import numpy as np
+import oracle
+import pytest
+from forests import Run, chain_forest, changed, complete_forest, hard_rows, random_forest
+from oracle import assert_close
+from scipy.special import expit
+
+from skshap_gpu import _plan
+from skshap_gpu._layout import _background_walk
+from skshap_gpu._predict import predict_raw
+
+
+@cache
+def random_case(seed, n_background=20, **settings):
+    forest = random_forest(seed, **settings)
+    rows, background = hard_rows(forest, seed, 9), hard_rows(forest, seed + 1000, n_background)
+    np.testing.assert_allclose(predict_raw(forest, rows), oracle.predict(forest, rows), atol=1e-12)
+    game = oracle.mixture_game(partial(predict_raw, forest), rows, background)
+    return forest, rows, background, game
+
+
+@pytest.mark.parametrize("table_features", [0, 3, 10])
+@pytest.mark.parametrize("seed", range(8))
+def test_random_forests(seed, table_features, every_device, monkeypatch):
+    monkeypatch.setattr(_background_walk, "_MOST_TABLE_FEATURES", table_features)
+    forest, rows, background, game = random_case(seed, [1, 20, 70][seed % 3])
+    banzhaf, game = seed % 4 == 3, game.mean(axis=2)
+    run = Run(forest, every_device, background, banzhaf=banzhaf)
+    assert_close(run.values(rows), oracle.brute_values(game, banzhaf))
+    matrix = run.matrix(rows)
+    assert_close(matrix, oracle.brute_matrix(game, banzhaf))
+    np.testing.assert_array_equal(matrix, matrix.swapaxes(2, 3))
+    np.testing.assert_allclose(run.expected(), game[0, 0], atol=1e-12)
+
+
+@cache
+def long_path_case(depth, n_features):
+    forest, rng = chain_forest(depth, depth, n_features), np.random.default_rng(depth)
+    strays = rng.random((16, n_features)) < np.tile([0, 1, 2, 5], 4)[:, None] / n_features
+    rows, background = np.split(np.where(strays, rng.random(strays.shape), 2), [5])
+    strayed = np.flatnonzero(strays[:5].any(axis=0))[[0, 1, -1]].tolist()
+    pairs = ((strayed[0], strayed[2]), (strayed[1], strayed[2]))
+    wanted = [*([f] for f in strayed), *pairs]
+    return forest, rows, background, strayed, pairs, oracle.by_leaf(forest, rows, wanted, background)
+
+
+@pytest.mark.parametrize(("depth", "n_features"), [(14, 14), (32, 32), (33, 33), (150, 70), (2000, 5)])
+def test_long_paths(depth, n_features, every_device):
+    forest, rows, background, features, pairs, expected = long_path_case(depth, n_features)
+    run = Run(forest, every_device, background)
+    values = run.values(rows)
+    found = np.concatenate([values[..., features], run.values(rows, pairs)[..., n_features:]], -1)
+    np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(values).max())
+    assert_close(values.sum(axis=2) + run.expected(), oracle.predict(forest, rows))
+
+
+@pytest.mark.parametrize(("seed", "n_background", "slope"), [(1, 5, 1.0), (2, 150, 2.0), (4, 9, 30.0)])
+def test_probabilities(seed, n_background, slope, every_device):
+    forest, rows, background, game = random_case(seed, n_background, n_outputs=1, width=1)
+    forest = changed(forest, link="logistic", link_slope=slope)
+    before, after = game[0], game[-1]
+    gap = np.where(after == before, 1, after - before)
+    flat = slope * expit(slope * after) * expit(-slope * after)
+    chord = np.where(after == before, flat, (expit(slope * after) - expit(slope * before)) / gap)
+    rescaled = (game * chord).mean(axis=2)
+    run = Run(forest, every_device, background, probability=True)
+    assert_close(run.values(rows), oracle.brute_values(rescaled))
+    assert_close(run.matrix(rows), oracle.brute_matrix(rescaled))
+    assert_close(run.values(rows).sum(axis=2) + run.expected(), expit(slope * after[:, 0]))
+
+
+def test_summaries_too_large_to_keep_are_rebuilt_in_parts(device, monkeypatch):
+    monkeypatch.setattr(_plan, "PART_BYTES", 1)
+    monkeypatch.setattr(_plan, "KEPT_BYTES", 1)
+    forest, rows, background, game = random_case(5, 70)
+    run = Run(forest, device, background)
+    assert len(run.programs()) > forest.n_trees
+    assert_close(run.values(rows), oracle.brute_values(game.mean(axis=2)))
+    np.testing.assert_allclose(run.expected(), game[0, 0].mean(axis=0), atol=1e-12)
+
+
+def test_a_shallow_model_does_the_same_work_for_any_background():
+    forest, rng = complete_forest(0, 4, 6, 12), np.random.default_rng(0)
+    runs = [Run(forest, "cpu", rng.normal(size=(size, 12))) for size in (100, 100_000)]
+    (small,), (large,) = (run.programs() for run in runs)
+    assert small.work == large.work
