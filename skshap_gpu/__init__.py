@@ -1,5 +1,8 @@
 """Exact tree SHAP as a scikit-learn transformer, on a GPU or on SIMD lanes."""
 
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
 from skshap_gpu._transformer import ShapTransformer
 from skshap_gpu._versions import show_versions
 
@@ -7,3 +10,10 @@ __all__ = ["ShapTransformer", "show_versions"]
 
 # Pickles then name the class by its public path, which will not change.
 ShapTransformer.__module__ = __name__
+
+
+def __getattr__(name: str) -> _ModuleType:
+    # These need extras and are slow to import, so they load when first used.
+    if name in ("dask", "spark"):
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

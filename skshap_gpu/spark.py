@@ -1,0 +1,194 @@
+"""SHAP values of Spark DataFrames."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from skshap_gpu import ShapTransformer
+from skshap_gpu._workers import Snapshot, check_transformer, input_names, listing, load
+
+try:
+    import pandas as pd
+    import pyarrow as pa
+    from pyspark import TaskContext, cloudpickle
+    from pyspark.sql import DataFrame
+    from pyspark.sql.types import DoubleType, FloatType, StructField, StructType
+except ImportError as error:
+    raise ImportError(
+        f"skshap_gpu.spark needs PySpark, pandas and PyArrow ({error}). Install them with "
+        'pip install "skshap-gpu[spark]".'
+    ) from error
+
+__all__ = ["transform"]
+
+
+def transform(t: ShapTransformer, df: DataFrame, /, *, keep: str | Sequence[str] = ()) -> DataFrame:
+    """Return the values of a Spark DataFrame, as a lazy DataFrame.
+
+    The model is broadcast, and each Python worker lays it out once. A task uses at most
+    ``spark.task.cpus`` threads, and the GPUs that Spark gave it unless ``t.device`` is "cpu".
+
+    Parameters
+    ----------
+    t : ShapTransformer
+        A fitted transformer. It is copied, so later changes to it do not affect the result.
+    df : pyspark.sql.DataFrame
+        The features are the columns named in ``t.feature_names_in_``, and others are ignored. If
+        ``fit`` saw no names, they are the columns that are not in ``keep``, in order.
+    keep : str or list of str, default=()
+        Columns to copy into the result, such as ids. Names are taken as they are, with their
+        case and without quoting.
+
+    Returns
+    -------
+    values : pyspark.sql.DataFrame
+        The kept columns, then the columns of ``t.transform``: float if every feature is a float
+        column, and otherwise double.
+
+    Examples
+    --------
+    >>> import skshap_gpu
+    >>> df = spark.read.parquet("rows.parquet")  # doctest: +SKIP
+    >>> values = skshap_gpu.spark.transform(t, df, keep="id")  # doctest: +SKIP
+    >>> values.write.parquet("values.parquet")  # doctest: +SKIP
+    """
+    check_transformer(t)
+    _check_frame(df)
+    kept, features = _check_keep(keep), input_names(t)
+    kept_places = _find_columns(df.columns, kept, "in keep")
+    if features is None:
+        places = _other_columns(df.columns, kept, t.n_features_in_)
+    else:
+        places = _find_columns(df.columns, features, "that fit saw")
+    names = t.get_feature_names_out().tolist()
+    if clashes := sorted(set(kept) & set(names)):
+        raise ValueError(f"keep lists names of the result: {listing(clashes)}. Rename them in df.")
+
+    fields = df.schema.fields
+    is_float32 = all(isinstance(fields[place].dataType, FloatType) for place in places)
+    value_type = FloatType() if is_float32 else DoubleType()
+    # Spark parses names for dots, backticks and stars, and ignores their case. So columns go by
+    # their positions until the last step, which takes names as they are.
+    schema = StructType(
+        [
+            StructField(f"k{i}", field.dataType, field.nullable, field.metadata)
+            for i, field in enumerate(fields[place] for place in kept_places)
+        ]
+        + [StructField(f"v{i}", value_type) for i in range(len(names))]
+    )
+    needed = list(dict.fromkeys(places + kept_places))
+    rows = df.toDF(*(f"c{i}" for i in range(len(fields)))).select([f"c{i}" for i in needed])
+
+    snapshot = Snapshot(t, cloudpickle.dumps)
+    task = _Task(
+        token=snapshot.token,
+        payload=df.sparkSession.sparkContext.broadcast(snapshot.payload),
+        features=features or list(range(len(places))),
+        kept=[f"c{place}" for place in kept_places],
+        result_names=schema.names,
+        dtype="float32" if is_float32 else "float64",
+        time_zone=df.sparkSession.conf.get("spark.sql.session.timeZone"),
+    )
+    return rows.mapInArrow(task.shap_values, schema).toDF(*kept, *names)
+
+
+def _check_frame(df: Any) -> None:
+    if type(df).__module__.startswith("pyspark.sql.connect"):
+        raise TypeError(
+            "df belongs to a Spark Connect session, which cannot broadcast the model. Use a "
+            "classic session."
+        )
+    if not isinstance(df, DataFrame):
+        kind = f"{type(df).__module__.partition('.')[0]} {type(df).__name__}"
+        raise TypeError(
+            f"df must be a pyspark.sql.DataFrame; got a {kind}. For a table in memory, call the "
+            "transformer's own transform. For pandas on Spark, pass df.to_spark()."
+        )
+
+
+def _check_keep(keep: Any) -> list[str]:
+    # A Spark Column claims to be iterable, and raises when it is iterated.
+    is_list = isinstance(keep, Sequence | np.ndarray | pd.Index) and not isinstance(keep, str)
+    names = list(keep) if is_list else [keep]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"keep must be a column's name or a list of names; got {keep!r}.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"keep repeats {listing(repeated)}. List each column once.")
+    return [str(name) for name in names]
+
+
+def _find_columns(columns: list[str], wanted: list[str], role: str) -> list[int]:
+    counts, places = Counter(columns), {name: place for place, name in enumerate(columns)}
+    if missing := [name for name in wanted if name not in places]:
+        raise ValueError(
+            f"df lacks columns {role}: {listing(missing)}. Add or rename them: names must match "
+            "exactly, in case too and without quoting."
+        )
+    if repeated := [name for name in wanted if counts[name] > 1]:
+        raise ValueError(f"df has several columns named {listing(repeated)}. Keep one of each.")
+    return [places[name] for name in wanted]
+
+
+def _other_columns(columns: list[str], kept: list[str], n_features: int) -> list[int]:
+    places = [place for place, name in enumerate(columns) if name not in kept]
+    if len(places) != n_features:
+        raise ValueError(
+            f"df has {len(places)} columns besides those in keep, but the transformer was fitted "
+            f"on {n_features}, without names. Select those in fit's order, one for each feature, "
+            "and list any others in keep."
+        )
+    return places
+
+
+@dataclass(frozen=True)
+class _Task:
+    """What an executor needs to turn batches that start with the features into results."""
+
+    token: str
+    payload: Any  # a Broadcast
+    features: Sequence[str | int]
+    kept: list[str]
+    result_names: list[str]
+    dtype: str
+    time_zone: str | None
+
+    def shap_values(self, batches: Iterable[Any]) -> Iterator[Any]:
+        model, context = load(self.token, self.payload.value), TaskContext.get()
+        assert context is not None
+        gpus = context.resources().get("gpu")
+        own_gpus = [_cuda_number(address) for address in gpus.addresses] if gpus else []
+        for batch in batches:
+            values = model.transform(self._as_pandas(batch), self.dtype, context.cpus(), own_gpus)
+            columns = [
+                *map(batch.column, self.kept),
+                *map(pa.array, np.ascontiguousarray(values.T)),
+            ]
+            yield pa.RecordBatch.from_arrays(columns, self.result_names)
+
+    def _as_pandas(self, batch: Any) -> Any:
+        """The features as ``toPandas`` gives them, which is what a Pipeline was fitted on."""
+        rows = batch.select(range(len(self.features))).to_pandas()
+        for name in rows.select_dtypes("datetimetz"):
+            rows[name] = rows[name].dt.tz_convert(self.time_zone).dt.tz_localize(None)
+        rows.columns = self.features
+        return rows
+
+
+def _cuda_number(address: str) -> int:
+    """Spark numbers the machine's GPUs, and CUDA only those that are visible to the process."""
+    address = address.strip()
+    visible = [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")]
+    if address in visible:
+        return visible.index(address)
+    if not address.isdecimal():
+        raise RuntimeError(
+            f"Spark gave this task the GPU {address!r}, which is neither a number nor listed in "
+            "CUDA_VISIBLE_DEVICES. Make the discovery script report the GPUs' numbers."
+        )
+    return int(address)
