@@ -20,7 +20,11 @@ else:
         "-O2",  # the walk is unrolled by hand, so -O3 only takes longer
         "-g0",  # debug information would be most of the wheel
         "-ffp-contract=off",  # the same bits in every lane: see lanes.h
+        "-fno-tree-slp-vectorize",  # packing the walk's scalars into vectors only slows it
+        # Without this GCC copies lanes through the stack, which costs a third of the speed.
+        "--param=sra-max-scalarization-size-Ospeed=4096",
         "-fvisibility=hidden",  # the modules define the same names with different code
+        "-Wno-psabi",  # about passing wide vectors between modules, which never happens
     ]
     INSTRUCTION_SETS = {"scalar": (0, 4, []), "simd128": (16, 4, [])}  # SSE2 or NEON
     if sysconfig.get_platform().endswith("x86_64"):
@@ -39,7 +43,6 @@ def walk_extension(name: str, vector_bytes: int, parts: int, flags: list[str]) -
             ("MODULE_INIT", f"PyInit__walk_{name}"),
             ("VECTOR_BYTES", str(vector_bytes)),
             ("LANE_PARTS", str(parts)),
-            ("INLINE_HEIGHT", "2"),
         ],
         extra_compile_args=FLAGS + flags,
         py_limited_api=True,

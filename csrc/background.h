@@ -7,6 +7,7 @@
 // many features there are of each kind. So all that matters about a row is its pattern of strays.
 #pragma once
 
+#include "stream.h"
 #include "tile.h"
 
 // The tile's patterns at one leaf. The first 32 features stay in registers.
@@ -38,13 +39,14 @@ INLINE Words pattern_word(const Program& program, const Tile& tile, const Leaf& 
 template <class Visitor>
 INLINE void for_each_leaf(const Program& program, const Tile& tile, const Chunk& chunk,
                           Visitor&& visit) {
-  Stream<Fork> forks;
-  forks.seek(program.forks + chunk.begin);
-  for (Word i = chunk.begin; i < chunk.end; ++i) {
+  Stream<Fork, Fork> forks;
+  forks.open(program.forks, chunk.begin, chunk.end);
+  while (forks.position() < chunk.end) {
+    forks.reserve(1, [](const Fork& fork) { return fork; });
     const Fork fork = forks.pop();
     tile.remember(tile.decide(program, fork.test), fork.level);
     for (Word index = fork.first_leaf; index < fork.end_leaf; ++index) {
-      const Leaf leaf = read(program.leaves + index);
+      const Leaf leaf = program.leaves[index];
       const Patterns patterns{pattern_word(program, tile, leaf, 0), tile.scratch + program.n_logits};
       for (Word word = 1; word < pattern_words(leaf); ++word) {
         patterns.spilled[word - 1] = bit_cast<Floats>(pattern_word(program, tile, leaf, word));
@@ -70,12 +72,12 @@ class LeafGame {
   INLINE Floats operator()(const LeafTerm& term) const {
     const Mask first_strays = patterns.strays_at(term.first);
     if (term.first == term.second) {
-      return select(first_strays, Floats{} - one_strays, mass(term.first, kNone, 0));
+      return select(first_strays, -one_strays, mass(term.first, kNone, 0));
     }
     const Mask second_strays = patterns.strays_at(term.second);
     return select(first_strays,
-                  select(second_strays, both_stray, Floats{} - mass(term.second, kNone, 1)),
-                  select(second_strays, Floats{} - mass(term.first, kNone, 1),
+                  select(second_strays, both_stray, -mass(term.second, kNone, 1)),
+                  select(second_strays, -mass(term.first, kNone, 1),
                          mass(term.first, term.second, 0)));
   }
 

@@ -70,7 +70,9 @@ void walk_paths(const Program& program, const Tile& tile, const Chunk& chunk) {
   // Vector stores may alias anything, so the compiler would reload whatever is not a local.
   const Program local_program = program;
   const Tile local_tile = tile;
-  Walk<Points, Width, Pairs>(local_program, local_tile).run(chunk);
+  // A CPU has registers for two levels, or for one if each holds more.
+  constexpr int kInlineHeight = Pairs || Width > 1 ? 1 : 2;
+  Walk<Points, Width, Pairs, kInlineHeight>(local_program, local_tile).run(chunk);
 }
 
 template <int Width, int... Points>

@@ -68,10 +68,13 @@ extern "C" __global__ void __launch_bounds__(kTileThreads* BLOCK_WARPS, MIN_BLOC
     const Word index = job % batch.n_tiles;
     const auto sums = Interleaved<Floats>{part_of(batch.sums, index, program.n_slots)} + chunk.first_slot;
     tile.keys = {part_of(batch.keys, index, program.n_key_columns)};
+    // Hiding how this address was made stops the compiler from making it again at every split.
+    asm("" : "+l"(tile.keys.first));
+    __builtin_assume(__isGlobal(tile.keys.first));
     tile.sums = {SHARED_SUMS ? part_of(shared, threadIdx.y, batch.shared_slots) : sums.first};
     tile.start(chunk);
 #if POINTS
-    Walk<POINTS, WIDTH, PAIRS>(program, tile).run(chunk);
+    Walk<POINTS, WIDTH, PAIRS, INLINE_HEIGHT>(program, tile).run(chunk);
 #else
     walk_background(program, tile, chunk);
 #endif

@@ -26,6 +26,12 @@
 #endif
 #endif
 
+#if defined(__CUDACC__) || defined(__GNUC__)
+#define RARELY(condition) __builtin_expect(condition, 0)
+#else
+#define RARELY(condition) (condition)
+#endif
+
 #define EACH(i, count) UNROLL for (int i = 0; i < (count); ++i)
 
 using Word = unsigned int;  // NVRTC has no <cstdint>
@@ -53,9 +59,16 @@ using Floats = Lanes<FloatPart>;
 using Words = Lanes<WordPart>;
 using Mask = Lanes<MaskPart>;
 
-#define RETURN_LANES(Type, expression)       \
-  Type result;                               \
-  EACH(i, kParts) result.part[i] = expression; \
+// Returns the lanes whose part i is `expression`. A loop would do, but NVRTC takes seconds to
+// unroll the hundreds of them that a walk comes to.
+#define SET_PART(index, expression) \
+  if constexpr (constexpr int i = index % kParts; index < kParts) result.part[i] = expression
+#define RETURN_LANES(Type, expression) \
+  Type result;                         \
+  SET_PART(0, expression);             \
+  SET_PART(1, expression);             \
+  SET_PART(2, expression);             \
+  SET_PART(3, expression);             \
   return result
 
 template <class To, class From>
@@ -91,6 +104,7 @@ LANE_OPERATOR(Words, >>, Words)
 LANE_OPERATOR(Mask, <, Words)
 LANE_OPERATOR(Mask, ==, Words)
 LANE_OPERATOR(Mask, &, Mask)
+INLINE Floats operator-(const Floats& a) { RETURN_LANES(Floats, -a.part[i]); }
 
 template <class Part>
 INLINE Lanes<Part> select(const Mask& mask, const Lanes<Part>& yes, const Lanes<Part>& no) {
@@ -117,21 +131,6 @@ INLINE Floats multiply_add(const Floats& a, const Floats& b, const Floats& c) {
   RETURN_LANES(Floats, multiply_add(a.part[i], b.part[i], c.part[i]));
 }
 
-// Reads data that no kernel changes.
-template <class T>
-INLINE T read(const T* address) {
-#ifdef __CUDACC__
-  if constexpr (alignof(T) == 16) {
-    struct {
-      uint4 quad[sizeof(T) / 16];
-    } raw;
-    EACH(i, sizeof(T) / 16) raw.quad[i] = __ldg(reinterpret_cast<const uint4*>(address) + i);
-    return bit_cast<T>(raw);
-  } else
-#endif
-    return *address;
-}
-
 // table[index], for each lane's own index.
 template <class Result, class Number>
 INLINE Result gather(const Number* table, const Words& index) {
@@ -155,36 +154,18 @@ INLINE Lanes<Part> zero_outside(const RowSet& set, const Lanes<Part>& x) {
 }
 INLINE Mask to_mask(const RowSet& set) { RETURN_LANES(Mask, set.part[i] < 0); }
 #else
+// Bit 0 is left out, because CUDA can then unpack the others in one instruction.
 using RowSet = unsigned char;
 INLINE RowSet all_rows() { return 0xff; }
 INLINE RowSet to_set(const Mask& mask) {
   Word set = 0;
-  EACH(i, kParts) set |= Word(mask.part[i]) << i;
+  EACH(i, kParts) set |= mask.part[i] ? 2u << i : 0;
   return set;
 }
 INLINE RowSet without(RowSet a, RowSet b) { return a & ~b; }
-INLINE Mask to_mask(RowSet set) { RETURN_LANES(Mask, set >> i & 1); }
+INLINE Mask to_mask(RowSet set) { RETURN_LANES(Mask, (set & 2u << i) != 0); }
 template <class Part>
 INLINE Lanes<Part> zero_outside(RowSet set, const Lanes<Part>& x) {
   return select(to_mask(set), x, Lanes<Part>{});
 }
 #endif
-
-// 1 / x to about a unit in the last place, for one number that all lanes share.
-INLINE float reciprocal(float x) {
-#ifdef __CUDACC__
-  float inverse;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(x));
-  return inverse;
-#else
-  return 1 / x;
-#endif
-}
-
-INLINE float scalar_multiply_add(float a, float b, float c) {
-#if defined(__CUDACC__) || VECTOR_BYTES > 16
-  return fmaf(a, b, c);
-#else
-  return a * b + c;
-#endif
-}

@@ -27,15 +27,20 @@ struct Rows {
 // The question that a split asks of a row. Trees are stored in pre-order, and the edge from a
 // split at some level to its first or second child is numbered 1 + 2 level + (0 or 1).
 struct alignas(16) Test {
-  Word column;       // the key column, which is also the slot that sums the feature's credit
-  Word height : 3;   // of the subtree, up to 7; 1 means that both children are leaves
-  Word first_is_leaf : 1, second_is_leaf : 1;
-  Word is_categorical : 1;
-  Word earlier : 26;  // the nearest edge above on the same feature, or 0
+  Word column;  // the key column, which is also the slot that sums the feature's credit
+  Word shape;
   // A row goes first if key - low < span, in wrapping arithmetic, which covers either side of a
   // threshold with or without the missing key. A categorical split has a bit set of `span` words
   // instead: `low` itself if one is enough, else the words from sets[low].
   Word low, span;
+
+  // Of the subtree, up to 7. At height 1 both children are leaves.
+  INLINE Word height() const { return shape & 7; }
+  INLINE bool first_is_leaf() const { return shape & 8; }
+  INLINE bool second_is_leaf() const { return shape & 16; }
+  INLINE bool is_categorical() const { return shape & 32; }
+  // The nearest edge above on the same feature, or 0.
+  INLINE Word earlier() const { return shape >> 6; }
 };
 
 // Consecutive trees that share slots. Chunks depend on the model alone, and their sums are
@@ -62,15 +67,16 @@ struct Point {
 
 // One walk of one tree, over some of its quadrature points.
 struct Pass {
-  Word first_split, first_partner, first_point;
+  Word first_split, end_split;
+  Word first_partner, end_partner;
+  Word first_point;
 };
 
 // Another feature on the path to a split. Each split's partners, in post-order, end with slot 0.
-struct alignas(16) Partner {
+struct Partner {
   Word slot;
   Word edge;    // the last edge on that feature
   float share;  // the product of the shares taken on that feature
-  Word unused;
 };
 
 // ---- The background walk ----

@@ -43,24 +43,6 @@ INLINE StoredKeys narrow(const Words& keys) {
 }
 #endif
 
-// Records in order. A GPU thread fetches each one while it works on the one before.
-template <class Record>
-struct Stream {
-  const Record* next;
-#ifdef __CUDACC__
-  Record fetched;
-  INLINE void seek(const Record* record) { fetched = read(next = record); }
-  INLINE Record pop() {
-    const Record record = fetched;
-    seek(next + 1);
-    return record;
-  }
-#else
-  INLINE void seek(const Record* record) { next = record; }
-  INLINE const Record& pop() { return *next++; }
-#endif
-};
-
 // How the rows answer a split's test.
 struct Decision {
   Mask goes_first;
@@ -82,8 +64,8 @@ struct Tile {
 
   INLINE Decision decide(const Program& program, const Test& test) const {
     const Words key = widen(keys[test.column]);
-    const RowSet on_path = agreeing[test.earlier];
-    if (!HAS_CATEGORIES || !test.is_categorical) {
+    const RowSet on_path = agreeing[test.earlier()];
+    if (!HAS_CATEGORIES || !RARELY(test.is_categorical())) {
       return {key - splat(test.low) < splat(test.span), on_path};
     }
     const Words rank = key >> splat(program.key_shift);

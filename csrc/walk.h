@@ -10,10 +10,13 @@
 // a polynomial, so a few points make the integral exact. docs/how-it-works.md has the details.
 #pragma once
 
+#include "short_vector.h"
+#include "stream.h"
 #include "tile.h"
 
-// Walks for `Points` quadrature points and `Width` outputs at once.
-template <int Points, int Width, bool Pairs>
+// Walks for `Points` quadrature points and `Width` outputs at once, with the lowest `InlineHeight`
+// levels of each tree in registers.
+template <int Points, int Width, bool Pairs, int InlineHeight>
 class Walk {
  public:
   INLINE Walk(const Program& program, const Tile& tile) : program(program), tile(tile) {}
@@ -23,70 +26,80 @@ class Walk {
   }
 
  private:
-  using Node = Split<Width>;
+  // ---- What is the same for every row ----
+
+  using PerPoint = typename ShortVector<Points>::Type;
+
+  struct Step {
+    Split<Width> split;
+    PerPoint sway;  // the chance that the feature is known, given that the descent got here
+    PerPoint gain;
+  };
+
+  struct PartnerStep {
+    PerPoint pull;  // of the partner's feature on `reach`, for rows that agree with its path
+    Word slot, edge;
+  };
+
+  // 1 / (the chance that a row which agrees gets past a feature's splits with this share).
+  INLINE PerPoint inverse_chance(float share) const { return 1 / (share + (1 - share) * t); }
+
+  INLINE Step prepare(const Split<Width>& split) const {
+    const PerPoint inverse = inverse_chance(split.earlier_share);
+    return {split, t * inverse, split.earlier_share * inverse * inverse};
+  }
+
+  INLINE PartnerStep prepare(const Partner& partner) const {
+    return {(1 - partner.share) * inverse_chance(partner.share), partner.slot, partner.edge};
+  }
+
+  // ---- One split, for the tile's rows ----
+
   struct Reach {
     Floats at[Points];  // quadrature weights included
   };
   struct Value {
     Floats at[Width][Points];
   };
-
-  // A split as the tile's rows see it.
   struct Visit {
-    Node split;
     Floats surprise;
-    float sway[Points];  // the chance that the feature is known, given that the descent got here
-    float gain[Points];
-
-    INLINE Floats chance_of_first(int k) const {
-      return multiply_add(surprise, splat(sway[k]), splat(split.share));
-    }
+    Floats chance_of_first[Points];
   };
 
-  const Program& program;
-  const Tile& tile;
-  Stream<Node> splits;
-  Stream<Partner> partners;
-  float t[Points], stray_pull[Points];
-
-  // ---- One split ----
-
-  // 1 / (the chance that a row which agrees gets past a feature's splits with this share).
-  INLINE float inverse_chance(float share, int k) const {
-    return reciprocal(scalar_multiply_add(t[k], 1 - share, share));
+  static INLINE Floats surprise_of(const Step& step, const Decision& decision) {
+    const float share = step.split.share;
+    const Floats surprise = select(decision.goes_first, splat(1 - share), splat(-share));
+    return zero_outside(decision.on_path, surprise);
   }
 
-  INLINE Visit resume(const Node& split, const Floats& surprise) const {
-    Visit visit{split, surprise, {}, {}};
+  static INLINE Visit visit_with(const Step& step, const Floats& surprise) {
+    Visit visit;
+    visit.surprise = surprise;
     EACH(k, Points) {
-      const float inverse = inverse_chance(split.earlier_share, k);
-      visit.sway[k] = t[k] * inverse;
-      visit.gain[k] = split.earlier_share * inverse * inverse;
+      visit.chance_of_first[k] =
+          multiply_add(surprise, splat(step.sway[k]), splat(step.split.share));
     }
     return visit;
   }
 
-  INLINE Visit arrive(const Node& split, const Decision& decision) const {
-    const Floats surprise =
-        select(decision.goes_first, splat(1 - split.share), splat(-split.share));
-    return resume(split, zero_outside(decision.on_path, surprise));
-  }
-
-  INLINE Visit enter(const Node& split, Word level) const {
-    const Decision decision = tile.decide(program, split.test);
+  INLINE Visit enter(const Step& step, Word level) const {
+    const Decision decision = tile.decide(program, step.split.test);
+    const Visit visit = visit_with(step, surprise_of(step, decision));
     tile.remember(decision, level);
-    return arrive(split, decision);
+    return visit;
   }
 
   static INLINE Reach first_reach(const Visit& visit, const Reach& reach) {
     Reach child;
-    EACH(k, Points) child.at[k] = reach.at[k] * visit.chance_of_first(k);
+    EACH(k, Points) child.at[k] = reach.at[k] * visit.chance_of_first[k];
     return child;
   }
 
   static INLINE Reach second_reach(const Visit& visit, const Reach& reach) {
     Reach child;
-    EACH(k, Points) child.at[k] = reach.at[k] - reach.at[k] * visit.chance_of_first(k);
+    EACH(k, Points) {
+      child.at[k] = multiply_add(-reach.at[k], visit.chance_of_first[k], reach.at[k]);
+    }
     return child;
   }
 
@@ -96,88 +109,91 @@ class Walk {
     return value;
   }
 
-  // Credits the split's feature, and returns the split's own expected value.
-  INLINE Value join(const Visit& visit, const Reach& reach, const Value& first,
-                    const Value& second) {
-    Value joined, integrand;
-    EACH(v, Width) {
-      Floats integral;
-      EACH(k, Points) {
-        const Floats gap = first.at[v][k] - second.at[v][k];
-        const Floats weight = splat(visit.gain[k]) * reach.at[k];
-        integrand.at[v][k] = weight * gap;
-        integral = k ? multiply_add(weight, gap, integral) : integrand.at[v][k];
-        joined.at[v][k] = multiply_add(visit.chance_of_first(k), gap, second.at[v][k]);
-      }
-      tile.credit(visit.split.test.column * Width + v, visit.surprise, integral);
-    }
-    if constexpr (Pairs) credit_partners(visit.surprise, integrand);
-    return joined;
-  }
-
-  // The same between two leaves, where the gap depends on neither t nor the row. Half of all
-  // splits are of this kind.
-  INLINE Value join_leaves(const Node& split, const Reach& reach) {
-    const Visit visit = arrive(split, tile.decide(program, split.test));
-    Floats weight = splat(visit.gain[0]) * reach.at[0];
-    EACH(k, Points) if (k) weight = multiply_add(splat(visit.gain[k]), reach.at[k], weight);
-    Value joined, integrand;
-    EACH(v, Width) {
-      const float gap = split.first[v] - split.second[v];
-      const float mean = scalar_multiply_add(split.share, gap, split.second[v]);
-      const Floats shift = visit.surprise * splat(gap);
-      EACH(k, Points) {
-        joined.at[v][k] = multiply_add(shift, splat(visit.sway[k]), splat(mean));
-        integrand.at[v][k] = splat(visit.gain[k] * gap) * reach.at[k];
-      }
-      tile.credit(split.test.column * Width + v, shift, weight);
-    }
-    if constexpr (Pairs) credit_partners(visit.surprise, integrand);
-    return joined;
-  }
-
-  // A pair's credit is the same integral with one more factor: the pull of the other feature on
-  // the chance of arriving. For a row that strayed from the path on that feature, the pull is
-  // the same whatever the feature.
-  INLINE void credit_partners(const Floats& surprise, const Value& integrand) {
-    Floats strayed[Width];
-    EACH(v, Width) strayed[v] = weighted_sum(integrand.at[v], stray_pull);
-    for (Partner partner = partners.pop(); partner.slot; partner = partners.pop()) {
-      float pull[Points];
-      EACH(k, Points) pull[k] = (1 - partner.share) * inverse_chance(partner.share, k);
-      const Mask agrees = to_mask(tile.agreeing[partner.edge]);
-      EACH(v, Width) {
-        const Floats integral = select(agrees, weighted_sum(integrand.at[v], pull), strayed[v]);
-        tile.credit(partner.slot * Width + v, surprise, integral);
-      }
-    }
-  }
-
-  static INLINE Floats weighted_sum(const Floats (&terms)[Points], const float (&factors)[Points]) {
+  static INLINE Floats weighted_sum(const Floats (&terms)[Points], const PerPoint& factors) {
     Floats sum = terms[0] * splat(factors[0]);
     EACH(k, Points) if (k) sum = multiply_add(terms[k], splat(factors[k]), sum);
     return sum;
   }
 
+  // Credits the split's feature, and returns the split's own expected value.
+  INLINE Value join(const Step& step, const Visit& visit, const Reach& reach, const Value& first,
+                    const Value& second) {
+    const Word slot = step.split.test.column * Width;
+    const PerPoint gain = step.gain;
+    Value joined, reached_gap;
+    EACH(v, Width) {
+      EACH(k, Points) {
+        const Floats gap = first.at[v][k] - second.at[v][k];
+        reached_gap.at[v][k] = reach.at[k] * gap;
+        joined.at[v][k] = multiply_add(visit.chance_of_first[k], gap, second.at[v][k]);
+      }
+      tile.credit(slot + v, visit.surprise, weighted_sum(reached_gap.at[v], gain));
+    }
+    if constexpr (Pairs) credit_partners(visit.surprise, gain, reached_gap);
+    return joined;
+  }
+
+  // The same between two leaves, where the gap depends on neither t nor the row. Half of all
+  // splits are of this kind.
+  INLINE Value join_leaves(const Step& step, const Reach& reach) {
+    const Split<Width>& split = step.split;
+    const Floats surprise = surprise_of(step, tile.decide(program, split.test));
+    const Floats weight = weighted_sum(reach.at, step.gain);
+    Value joined, reached_gap;
+    EACH(v, Width) {
+      const float gap = split.first[v] - split.second[v];
+      const float mean = split.second[v] + split.share * gap;
+      const Floats shift = surprise * splat(gap);
+      EACH(k, Points) {
+        reached_gap.at[v][k] = reach.at[k] * splat(gap);
+        joined.at[v][k] = multiply_add(shift, splat(step.sway[k]), splat(mean));
+      }
+      tile.credit(split.test.column * Width + v, shift, weight);
+    }
+    if constexpr (Pairs) credit_partners(surprise, step.gain, reached_gap);
+    return joined;
+  }
+
+  // A pair's credit is the same integral with one more factor: the pull of the other feature.
+  // For a row that strayed from the path on that feature, the pull is the same whatever it is.
+  INLINE void credit_partners(const Floats& surprise, const PerPoint& gain, Value integrand) {
+    Floats strayed[Width];
+    EACH(v, Width) {
+      EACH(k, Points) integrand.at[v][k] = integrand.at[v][k] * splat(gain[k]);
+      strayed[v] = weighted_sum(integrand.at[v], stray_pull);
+    }
+    for (;;) {
+      partners.reserve(1, [&](const Partner& partner) { return prepare(partner); });
+      const PartnerStep partner = partners.pop();
+      if (!partner.slot) return;
+      const Mask agrees = to_mask(tile.agreeing[partner.edge]);
+      EACH(v, Width) {
+        const Floats agreed = weighted_sum(integrand.at[v], partner.pull);
+        tile.credit(partner.slot * Width + v, surprise, select(agrees, agreed, strayed[v]));
+      }
+    }
+  }
+
   // ---- The lowest levels: recursion that the compiler unrolls into registers ----
 
   template <int Height>
-  INLINE Value walk_subtree(const Node& split, Word level, const Reach& reach) {
+  INLINE Value walk_subtree(const Step& step, Word level, const Reach& reach) {
     if constexpr (Height > 1) {
-      if (split.test.height > 1) {
-        const Visit visit = enter(split, level);
+      const Test test = step.split.test;
+      if (test.height() > 1) {
+        const Visit visit = enter(step, level);
         const Value first =
-            split.test.first_is_leaf
-                ? leaf(split.first)
-                : walk_subtree<Height - 1>(splits.pop(), level + 1, first_reach(visit, reach));
+            test.first_is_leaf()
+                ? leaf(step.split.first)
+                : walk_subtree<Height - 1>(steps.pop(), level + 1, first_reach(visit, reach));
         const Value second =
-            split.test.second_is_leaf
-                ? leaf(split.second)
-                : walk_subtree<Height - 1>(splits.pop(), level + 1, second_reach(visit, reach));
-        return join(visit, reach, first, second);
+            test.second_is_leaf()
+                ? leaf(step.split.second)
+                : walk_subtree<Height - 1>(steps.pop(), level + 1, second_reach(visit, reach));
+        return join(step, visit, reach, first, second);
       }
     }
-    return join_leaves(split, reach);
+    return join_leaves(step, reach);
   }
 
   // ---- The levels above: the same recursion on an explicit stack, so any depth will do ----
@@ -193,38 +209,43 @@ class Walk {
   };
 
   INLINE Frame frame_at(Word level) const { return {tile.scratch + level * Frame::kSize}; }
-  INLINE const Node* all_splits() const { return static_cast<const Node*>(program.splits); }
 
-  INLINE void walk_tree(const Pass& pass) {
-    splits.seek(all_splits() + pass.first_split);
-    if constexpr (Pairs) partners.seek(program.partners + pass.first_partner);
+  INLINE const Split<Width>* splits() const {
+    return static_cast<const Split<Width>*>(program.splits);
+  }
+
+  INLINE void walk_tree(const Pass pass) {
+    steps.open(splits(), pass.first_split, pass.end_split);
+    if constexpr (Pairs) partners.open(program.partners, pass.first_partner, pass.end_partner);
     Reach reach;
-    EACH(k, Points) {
-      const Point point = program.points[pass.first_point + k];
+    EACH(k, int(sizeof t / sizeof(float))) {
+      const Point point = program.points[pass.first_point + (k < Points ? k : 0)];
       t[k] = point.t;
       stray_pull[k] = point.stray_pull;
-      reach.at[k] = splat(point.weight);
+      if (k < Points) reach.at[k] = splat(point.weight);
     }
-    Word level = 0;
-    for (;;) {
-      const Word position = splits.next - all_splits();
-      const Node split = splits.pop();
-      if (split.test.height > INLINE_HEIGHT) {
-        descend(split, position, level++, reach);
-      } else if (!climb(walk_subtree<INLINE_HEIGHT>(split, level, reach), level, reach)) {
+    for (Word level = 0;;) {
+      const int most_inlined = (1 << InlineHeight) - 1;
+      steps.reserve(most_inlined, [&](const Split<Width>& split) { return prepare(split); });
+      const Word position = steps.position();
+      const Step& step = steps.pop();
+      if (step.split.test.height() > InlineHeight) {
+        descend(step, position, level++, reach);
+      } else if (!climb(walk_subtree<InlineHeight>(step, level, reach), level, reach)) {
         return;
       }
     }
   }
 
   // Pauses at a split, and leaves in `reach` that of its next child to be walked.
-  INLINE void descend(const Node& split, Word position, Word level, Reach& reach) {
-    const Visit visit = enter(split, level);
+  INLINE void descend(const Step& step, Word position, Word level, Reach& reach) {
+    const Test test = step.split.test;
+    const Visit visit = enter(step, level);
     const Frame frame = frame_at(level);
-    tile.bookmarks[level] = 2 * position + !(split.test.first_is_leaf | split.test.second_is_leaf);
+    tile.bookmarks[level] = 2 * position + !(test.first_is_leaf() || test.second_is_leaf());
     frame.surprise() = visit.surprise;
     EACH(k, Points) frame.reach(k) = reach.at[k];
-    reach = split.test.first_is_leaf ? second_reach(visit, reach) : first_reach(visit, reach);
+    reach = test.first_is_leaf() ? second_reach(visit, reach) : first_reach(visit, reach);
   }
 
   // Hands a finished subtree's value up. Stops at a split whose second child is still to come,
@@ -234,23 +255,31 @@ class Walk {
       const Frame frame = frame_at(level - 1);
       const Word bookmark = tile.bookmarks[level - 1];
       EACH(k, Points) reach.at[k] = frame.reach(k);
-      const Visit visit = resume(read(all_splits() + bookmark / 2), frame.surprise());
+      const Step step = prepare(splits()[bookmark / 2]);
+      const Visit visit = visit_with(step, frame.surprise());
       if (bookmark % 2) {
         tile.bookmarks[level - 1] = bookmark - 1;
         EACH(v, Width) EACH(k, Points) frame.first(v, k) = value.at[v][k];
         reach = second_reach(visit, reach);
         return true;
       }
-      if (visit.split.test.first_is_leaf) {
-        value = join(visit, reach, leaf(visit.split.first), value);
-      } else if (visit.split.test.second_is_leaf) {
-        value = join(visit, reach, value, leaf(visit.split.second));
+      Value first;
+      if (step.split.test.first_is_leaf()) {
+        first = leaf(step.split.first);
+      } else if (step.split.test.second_is_leaf()) {
+        first = value;
+        value = leaf(step.split.second);
       } else {
-        Value first;
         EACH(v, Width) EACH(k, Points) first.at[v][k] = frame.first(v, k);
-        value = join(visit, reach, first, value);
       }
+      value = join(step, visit, reach, first, value);
     }
     return false;
   }
+
+  const Program& program;
+  const Tile& tile;
+  Stream<Split<Width>, Step> steps;
+  Stream<Partner, PartnerStep> partners;
+  PerPoint t{}, stray_pull{};
 };

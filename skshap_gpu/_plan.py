@@ -153,7 +153,7 @@ class Plan:
     @staticmethod
     def _runs_for_pairs(splits: Splits) -> list[range]:
         # Laying the partners out takes several times the room that they end up in.
-        return cut(splits.per_tree(splits.n_features) * PARTNER.itemsize * 2, PART_BYTES)
+        return cut(splits.per_tree(splits.n_features) * PARTNER.itemsize * 3, PART_BYTES)
 
     def _path_recipes(self, splits: Splits, columns: Columns) -> list[_Recipe]:
         def build(run: range, _: int) -> tuple[Program, float]:

@@ -22,6 +22,7 @@ from skshap_gpu._layout._program import Program
 from skshap_gpu._table import Table
 
 _MOST_THREADS_PER_GPU = 8
+_BATCHES_PER_THREAD = 2
 _LEAST_BATCH_TRAFFIC = 2**20  # bytes; copying less takes no longer than handing it to a thread
 _MOST_BATCH_BYTES = 2**28  # on the GPU, for each thread
 _MOST_RESIDENT_BYTES = 2**30  # for rows that are already there, which one thread handles
@@ -67,7 +68,9 @@ class CudaEngine:
             _MOST_BATCH_BYTES / (traffic + loaded[0].row_bytes),
             _MOST_WORK_IN_FLIGHT * len(loaded) / n_threads / program.work,
         )
-        even_share = max(table.n_rows / (2 * n_threads), _LEAST_BATCH_TRAFFIC / traffic)
+        even_share = max(
+            table.n_rows / (_BATCHES_PER_THREAD * n_threads), _LEAST_BATCH_TRAFFIC / traffic
+        )
         step = min(even_share, -(-table.n_rows // len(loaded)))
         step = _batch_rows(step, most_rows, loaded[0], effort)
 

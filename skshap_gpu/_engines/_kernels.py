@@ -53,6 +53,12 @@ def agreeing_bytes(program: Program) -> int:
     return (1 + 2 * program.numbers["depth"]) * WARP_THREADS
 
 
+def shared_bytes(program: Program, shape: Shape) -> int:
+    """What a block of the walk is given at launch."""
+    sums = sums_bytes(program, shape.lane_parts) * shape.shared_sums
+    return shape.block_warps * (sums + agreeing_bytes(program) * shape.shared_agreeing)
+
+
 def choose_shape(program: Program, card: Card) -> Shape:
     numbers = program.numbers
     points, width, pairs = numbers["n_points"], numbers["width"], bool(numbers["has_pairs"])

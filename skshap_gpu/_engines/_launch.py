@@ -39,7 +39,7 @@ def _compile(shape: Shape, device: int) -> tuple[Any, Any, Any]:
     module = cupy.RawModule(code=_kernels.kernel_source(), options=shape.options)
     walk = module.get_function("walk_chunks")
     limit = cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
-    walk.max_dynamic_shared_size_bytes = limit
+    walk.max_dynamic_shared_size_bytes = limit - walk.shared_size_bytes
     return module.get_function("encode_keys"), walk, module.get_function("assemble_columns")
 
 
@@ -55,10 +55,9 @@ class LoadedProgram:
         self._packed = program.pack(self._upload)
         cupy.cuda.get_current_stream().synchronize()  # other streams will read the arrays
 
-        shared_sums = _kernels.sums_bytes(program, shape.lane_parts) * shape.shared_sums
         agreeing = _kernels.agreeing_bytes(program)
-        self._shared_slots = shared_sums // (4 * shape.tile_rows)
-        self._shared_bytes = shape.block_warps * (shared_sums + agreeing * shape.shared_agreeing)
+        self._shared_slots = int(program.arrays["chunks"]["n_slots"].max()) * shape.shared_sums
+        self._shared_bytes = _kernels.shared_bytes(program, shape)
         self._tile_bytes = (
             numbers["n_key_columns"] * shape.tile_rows * shape.key_bits // 8,
             numbers["n_slots"] * shape.tile_rows * 4,

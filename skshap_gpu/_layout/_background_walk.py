@@ -140,9 +140,9 @@ def _terms(size: Indices, path_feature: Indices, columns: Columns) -> tuple[Indi
 
 def _fork_records(splits: Splits) -> NDArray[Any]:
     leaf_start = starts_of(splits.is_leaf.sum(axis=1))
-    forks = np.zeros(len(splits) + 1, FORK)  # one more to fetch ahead
-    forks["test"][:-1], forks["level"][:-1] = splits.test, splits.level
-    forks["first_leaf"][:-1], forks["end_leaf"][:-1] = leaf_start[:-1], leaf_start[1:]
+    forks = np.zeros(len(splits), FORK)
+    forks["test"], forks["level"] = splits.test, splits.level
+    forks["first_leaf"], forks["end_leaf"] = leaf_start[:-1], leaf_start[1:]
     return forks
 
 

@@ -57,15 +57,16 @@ def lay_out_path_walk(splits: Splits, keys: Keys, columns: Columns, banzhaf: boo
     tree, nth_pass = spread(n_passes)
     rule_sizes, rule = np.unique(n_passes * points, return_inverse=True)
     passes = np.zeros(len(tree), PASS)
-    passes["first_split"] = splits.tree_start[tree]
-    passes["first_partner"] = starts_of(n_partners + 1)[splits.tree_start[tree]]
+    bounds = splits.tree_start[[tree, tree + 1]]
+    passes["first_split"], passes["end_split"] = bounds
+    passes["first_partner"], passes["end_partner"] = starts_of(n_partners + 1)[bounds]
     passes["first_point"] = starts_of(rule_sizes)[rule[tree]] + nth_pass * points
 
     values, scales = scale_leaves(splits, columns.n_outputs)
-    records = np.zeros(len(splits) + 1, split_record(splits.width))  # one more to fetch ahead
-    records["test"][:-1] = splits.test
-    records["share"][:-1], records["earlier_share"][:-1] = splits.share[:, 0], splits.earlier_share
-    records["first"][:-1], records["second"][:-1] = values[:, 0], values[:, 1]
+    records = np.zeros(len(splits), split_record(splits.width))
+    records["test"] = splits.test
+    records["share"], records["earlier_share"] = splits.share[:, 0], splits.earlier_share
+    records["first"], records["second"] = values[:, 0], values[:, 1]
 
     arrays, numbers = shared_fields(splits, keys, slots, slots.chunks(starts_of(n_passes)))
     arrays |= {
@@ -105,7 +106,7 @@ def _partner_records(splits: Splits, counts: Indices, edge: Indices, slot: Indic
     starts = starts_of(lengths)
     owner, place = spread(counts)
     at = starts[post_order[owner]] + place
-    records = np.zeros(starts[-1] + 1, PARTNER)
+    records = np.zeros(starts[-1], PARTNER)
     records["slot"][at], records["edge"][at] = slot, splits.edge_numbers(edge)
     records["share"][at] = splits.earlier_share[edge // 2] * splits.share.ravel()[edge]
     return records

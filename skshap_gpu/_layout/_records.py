@@ -33,8 +33,8 @@ ROWS = record(
 TEST = record(**words("column", "shape", "low", "span"))  # `shape` holds the bit fields
 CHUNK = record(**words("begin", "end", "first_slot", "n_slots"))
 POINT = record(t="f4", weight="f4", stray_pull="f4")
-PASS = record(**words("first_split", "first_partner", "first_point"))
-PARTNER = record(slot="u4", edge="u4", share="f4", unused="u4")
+PASS = record(**words("first_split", "end_split", "first_partner", "end_partner", "first_point"))
+PARTNER = record(slot="u4", edge="u4", share="f4")
 FORK = record(test=TEST, **words("level", "first_leaf", "end_leaf", "unused"))
 LEAF = record(
     value="f4",

@@ -121,8 +121,12 @@ def hard_rows(forest, seed, count):
         halfway = (narrow.astype(float) + np.nan_to_num(near[3])) / 2
         pool = np.concatenate([on, narrow, halfway, *near])
         if forest.is_categorical[splits].any():
-            pool = rng.integers(0, forest.categories.max(initial=0) + 3, 99) + rng.choice([0, 0.6], 99)
-        rows[:, feature] = np.where(rng.random(count) < 0.7, rng.choice(pool, count), rows[:, feature])
+            pool = rng.integers(0, forest.categories.max(initial=0) + 3, 99) + rng.choice(
+                [0, 0.6], 99
+            )
+        rows[:, feature] = np.where(
+            rng.random(count) < 0.7, rng.choice(pool, count), rows[:, feature]
+        )
     return np.where(rng.random(rows.shape) < 0.15, rng.choice(ODD_VALUES, rows.shape), rows)
 
 

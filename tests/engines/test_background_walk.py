@@ -45,10 +45,19 @@ def long_path_case(depth, n_features):
     strayed = np.flatnonzero(strays[:5].any(axis=0))[[0, 1, -1]].tolist()
     pairs = ((strayed[0], strayed[2]), (strayed[1], strayed[2]))
     wanted = [*([f] for f in strayed), *pairs]
-    return forest, rows, background, strayed, pairs, oracle.by_leaf(forest, rows, wanted, background)
+    return (
+        forest,
+        rows,
+        background,
+        strayed,
+        pairs,
+        oracle.by_leaf(forest, rows, wanted, background),
+    )
 
 
-@pytest.mark.parametrize(("depth", "n_features"), [(14, 14), (32, 32), (33, 33), (150, 70), (2000, 5)])
+@pytest.mark.parametrize(
+    ("depth", "n_features"), [(14, 14), (32, 32), (33, 33), (150, 70), (2000, 5)]
+)
 def test_long_paths(depth, n_features, every_device):
     forest, rows, background, features, pairs, expected = long_path_case(depth, n_features)
     run = Run(forest, every_device, background)
@@ -58,7 +67,9 @@ def test_long_paths(depth, n_features, every_device):
     assert_close(values.sum(axis=2) + run.expected(), oracle.predict(forest, rows))
 
 
-@pytest.mark.parametrize(("seed", "n_background", "slope"), [(1, 5, 1.0), (2, 150, 2.0), (4, 9, 30.0)])
+@pytest.mark.parametrize(
+    ("seed", "n_background", "slope"), [(1, 5, 1.0), (2, 150, 2.0), (4, 9, 30.0)]
+)
 def test_probabilities(seed, n_background, slope, every_device):
     forest, rows, background, game = random_case(seed, n_background, n_outputs=1, width=1)
     forest = changed(forest, link="logistic", link_slope=slope)

@@ -76,7 +76,8 @@ def long_path_case(depth, n_features):
 
 
 @pytest.mark.parametrize(
-    ("depth", "n_features"), [(9, 9), (12, 12), (16, 16), (17, 17), (120, 40), (200, 200), (10_000, 4)]
+    ("depth", "n_features"),
+    [(9, 9), (12, 12), (16, 16), (17, 17), (120, 40), (200, 200), (10_000, 4)],
 )
 def test_long_paths(depth, n_features, every_device):
     forest, rows, wanted, expected = long_path_case(depth, n_features)
@@ -131,7 +132,9 @@ def test_a_rare_huge_leaf_does_not_blur_the_rows_that_miss_it(device):
     cover, value = forest.cover.copy(), forest.value.copy()
     cover[1], value[1] = 1e-6, 1e6
     forest, rows = changed(forest, cover=cover, value=value), np.full((1, 6), 2.0)
-    assert_close(Run(forest, device).values(rows), oracle.brute_values(oracle.cover_game(forest, rows)))
+    assert_close(
+        Run(forest, device).values(rows), oracle.brute_values(oracle.cover_game(forest, rows))
+    )
 
 
 def test_a_layout_cut_into_parts(device, monkeypatch):

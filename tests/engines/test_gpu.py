@@ -1,0 +1,166 @@
+"""What only a GPU can show: arrays that live there, several GPUs, and running out of memory."""
+
+import multiprocessing
+import os
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from forests import Run, complete_forest
+from numpy.testing import assert_array_equal
+from sklearn.ensemble import GradientBoostingRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeRegressor
+
+from skshap_gpu import ShapTransformer
+
+pytestmark = pytest.mark.usefixtures("cupy")
+
+X = np.random.default_rng(0).normal(size=(3000, 8)).astype(np.float32) * 3
+y = X[:, 0] * X[:, 1] + np.sin(X[:, 2])
+
+
+@pytest.fixture(scope="module")
+def shap():
+    return ShapTransformer(device="cuda", include_bias=True).fit(X, y)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "int64", "bool"])
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[::-3], np.s_[:0]])
+@pytest.mark.parametrize("order", "CF")
+def test_cupy_in_gives_cupy_out(shap, cupy, dtype, view, order):
+    rows = X.astype(dtype, order)
+    values, expected = shap.transform(cupy.asarray(rows)[view]), shap.transform(rows[view])
+    assert isinstance(values, cupy.ndarray)
+    assert_array_equal(values.get(), expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"device": "cpu"},
+        {"cv": 3, "random_state": 0},
+        {"interactions": 3, "batch_size": 100},
+        {"background": 200, "model_output": "probability", "random_state": 0},
+        {"estimator": make_pipeline(StandardScaler(), DecisionTreeRegressor(random_state=0))},
+    ],
+    ids=lambda settings: next(iter(settings)),
+)
+def test_options_on_gpu_arrays(cupy, settings):
+    target = (y > 0).astype(int)
+    on_host, on_gpu = ShapTransformer(**settings), ShapTransformer(**settings)
+    expected, rows = on_host.fit_transform(X, target), cupy.asarray(X)
+    assert_array_equal(on_gpu.fit_transform(rows, cupy.asarray(target)).get(), expected)
+    assert_array_equal(on_gpu.top_features(rows)[1], on_host.top_features(X)[1])
+    matrix = on_gpu.shap_interaction_values(rows[:5])
+    assert_array_equal(matrix.get(), on_host.shap_interaction_values(X[:5]))
+
+
+def test_input_rules_hold_on_the_gpu(cupy):
+    shap = ShapTransformer(GradientBoostingRegressor(n_estimators=3)).fit(X, y)
+    rows = cupy.asarray(X)
+    assert_array_equal(shap.transform(rows).get(), shap.transform(X))
+    rows[5] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        shap.transform(rows)
+
+
+def test_gpu_rows_are_read_in_stream_order(shap, cupy):
+    source, busy = cupy.asarray(X), cupy.ones((4096, 4096))
+    expected = shap.transform(X)
+    with cupy.cuda.Stream(non_blocking=True):
+        rows = cupy.zeros_like(source)
+        for _ in range(200):
+            cupy.sin(busy, out=busy)
+        rows[...] = source
+        assert_array_equal(shap.transform(rows).get(), expected)
+
+
+def test_torch_tensors_are_read_in_their_stream_order(shap):
+    torch = pytest.importorskip("torch")
+    source, busy = torch.from_numpy(X).cuda(), torch.ones(8192, 8192, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        rows = torch.zeros_like(source)
+        for _ in range(200):
+            busy.sin_()
+        rows.copy_(source)
+        values = shap.transform(rows.requires_grad_())
+    assert_array_equal(values.get(), shap.transform(X))
+
+
+def test_gpu_rows_are_not_copied(shap, cupy):
+    rows = cupy.asarray(X)
+    table = shap._fitted.explainer.model.table(shap._check_input(rows))
+    assert table.read(0, len(X)).data.ptr == rows.data.ptr
+
+
+def test_one_card_listed_twice_gives_the_bits_of_one(shap):
+    rows = np.tile(X, (40, 1))
+    shared = ShapTransformer(shap.estimator_, device=["cuda:0", 0], include_bias=True).fit(X)
+    assert_array_equal(shared.transform(rows), shap.transform(rows))
+    assert_array_equal(shared.transform(X[:1]), shap.transform(X[:1]))
+
+
+def test_a_gpu_that_is_not_there(shap):
+    with pytest.raises(RuntimeError, match="not there"):
+        ShapTransformer(shap.estimator_, device="cuda:99").fit(X).transform(X)
+
+
+@contextmanager
+def gpu_memory_limited_to(cupy, size):
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    pool.set_limit(pool.total_bytes() + size)
+    try:
+        yield
+    finally:
+        pool.set_limit(0)
+
+
+def test_input_larger_than_the_free_memory_streams_through(shap, cupy):
+    rows, expected = np.tile(X, (300, 1)), np.tile(shap.transform(X), (300, 1))
+    with gpu_memory_limited_to(cupy, rows.nbytes // 4):
+        assert_array_equal(shap.transform(rows), expected)
+
+
+def test_it_still_works_after_running_out_of_memory(cupy):
+    forest = complete_forest(0, 200, 9, 300)
+    run, rows = Run(forest, "cuda"), np.random.default_rng(0).normal(size=(5, 300))
+    with gpu_memory_limited_to(cupy, 512), pytest.raises(MemoryError, match="GPU has no room"):
+        run.matrix(rows)
+    np.testing.assert_allclose(run.matrix(rows), Run(forest, "cpu").matrix(rows), atol=1e-5)
+
+
+def test_a_result_too_large_for_the_gpu_is_refused(cupy):
+    shap = ShapTransformer(DecisionTreeRegressor()).fit(np.tile(X[:50], 100), y[:50])
+    rows = cupy.broadcast_to(cupy.zeros(800), (1_000_000, 800))
+    with pytest.raises(MemoryError, match=r"GB.*fewer rows"):
+        shap.shap_interaction_values(rows)
+
+
+def test_gpu_memory_does_not_grow(shap, cupy):
+    pools = cupy.get_default_memory_pool()
+    for count in range(1, 200):
+        shap.transform(X[:count])
+    before = pools.total_bytes()
+    for call in range(10_000):
+        shap.transform(X[: 1 + call % 199])
+    assert pools.total_bytes() <= before
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_falls_back_to_the_cpu(shap):
+    expected, automatic = shap.transform(X), ShapTransformer(shap.estimator_).fit(X)
+
+    def child():
+        with pytest.warns(RuntimeWarning, match="Running on the CPU"):
+            np.testing.assert_allclose(automatic.transform(X), expected[:, :-1], atol=1e-4)
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join(60)
+    process.kill()
+    assert process.exitcode == 0

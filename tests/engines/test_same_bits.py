@@ -1,0 +1,42 @@
+"""On one device a row gets the same bits in any batch, on any number of threads."""
+
+import numpy as np
+import pytest
+from forests import Run, changed, complete_forest, hard_rows
+from numpy.testing import assert_array_equal
+
+from skshap_gpu._engines import _cpu
+
+KINDS = ["values", "interactions", "background", "long background", "probability"]
+
+
+def make_run(kind, device):
+    forest = complete_forest(0, 40, 6, 9, categorical=[2])
+    background = hard_rows(forest, 1, 30)
+    if kind == "long background":
+        return Run(complete_forest(0, 2, 11, 200), device, np.tile(background, 23)[:, :200])
+    if kind == "probability":
+        return Run(changed(forest, link="logistic"), device, background, probability=True)
+    return Run(forest, device, background if kind == "background" else None)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_any_batch(kind, every_device, monkeypatch):
+    monkeypatch.setattr(_cpu, "_LEAST_THREAD_WORK", 1)
+    run, pairs = make_run(kind, every_device), "matrix" if kind == "interactions" else ()
+    rows = hard_rows(run.explainer.model.forest, 2, 300)
+    whole = run.values(rows, pairs)
+    assert np.isfinite(whole).all()
+    assert np.ptp(whole, axis=0).any()
+    for count in (1, 3, 33, 34, 65, 70, 129):  # with one past each size of tile
+        assert_array_equal(run.values(rows[7 : 7 + count], pairs), whole[7 : 7 + count])
+    assert_array_equal(run.values(rows[::-1], pairs), whole[::-1])
+    assert_array_equal(run.values(rows, pairs, n_threads=5, most_rows=37), whole)
+
+
+def test_many_batches_on_many_threads(device):
+    run = make_run("values", device)
+    rows = hard_rows(run.explainer.model.forest, 2, 1000)
+    repeats = 300 if device == "cuda" else 10
+    expected = np.tile(run.values(rows), (repeats, 1, 1))
+    assert_array_equal(run.values(np.tile(rows, (repeats, 1)), n_threads=8), expected)
