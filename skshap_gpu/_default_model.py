@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_MOST_CLASSES = 20
+from skshap_gpu._targets import MOST_CLASSES
 
 
 def resolve_task(task: str, y: Any, target: NDArray[Any]) -> str:
@@ -20,10 +20,12 @@ def resolve_task(task: str, y: Any, target: NDArray[Any]) -> str:
         )
     if task != "auto":
         return task
-    if target.dtype.kind not in "iuf" or str(getattr(y, "dtype", "")).lower().startswith("categ"):
+    if target.dtype.kind not in "iuf" or str(getattr(y, "dtype", "")).startswith(
+        ("categ", "dictionary")
+    ):
         return "classification"
     values = np.unique(target)
-    if len(values) == 2 or (len(values) <= _MOST_CLASSES and (values % 1 == 0).all()):
+    if len(values) == 2 or (len(values) <= MOST_CLASSES and (values % 1 == 0).all()):
         return "classification"
     if target.dtype.kind != "f":
         warnings.warn(

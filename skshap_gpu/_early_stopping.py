@@ -9,6 +9,12 @@ from sklearn.utils.validation import has_fit_parameter
 from skshap_gpu._readers import library_of
 
 PATIENCE = 10  # rounds, for a model that does not set its own
+_PATIENCE_NAMES = (
+    "early_stopping",
+    "early_stopping_round",
+    "early_stopping_rounds",
+    "n_iter_no_change",
+)
 
 
 def early_stopping_settings(
@@ -16,9 +22,9 @@ def early_stopping_settings(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The model's parameters and its fit's."""
     library, params = library_of(model), model.get_params()
-    has_own_rule = bool(params.get("callbacks") or fit_params.get("callbacks")) or any(
-        value and (name.startswith("early_stopping") or name == "n_iter_no_change")
-        for name, value in params.items()
+    callbacks = [*(params.get("callbacks") or ()), *(fit_params.get("callbacks") or ())]
+    has_own_rule = any(map(params.get, _PATIENCE_NAMES)) or any(
+        "EarlyStopping" in base.__name__ for callback in callbacks for base in type(callback).mro()
     )
     if library == "xgboost":
         patience = {} if has_own_rule else {"early_stopping_rounds": PATIENCE}

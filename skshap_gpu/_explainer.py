@@ -19,6 +19,7 @@ from skshap_gpu._inputs._arrays import ArrayTable
 from skshap_gpu._memory import allocate_result
 from skshap_gpu._plan import Plan, Question
 from skshap_gpu._rules import InputRules
+from skshap_gpu._steps import run_steps
 from skshap_gpu._table import Table
 
 # Whatever has to be converted or held between steps is handled this many values at a time.
@@ -41,7 +42,7 @@ class Model:
     def features(self, data: Data) -> Data:
         """The table as it reaches the trees."""
         if self.steps is not None:
-            data = as_data(self.steps.transform(data.on_host().source))
+            data = as_data(run_steps(self.steps, data.on_host().source))
         self.rules.check_columns(self.forest.n_features, data.n_columns, data.names)
         return data
 

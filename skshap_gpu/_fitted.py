@@ -101,10 +101,18 @@ def pose_question(
         _check_probability(model, background, attribution)
     return Question(
         outputs=outputs,
-        background=None if background is None else model.used_values(background),
+        background=None if background is None else _background_values(model, background),
         banzhaf=attribution == "banzhaf",
         probability=probability and forest.link == "logistic",
     )
+
+
+def _background_values(model: Model, background: Data) -> NDArray[Any]:
+    try:
+        return model.used_values(background)
+    except (TypeError, ValueError) as error:
+        error.add_note("This was found in the background.")
+        raise
 
 
 def _check_probability(model: Model, background: Data | None, attribution: str) -> None:

@@ -70,7 +70,10 @@ class Fitting:
         return data, as_target(y_val, data.n_rows, "y_val")
 
     def _like_fit_data(self, table: Any, name: str) -> Data:
-        data, expected = as_data(table), self._data
+        try:
+            data, expected = as_data(table), self._data
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name} must be a table like X, and not empty. {error}") from None
         if not data.n_rows:
             raise ValueError(f"{name} is empty. Give it at least one row.")
         if data.n_columns != expected.n_columns:
@@ -88,7 +91,7 @@ class Fitting:
         settings, background = self._settings, self._settings.background
         if is_integer(background):
             if background < data.n_rows:
-                rows = np.random.default_rng(self._seed).choice(data.n_rows, background, False)
+                rows = check_random_state(self._seed).choice(data.n_rows, background, False)
                 data = data.take(np.sort(rows))
             background = data
         elif background is not None:

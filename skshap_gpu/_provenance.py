@@ -6,6 +6,7 @@ like a level of ``education``.
 
 from __future__ import annotations
 
+from collections import UserList
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from sklearn import preprocessing
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
-from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.impute import MissingIndicator
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from skshap_gpu._forest import Indices
@@ -40,10 +41,13 @@ def trace(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
             (name, inner, _positions(columns, step, len(names)))
             for name, inner, columns in step.transformers_
         ]
-        return _trace_branches(branches, names)
+        widths = {name: run.stop - run.start for name, run in step.output_indices_.items()}
+        return _trace_branches(branches, names, widths)
     if isinstance(step, FeatureUnion):
         everything = np.arange(len(names))
-        return _trace_branches([(*branch, everything) for branch in step.transformer_list], names)
+        return _trace_branches(
+            [(*branch, everything) for branch in step.transformer_list], names, {}
+        )
     return _trace_single(step, names)
 
 
@@ -59,6 +63,8 @@ def _positions(columns: Any, step: ColumnTransformer, n_inputs: int) -> Indices:
     if isinstance(columns, slice):
         stop = place[columns.stop] + 1 if isinstance(columns.stop, str) else columns.stop
         return np.arange(n_inputs)[place.get(columns.start, columns.start) : stop : columns.step]
+    if isinstance(columns, UserList):  # scikit-learn 1.6's remainder, which warns when it is read
+        columns = columns.data
     listed = [columns] if np.isscalar(columns) else list(columns)
     if not listed:
         return np.zeros(0, np.int64)
@@ -66,14 +72,22 @@ def _positions(columns: Any, step: ColumnTransformer, n_inputs: int) -> Indices:
 
 
 def _trace_branches(
-    branches: list[tuple[str, Any, Indices]], names: Sequence[str]
+    branches: list[tuple[str, Any, Indices]], names: Sequence[str], widths: dict[str, int]
 ) -> tuple[list[str], Indices]:
     outputs, sources = [], [np.zeros(0, np.int64)]
     for prefix, step, positions in branches:
-        if step != "drop" and len(positions):
+        if step == "drop" or not len(positions):
+            continue
+        try:
             inner_names, inner_sources = trace(step, [names[i] for i in positions])
-            outputs += [f"{prefix}__{name}" for name in inner_names]
-            sources.append(positions[inner_sources])
+        except UntraceableError:
+            if len(positions) > 1 or prefix not in widths:
+                raise
+            # Whatever a branch does to a single column, that is where its outputs come from.
+            inner_names = [f"x{i}" for i in range(widths[prefix])]
+            inner_sources = np.zeros(widths[prefix], np.int64)
+        outputs += [f"{prefix}__{name}" for name in inner_names]
+        sources.append(positions[inner_sources])
     return outputs, np.concatenate(sources)
 
 
@@ -81,7 +95,7 @@ def _trace_single(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
     inputs = list(getattr(step, "feature_names_in_", names))
     try:
         outputs = [str(name) for name in step.get_feature_names_out(inputs)]
-    except AttributeError:
+    except (AttributeError, TypeError):
         raise UntraceableError(
             f"{type(step).__name__} does not name its outputs, so they cannot be traced to its "
             'inputs. Give it get_feature_names_out (feature_names_out="one-to-one" for a '
@@ -91,7 +105,7 @@ def _trace_single(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
     if sources is not None:
         return outputs, sources
     place = {name: i for i, name in enumerate(inputs)}
-    indicator = getattr(step, "indicator_", None) if isinstance(step, SimpleImputer) else None
+    indicator = getattr(step, "indicator_", None)  # an imputer's flags for gaps come last
     flagged = [] if indicator is None else list(indicator.features_)
     kept = outputs[: len(outputs) - len(flagged)]
     if not place.keys() >= set(kept):

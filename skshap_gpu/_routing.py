@@ -12,8 +12,9 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 
+from skshap_gpu._inputs import to_host
 from skshap_gpu._selection import is_integer
-from skshap_gpu._wrappers import is_trained
+from skshap_gpu._wrappers import is_search, is_trained
 
 _VALIDATION = ("X_val", "y_val")
 
@@ -46,7 +47,7 @@ def make_router(owner: str, estimator: Any, cv: Any) -> MetadataRouter:
 
 def route(transformer: Any, params: dict[str, Any]) -> tuple[dict[str, Any], ...]:
     """The model's arguments, the splitter's, and the validation set's."""
-    params = {name: value for name, value in params.items() if value is not None}
+    params = {name: to_host(value) for name, value in params.items() if value is not None}
     if params and is_trained(transformer.estimator):
         raise ValueError(
             f"The estimator is already fitted and is never trained again, so {', '.join(params)} "
@@ -64,5 +65,7 @@ def route(transformer: Any, params: dict[str, Any]) -> tuple[dict[str, Any], ...
             (for_splitter if name == "groups" else for_model)[name] = params[name]
         return for_model, for_splitter, validation
     has_groups = transformer.cv is not None and "groups" in params
+    if "groups" in params and not has_groups and not is_search(transformer.estimator):
+        raise ValueError("groups is for cv, which is None. Set cv, or leave groups out.")
     for_splitter = {"groups": params.pop("groups")} if has_groups else {}
     return params, for_splitter, validation

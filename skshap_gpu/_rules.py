@@ -42,7 +42,7 @@ class InputRules:
             return
         seen = [name.replace(" ", "_") for name in names] if self.spaces_as_underscores else names
         for place, (name, expected) in enumerate(zip(seen, self.feature_names, strict=True)):
-            if name != expected:
+            if expected not in (name, name or str(place)):  # CatBoost numbers a blank name
                 reordered = sorted(seen) == sorted(self.feature_names)
                 raise ValueError(
                     f"The feature names of X are {'in another order than' if reordered else 'not'} "

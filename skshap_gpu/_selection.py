@@ -1,10 +1,11 @@
-"""Resolves the parameters that choose columns: ``feature_groups``, ``interactions``, ``outputs``."""
+"""Resolves the options that choose columns: ``feature_groups``, ``interactions``, ``outputs``."""
 
 from __future__ import annotations
 
 import difflib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,10 +61,11 @@ def names_for_inputs(
 
 
 def _names_after_steps(model: Model, input_names: list[str]) -> list[str]:
-    try:
-        return [str(name) for name in model.steps.get_feature_names_out(input_names)]
-    except (AttributeError, ValueError):
-        return list(model.rules.feature_names or default_names(model.forest.n_features))
+    count = model.forest.n_features
+    with suppress(AttributeError, TypeError, ValueError):
+        if len(names := model.steps.get_feature_names_out(input_names)) == count:
+            return [str(name) for name in names]
+    return list(model.rules.feature_names or default_names(count))
 
 
 def group_features(feature_groups: Any, features: Features) -> tuple[Indices, list[str]]:
@@ -101,7 +103,9 @@ def _listed_groups(feature_groups: Mapping[Any, Any], features: Features) -> dic
 
 def _features_named(member: Any, features: Features) -> list[int]:
     """One of the model's features, or all that come from one of a pipeline's input columns."""
-    is_input = member not in features.names and member in features.input_names
+    is_input = (
+        isinstance(member, str) and member not in features.names and member in features.input_names
+    )
     if is_input and features.sources is not None:
         return np.flatnonzero(features.sources == features.input_names.index(member)).tolist()
     return [_position(member, features.names, "feature_groups")]
@@ -144,7 +148,7 @@ def chosen_outputs(outputs: Any, labels: Labels | None, classes: Any) -> Indices
     if outputs is None:
         return np.arange(len(known))
     # Among numeric classes a number is always a class, or [1] could mean two things.
-    takes_positions = not any(type(label) in (int, float) for label in known)
+    takes_positions = not any(isinstance(label, int | float) for label in known)
     chosen = []
     for output in outputs if is_listing(outputs) else [outputs]:
         if output in known and not (is_integer(output) and takes_positions):

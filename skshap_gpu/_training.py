@@ -16,14 +16,15 @@ from sklearn.utils.metadata_routing import process_routing
 from skshap_gpu._early_stopping import early_stopping_settings
 from skshap_gpu._explainer import Model
 from skshap_gpu._inputs import Data, as_data
-from skshap_gpu._readers import check_supported, library_of, read_model
+from skshap_gpu._readers import check_columns, check_supported, library_of, read_model
 from skshap_gpu._rules import Labels
+from skshap_gpu._steps import run_steps
 from skshap_gpu._targets import class_codes, find_classes
 from skshap_gpu._training_table import TrainingTable
-from skshap_gpu._wrappers import unwrap
+from skshap_gpu._wrappers import thaw, unwrap
 
 _RAW_VALIDATION_SETS = ("eval_set", "eval_X")
-_ROWS_FOR_LEVELS = 100_000  # of a fitted pipeline's input, to show the reader its output
+_ROWS_FOR_COLUMNS = 1024  # of a fitted pipeline's input, to see which columns it makes
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,24 @@ def read(estimator: Any, data: Data) -> Trained:
     check_supported(model)
     pipeline = Pipeline(copy.deepcopy(steps)) if steps else None
     if pipeline is not None:
-        rows = data.take(slice(_ROWS_FOR_LEVELS)).on_host()
-        data = as_data(pipeline.transform(rows.source))
+        data = _pipeline_output(pipeline, model, data)
+    check_columns(model, data.n_columns, data.names)
     reading = read_model(model, data)
     classes = getattr(model, "classes_", None) if _is_classifier(model) else None
     labels = reading.output_labels
     if labels is None and (n_outputs := reading.forest.n_outputs) > 1:
         by_class = classes is not None and np.ndim(classes[0]) == 0 and len(classes) == n_outputs
         labels = tuple(np.asarray(classes).tolist() if by_class else range(n_outputs))
-    return Trained(estimator, Model(reading.forest, reading.rules, pipeline), classes, labels)
+    return Trained(thaw(estimator), Model(reading.forest, reading.rules, pipeline), classes, labels)
+
+
+def _pipeline_output(pipeline: Pipeline, model: Any, data: Data) -> Data:
+    """Of the first rows, or of all if the reader may have to learn labels from them."""
+    top = as_data(run_steps(pipeline, data.take(slice(_ROWS_FOR_COLUMNS)).on_host().source))
+    reads_levels = library_of(model) == "catboost" and model.get_cat_feature_indices()
+    if data.n_rows > _ROWS_FOR_COLUMNS and (top.label_columns or reads_levels):
+        return as_data(run_steps(pipeline, data.on_host().source))
+    return top
 
 
 def _is_classifier(model: Any) -> bool:
@@ -66,9 +76,9 @@ def _is_classifier(model: Any) -> bool:
 
 
 def train(estimator: Any, lesson: Lesson, seed: int | None) -> Trained:
+    check_supported(unwrap(estimator)[1])
     estimator = clone(estimator)
     steps, model = unwrap(estimator)
-    check_supported(model)
     if seed is not None and model.get_params().get("random_state", seed) is None:
         model.set_params(random_state=seed)
     lesson = replace(lesson, data=lesson.data.on_host())
@@ -76,9 +86,10 @@ def train(estimator: Any, lesson: Lesson, seed: int | None) -> Trained:
     classes = None
     if lesson.target is not None and lesson.target.ndim == 1 and _is_classifier(model):
         classes = find_classes(lesson.target)
-        if _needs_class_codes(model, classes):
+        if _needs_class_codes(model, classes, lesson):
             _refuse_raw_validation(lesson, "the coding of the classes")
             lesson = _with_class_codes(lesson, classes)
+            _code_class_weights(model, classes)
     if steps:
         _refuse_raw_validation(lesson, "the pipeline's earlier steps")
 
@@ -89,9 +100,11 @@ def train(estimator: Any, lesson: Lesson, seed: int | None) -> Trained:
     return replace(trained, classes=classes, output_labels=labels)
 
 
-def _needs_class_codes(model: Any, classes: NDArray[Any]) -> bool:
+def _needs_class_codes(model: Any, classes: NDArray[Any], lesson: Lesson) -> bool:
     """Labels are kept where the library takes them, as parameters may refer to them."""
-    if library_of(model) == "xgboost":
+    library = library_of(model)
+    # LightGBM 4.7 codes the classes of y, but not those of eval_y.
+    if library == "xgboost" or (library == "lightgbm" and lesson.validation):
         return not np.array_equal(classes, np.arange(len(classes)))
     return classes.dtype.kind == "f" and bool((classes % 1).any())
 
@@ -103,6 +116,12 @@ def _with_class_codes(lesson: Lesson, classes: NDArray[Any]) -> Lesson:
     return replace(lesson, target=class_codes(lesson.target, classes), validation=validation)
 
 
+def _code_class_weights(model: Any, classes: NDArray[Any]) -> None:
+    if isinstance(weights := model.get_params().get("class_weight"), dict):
+        coded = {code: weights.get(label, 1) for code, label in enumerate(classes.tolist())}
+        model.set_params(class_weight=coded)
+
+
 def _refuse_raw_validation(lesson: Lesson, skipped: str) -> None:
     for name in lesson.fit_params:
         if name.rpartition("__")[2] in _RAW_VALIDATION_SETS:
@@ -110,16 +129,19 @@ def _refuse_raw_validation(lesson: Lesson, skipped: str) -> None:
 
 
 def _fit(estimator: Any, lesson: Lesson) -> Trained:
-    if isinstance(estimator, Pipeline):
+    if isinstance(estimator, Pipeline) and type(estimator).fit is Pipeline.fit:
         return _fit_pipeline(estimator, lesson)
     steps, model = unwrap(estimator)
-    if steps:  # a search over a pipeline, whose steps prepare the table
+    if steps or isinstance(estimator, Pipeline):  # it fits its steps in a way of its own
         if lesson.validation:
-            raise ValueError("X_val cannot pass through a search over a pipeline. Leave it out.")
+            raise ValueError(
+                f"X_val cannot pass through the steps of this {type(estimator).__name__}. Leave "
+                "it out, or use scikit-learn's own Pipeline as the estimator."
+            )
         estimator.fit(lesson.data.source, lesson.target, **lesson.fit_params)
         return read(estimator, lesson.data)
 
-    table = TrainingTable(model, lesson.data)
+    table = TrainingTable(model, lesson.data, lesson.fit_params)
     if not table.is_unchanged:
         _refuse_raw_validation(lesson, "the coding of the table's columns")
     params, fit_params = table.settings(lesson.data.n_columns)
@@ -145,7 +167,7 @@ def _fit_pipeline(pipeline: Pipeline, lesson: Lesson) -> Trained:
         pipeline.steps[:-1] = head.steps  # a pipeline with `memory` fits clones of its steps
         validation = lesson.validation
         if validation:
-            validation = as_data(head.transform(validation[0].on_host().source)), validation[1]
+            validation = as_data(run_steps(head, validation[0].on_host().source)), validation[1]
         lesson = replace(lesson, data=as_data(X), validation=validation)
     trained = _fit(pipeline.steps[-1][1], lesson)
     steps = unwrap(pipeline)[0]

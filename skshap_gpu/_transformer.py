@@ -25,6 +25,7 @@ from skshap_gpu._parameters import FIT_RULES, RUNTIME_RULES, check_parameters
 from skshap_gpu._progress import progress_bar
 from skshap_gpu._ranking import rank_features
 from skshap_gpu._routing import make_router
+from skshap_gpu._rules import InputRules
 from skshap_gpu._selection import names_for_inputs
 from skshap_gpu._state import FORMAT, check_format, from_state, to_state
 from skshap_gpu._wrappers import is_trained, needs_target
@@ -355,10 +356,11 @@ class ShapTransformer(TransformerMixin, BaseEstimator):
                 "feature_importances_ is by input column, but this pipeline cannot be followed: "
                 f"{self._fitted.features.why_no_sources}. Average abs(shap_values(X)) instead."
             )
-        return importances
+        return importances.copy()
 
     def _fit(self, data: Data, y: Any, fit_params: dict[str, Any]) -> Fitting:
-        for name in ("_fitted", "classes_"):  # a fit that fails must not leave half of the last
+        # A fit that fails must not leave half of the last.
+        for name in ("_fitted", "estimator_", "classes_", "n_outputs_", "expected_value_"):
             vars(self).pop(name, None)
         check_parameters(self, FIT_RULES)
         if not data.n_rows or not data.n_columns:
@@ -367,6 +369,8 @@ class ShapTransformer(TransformerMixin, BaseEstimator):
                 f"{data.n_rows, data.n_columns}) while a minimum of 1 is required by fit."
             )
         validate_data(self, data.source, skip_check_array=True)
+        if data.names:  # scikit-learn does not find them in every kind of frame
+            self.feature_names_in_ = np.array(list(map(str, data.names)), object)
         with home_of(data):
             fitting = Fitting(self, data, y, fit_params, self._default_model_params())
         self.estimator_ = fitting.trained.estimator
@@ -386,6 +390,8 @@ class ShapTransformer(TransformerMixin, BaseEstimator):
         same_names = data.names == (None if names is None else tuple(names))
         if not same_names or data.n_columns != self.n_features_in_:
             validate_data(self, data.source, reset=False, skip_check_array=True)
+            expected = InputRules(feature_names=None if names is None else tuple(names))
+            expected.check_columns(self.n_features_in_, data.n_columns, data.names)
         return data
 
     @contextmanager
@@ -421,11 +427,8 @@ class ShapTransformer(TransformerMixin, BaseEstimator):
         estimator = params.get("estimator", self.estimator)
         nested = [name for name in params if name.startswith(_NESTED)]
         if nested and is_trained(estimator):
-            raise ValueError(
-                f"The estimator is already fitted and is never changed, so {nested[0]} cannot be "
-                "set. Pass an unfitted estimator to tune it."
-            )
-        if nested and estimator is None:
+            _refuse_changes(estimator, {name: params.pop(name) for name in nested})
+        elif nested and estimator is None:
             given = {name.removeprefix(_NESTED): params.pop(name) for name in nested}
             self._nested_params = self._default_model_params() | given
         return super().set_params(**params)
@@ -466,6 +469,18 @@ class ShapTransformer(TransformerMixin, BaseEstimator):
         if "_fitted" in state:
             state["_fitted"] = from_state(state["_fitted"])
         super().__setstate__(state)
+
+
+def _refuse_changes(fitted: Any, params: dict[str, Any]) -> None:
+    """Values that it already has pass, so that ``set_params(**get_params())`` works."""
+    current = fitted.get_params() if hasattr(fitted, "get_params") else {}
+    for name, value in params.items():
+        old = current.get(name.removeprefix(_NESTED), object())
+        if old is not value and repr(old) != repr(value):
+            raise ValueError(
+                f"The estimator is already fitted and is never changed, so {name} cannot be set. "
+                "Pass an unfitted estimator to tune it."
+            )
 
 
 def _outputs_last(values: Any) -> Any:

@@ -9,20 +9,25 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from skshap_gpu._readers import is_fitted
+from skshap_gpu._steps import is_skipped
 
 
 def is_search(estimator: Any) -> bool:
-    return all(hasattr(estimator, name) for name in ("estimator", "refit", "cv"))
+    return all(hasattr(estimator, name) for name in ("estimator", "refit", "error_score"))
+
+
+def thaw(estimator: Any) -> Any:
+    return thaw(estimator.estimator) if isinstance(estimator, FrozenEstimator) else estimator
 
 
 def unwrap(estimator: Any) -> tuple[list[tuple[str, Any]], Any]:
     """The steps that a table goes through first, and the model that it then reaches."""
-    if isinstance(estimator, FrozenEstimator):
-        return unwrap(estimator.estimator)
+    estimator = thaw(estimator)
     if isinstance(estimator, Pipeline) and estimator.steps:
         name, last = estimator.steps[-1]
         steps, model = unwrap(last)
-        return [*estimator.steps[:-1], *((f"{name}_{n}", step) for n, step in steps)], model
+        head = [step for step in estimator.steps[:-1] if not is_skipped(step[1])]
+        return [*head, *((f"{name}_{n}", step) for n, step in steps)], model
     if is_search(estimator):
         if not estimator.refit:
             raise ValueError(

@@ -15,7 +15,7 @@ from skshap_gpu._inputs._data import Data
 from skshap_gpu._inputs._frames import NarwhalsData, ObjectData, PandasData
 from skshap_gpu._inputs._sparse import SparseData
 
-__all__ = ["Data", "as_data"]
+__all__ = ["Data", "as_data", "to_host"]
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # device memory and managed memory
 
@@ -34,6 +34,8 @@ def as_data(X: Any) -> Data:
             f"X is a lazy {type(X).__name__}. Collect it first or, to transform a Dask collection, "
             "use skshap_gpu.dask.transform."
         )
+    if type(X).__module__.startswith("pyspark"):
+        raise TypeError("X is a Spark frame. Collect it first, or use skshap_gpu.spark.transform.")
     if is_into_dataframe(X):
         return NarwhalsData(nw.from_native(X, eager_only=True))
     if (on_gpu := _as_cupy(X)) is not None:
@@ -42,8 +44,17 @@ def as_data(X: Any) -> Data:
     return _from_array(_as_numpy(X))
 
 
+def to_host(value: Any) -> Any:
+    """A GPU array as a NumPy array, and anything else as it is."""
+    on_gpu = _as_cupy(value)
+    return value if on_gpu is None else on_gpu.get()
+
+
 def _as_cupy(X: Any) -> Any:
-    by_dlpack = hasattr(X, "__dlpack_device__") and X.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
+    try:
+        by_dlpack = X.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
+    except (AttributeError, BufferError, TypeError):  # Arrow has the method, but for numbers only
+        by_dlpack = False
     if not by_dlpack and not hasattr(X, "__cuda_array_interface__"):
         return None
     try:

@@ -12,7 +12,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._forest import Indices
+from skshap_gpu._forest import Flags, Indices
 from skshap_gpu._inputs._arrays import ArrayTable
 from skshap_gpu._inputs._checked import checked
 from skshap_gpu._inputs._data import FLOAT32, FLOAT64, Data, exact_float
@@ -30,11 +30,10 @@ from skshap_gpu._table import Table
 
 # "plain" numbers can be read in place, and "objects" may turn out to be text or numbers.
 Kind = Literal["plain", "number", "category", "text", "objects", "unusable"]
+_FEW_ROWS = 32
 
 
 class FrameData(Data):
-    is_array = False
-
     @property
     @abstractmethod
     def kinds(self) -> Sequence[Kind]: ...
@@ -49,6 +48,13 @@ class FrameData(Data):
     @abstractmethod
     def _coded(self, column: int) -> Coded:
         """Any other column."""
+
+    @abstractmethod
+    def _is_none(self, column: int) -> Flags:
+        """The gaps that scikit-learn sees as None, and not as NaN."""
+
+    def _holds_codes(self, column: int, coded: Coded, rules: InputRules) -> bool:
+        return False
 
     def is_ordered(self, column: int) -> bool:
         return False
@@ -100,9 +106,11 @@ class FrameData(Data):
             numbers = self._numbers(column)
             return encode_numbers(numbers, rules, column, what, np) if labelled else numbers
         coded = self._coded(column)
-        holds_codes = self.is_array and rules.arrays_hold_codes
-        if labelled and not (holds_codes and not any(map(is_text, coded.labels))):
-            return encode_labels(coded, rules, column, what)
+        if labelled and not self._holds_codes(column, coded, rules):
+            codes = encode_labels(coded, rules, column, what)
+            if None in rules.labels[column]:  # scikit-learn's encoders tell None from NaN
+                codes[self._is_none(column)] = rules.labels[column].index(None)
+            return codes
         if kind == "category" and rules.arrays_hold_codes and coded.present():
             raise ValueError(
                 f"{what} has a categorical dtype, but the model has no labels for it. Pass the "
@@ -157,20 +165,30 @@ class PandasData(FrameData):
 
     @property
     def is_float32(self) -> bool:
-        return all(getattr(dtype, "numpy_dtype", dtype) == FLOAT32 for dtype in set(self._dtypes))
+        return all(getattr(dtype, "numpy_dtype", dtype) == FLOAT32 for dtype in self._dtypes)
 
     def take(self, rows: slice | Indices) -> Data:
         return PandasData(self.source.iloc[rows])
 
     def table(self, rules: InputRules, used: Indices) -> Table:
-        if self.kinds[0] == "plain" and len(set(self._dtypes)) == 1 and not rules.labels:
+        if not rules.labels and set(self.kinds) == {"plain"} and len(set(self._dtypes)) == 1:
             # Columns that pandas keeps in one block can be read as one array, in place.
             top = self.source.iloc[:1]
             if np.may_share_memory(top.to_numpy(), top.to_numpy()):
                 array = self.source.to_numpy()
                 table = ArrayTable(array, np, exact_float(array.dtype), used)
                 return checked(table, self, rules, used, encode=False)
+        if self.n_rows <= _FEW_ROWS and self._is_exact_as_objects():
+            return _FewRows(self).table(rules, used)
         return super().table(rules, used)
+
+    def _is_exact_as_objects(self) -> bool:
+        """Integer categories with gaps would pass through floats."""
+        return all(
+            kind in ("plain", "number", "text", "objects")
+            or (kind == "category" and dtype.categories.dtype.kind == "O")
+            for kind, dtype in zip(self.kinds, self._dtypes, strict=True)
+        )
 
     def is_ordered(self, column: int) -> bool:
         return self.kinds[column] == "category" and bool(self._dtypes[column].ordered)
@@ -193,6 +211,9 @@ class PandasData(FrameData):
         except (TypeError, NotImplementedError):
             return _factorize(series.tolist(), self.describe(column))
         return Coded(codes, [_plain(label) for label in labels.tolist()])
+
+    def _is_none(self, column: int) -> Flags:
+        return _are_none(np.asarray(self.source.iloc[:, column]))
 
 
 class NarwhalsData(FrameData):
@@ -246,10 +267,11 @@ class NarwhalsData(FrameData):
         codes = series.replace_strict(labels, list(range(len(labels))), return_dtype=nw.Int32)
         return Coded(codes.fill_null(-1).to_numpy(), labels)
 
+    def _is_none(self, column: int) -> Flags:
+        return self._frame[:, column].is_null().to_numpy()
+
 
 class ObjectData(FrameData):
-    is_array = True
-
     def __init__(self, array: NDArray[Any]) -> None:
         self.source = array
         self.n_rows, self.n_columns = array.shape
@@ -273,6 +295,42 @@ class ObjectData(FrameData):
 
     def _coded(self, column: int) -> Coded:
         return _factorize(self.source[:, column].tolist(), self.describe(column))
+
+    def _is_none(self, column: int) -> Flags:
+        return _are_none(self.source[:, column])
+
+    def _holds_codes(self, column: int, coded: Coded, rules: InputRules) -> bool:
+        """As in a numeric array, numbers are codes to some libraries. Text is always labels."""
+        if not rules.arrays_hold_codes or any(map(is_text, coded.labels)):
+            return False
+        known = rules.labels[column]
+        has_text = any(is_text(labels[0]) for labels in rules.labels.values() if labels)
+        if has_text and not any(map(is_text, known)) and known != tuple(range(len(known))):
+            raise ValueError(
+                f"{self.describe(column)} has numbers as labels, and in a table of objects they "
+                "could be labels or codes. Pass a data frame, or a numeric array of codes."
+            )
+        return True
+
+
+class _FewRows(ObjectData):
+    """A short pandas frame, read in one call: pandas takes far longer to hand out each column."""
+
+    def __init__(self, frame: PandasData) -> None:
+        super().__init__(frame.source.to_numpy(object))
+        self.names, self.kinds = frame.names, frame.kinds
+
+    def _numbers(self, column: int) -> NDArray[Any]:
+        if self.kinds[column] == "plain":
+            return self.source[:, column].astype(np.float64)
+        return super()._numbers(column)
+
+    def _holds_codes(self, column: int, coded: Coded, rules: InputRules) -> bool:
+        return False
+
+
+def _are_none(cells: NDArray[Any]) -> Flags:
+    return np.fromiter((cell is None for cell in cells), bool, len(cells))
 
 
 def _factorize(values: list[Any], what: str) -> Coded:

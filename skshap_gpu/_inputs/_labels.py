@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from numbers import Number
 from types import ModuleType
 from typing import Any
 
@@ -38,6 +39,10 @@ class Coded:
 
 def is_text(label: Hashable) -> bool:
     return isinstance(label, str | bytes)
+
+
+def _kind(label: Hashable) -> type:
+    return next((kind for kind in (str, bytes, Number) if isinstance(label, kind)), object)
 
 
 def sorted_levels(column: Coded, what: str) -> Labels:
@@ -81,10 +86,8 @@ def encode_labels(column: Coded, rules: InputRules, index: int, what: str) -> Fl
     """For a column that the model knows by its labels."""
     known = rules.labels[index]
     codes: dict[Hashable, float] = {label: code for code, label in enumerate(known)}
-    kinds = {is_text(label) for label in known}
-    for label in column.present():
-        if label not in codes:
-            _check_unseen(label, kinds, rules, index, what)
+    if unseen := [label for label in column.present() if label not in codes]:
+        _check_unseen(unseen, rules, index, what)
     return column.mapped(codes)
 
 
@@ -96,28 +99,34 @@ def encode_numbers(values: Any, rules: InputRules, index: int, what: str, xp: Mo
         for code, label in enumerate(known)
         if isinstance(label, int | float | np.number)
     )
+    if len({label for label, _ in numeric}) < len(numeric):
+        raise ValueError(
+            f"{what} has labels too large to tell apart as floats. Pass a pandas frame in which "
+            "it has a categorical dtype."
+        )
     labels, codes = xp.asarray([*numeric, (np.inf, np.nan)]).T
     values = values.astype(np.float64)
     place = xp.minimum(xp.searchsorted(labels, values), len(numeric))
     encoded = xp.where(labels[place] == values, codes[place], np.nan)
     unseen = values[xp.isnan(encoded) & ~xp.isnan(values)]
     if len(unseen):
-        _check_unseen(float(unseen[0]), {is_text(label) for label in known}, rules, index, what)
+        _check_unseen([float(unseen[0])], rules, index, what)
     return encoded
 
 
-def _check_unseen(
-    label: Hashable, kinds: set[bool], rules: InputRules, index: int, what: str
-) -> None:
-    # Text for numbers, or the reverse, would make every row of the column missing.
-    if kinds and is_text(label) not in kinds:
-        raise ValueError(
-            f"{what} holds {label!r}, but the model knows it by labels such as "
-            f"{rules.labels[index][0]!r}. Pass the column with the type that it had in training."
-        )
+def _check_unseen(unseen: list[Hashable], rules: InputRules, index: int, what: str) -> None:
+    # Text for numbers, say, would make every row of the column missing.
+    kinds = {_kind(label): label for label in rules.labels[index] if label is not None}
+    for label in unseen:
+        if kinds and _kind(label) not in kinds:
+            raise ValueError(
+                f"{what} holds {label!r}, but the model knows it by labels such as "
+                f"{next(iter(kinds.values()))!r}. Pass the column with the type that it had in "
+                "training."
+            )
     if index in rules.closed_columns:
+        remedy = "Set such values to missing" if rules.accepts_nan else "Replace such values"
         raise ValueError(
-            f"{what} holds {label!r}, which is not among the labels that the model is known to "
-            "have seen. Set such values to missing, or include them in training and in the X "
-            "given to fit."
+            f"{what} holds {unseen[0]!r}, which is not among the labels that the model is known to "
+            f"have seen. {remedy}, or include them in training and in the X given to fit."
         )

@@ -1,7 +1,8 @@
 """Fitted tree models of each library, read into the neutral forest.
 
-A reader is a module with ``MODEL_CLASSES`` (the names of the classes it takes), ``is_fitted`` and
-``read``. It imports its library only once it is handed one of that library's models.
+A reader is a module with ``MODEL_CLASSES`` (the names of the classes it takes), ``is_fitted``,
+``columns`` and ``read``. It imports its library only once it is handed one of that library's
+models.
 """
 
 from __future__ import annotations
@@ -13,10 +14,20 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from skshap_gpu._readers import _catboost, _lightgbm, _sklearn, _xgboost
+from skshap_gpu._readers._labels import given_names
 from skshap_gpu._readers._probe import check_reading
 from skshap_gpu._readers._reading import FitTable, Reading
+from skshap_gpu._rules import InputRules
 
-__all__ = ["FitTable", "Reading", "check_supported", "is_fitted", "library_of", "read_model"]
+__all__ = [
+    "FitTable",
+    "Reading",
+    "check_columns",
+    "check_supported",
+    "is_fitted",
+    "library_of",
+    "read_model",
+]
 
 # By the name of the package that defines the model's class.
 _READERS: dict[str, ModuleType] = {
@@ -29,12 +40,21 @@ _READERS: dict[str, ModuleType] = {
 
 def read_model(model: Any, table: FitTable) -> Reading:
     """A fitted model in neutral form, checked against the model's own predictions."""
-    library = _supported_library(model)
-    if not is_fitted(model):
-        raise NotFittedError(f"This {type(model).__name__} is not fitted. Train it first.")
+    library = _fitted_library(model)
     reading: Reading = _READERS[library].read(model, table)
     check_reading(reading, library)
     return reading
+
+
+def check_columns(model: Any, width: int, names: tuple[str, ...] | None) -> None:
+    """Raise ``ValueError`` for a table with the wrong columns, before a reader looks in it."""
+    library = _fitted_library(model)
+    n_features, stored = _READERS[library].columns(model)
+    # Mere numbering names nothing, unless the table is numbered the same way.
+    is_same_set = sorted(stored) == sorted(names or ())
+    expected = given_names(stored) if is_same_set else given_names(stored, "f", "Column_", "")
+    rules = InputRules(feature_names=expected, spaces_as_underscores=library == "lightgbm")
+    rules.check_columns(n_features, width, names)
 
 
 def library_of(model: Any) -> str | None:
@@ -60,6 +80,13 @@ def is_fitted(model: Any) -> bool:
 def check_supported(model: Any) -> None:
     """Raise ``TypeError`` unless a reader takes this kind of model, fitted or not."""
     _supported_library(model)
+
+
+def _fitted_library(model: Any) -> str:
+    library = _supported_library(model)
+    if not is_fitted(model):
+        raise NotFittedError(f"This {type(model).__name__} is not fitted. Train it first.")
+    return library
 
 
 def _supported_library(model: Any) -> str:

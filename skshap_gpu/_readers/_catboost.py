@@ -48,6 +48,11 @@ def is_fitted(model: Any) -> bool:
     return bool(model.is_fitted())
 
 
+def columns(model: Any) -> tuple[int, list[str]]:
+    names = [name or str(column) for column, name in enumerate(model.feature_names_)]
+    return len(names), names
+
+
 def read(model: Any, table: FitTable) -> Reading:
     from catboost import CatBoost, CatBoostClassifier
 

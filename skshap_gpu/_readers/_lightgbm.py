@@ -40,6 +40,11 @@ def is_fitted(model: Any) -> bool:
     return _is_booster(model) or model.__sklearn_is_fitted__()
 
 
+def columns(model: Any) -> tuple[int, list[str]]:
+    booster = model if _is_booster(model) else model.booster_
+    return booster.num_feature(), booster.feature_name()
+
+
 def read(model: Any, table: FitTable) -> Reading:
     booster = model if _is_booster(model) else model.booster_
     text = booster.model_to_string()  # Like predict, this stops at the best round.

@@ -31,6 +31,10 @@ def is_fitted(model: Any) -> bool:
     return any(hasattr(model, name) for name in ("tree_", "estimators_", "_predictors"))
 
 
+def columns(model: Any) -> tuple[int, list[str]]:
+    return model.n_features_in_, list(getattr(model, "feature_names_in_", ()))
+
+
 def read(model: Any, table: FitTable) -> Reading:
     """The table is not needed, because these models keep their own labels."""
     kind = next(base.__name__ for base in type(model).__mro__ if base.__name__ in _READERS)

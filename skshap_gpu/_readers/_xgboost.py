@@ -48,6 +48,11 @@ def is_fitted(model: Any) -> bool:
     return not _is_wrapper(model) or model.__sklearn_is_fitted__()
 
 
+def columns(model: Any) -> tuple[int, list[str]]:
+    booster = model.get_booster() if _is_wrapper(model) else model
+    return booster.num_features(), list(booster.feature_names or ())
+
+
 def read(model: Any, table: FitTable) -> Reading:
     booster, missing, rounds = model, np.nan, None
     if _is_wrapper(model):

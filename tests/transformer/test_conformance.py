@@ -1,0 +1,48 @@
+"""What scikit-learn asks of any transformer."""
+
+import subprocess
+import sys
+
+import pytest
+from sklearn.utils import estimator_checks
+from transformer_helpers import quick
+
+from skshap_gpu import ShapTransformer
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def test_check_estimator():
+    results = estimator_checks.check_estimator(ShapTransformer(), on_fail=None)
+    assert len(results) > 40
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_dataframe_column_names_consistency",
+        "check_get_feature_names_out_error",
+        "check_transformer_get_feature_names_out",
+        "check_transformer_get_feature_names_out_pandas",
+        "check_set_output_transform",
+        "check_set_output_transform_pandas",
+        "check_global_output_transform_pandas",
+        "check_set_output_transform_polars",
+        "check_global_set_output_transform_polars",
+    ],
+)
+def test_feature_names_and_set_output(check):
+    if "polars" in check:
+        pytest.importorskip("polars")
+    getattr(estimator_checks, check)("ShapTransformer", quick())
+
+
+def test_importing_the_package_imports_no_optional_library():
+    # scikit-learn itself imports pandas, if that is installed.
+    script = (
+        "import sys; sys.modules['pandas'] = None; import skshap_gpu;"
+        "heavy = {'catboost', 'cupy', 'lightgbm', 'polars', 'shap', 'tqdm', 'xgboost'};"
+        "assert not heavy & set(sys.modules), heavy & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
