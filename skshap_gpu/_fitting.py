@@ -126,9 +126,8 @@ class Fitting:
     def out_of_fold_values(self, engine: Engine, effort: Effort) -> Any:
         """``transform``'s columns, each row's from the model of the fold that left it out."""
         data, columns = self._data, self.fitted.columns
-        stratify = (
-            isinstance(self.trained.classes, np.ndarray) and np.ndim(self._lesson.target) == 1
-        )
+        target = self._lesson.target
+        stratify = self.trained.classes is not None and target is not None and target.ndim == 1
         folds = make_folds(
             self._settings.cv, self._lesson, self._split_params, stratify, self._seed
         )

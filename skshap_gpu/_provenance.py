@@ -46,7 +46,7 @@ def trace(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
     if isinstance(step, FeatureUnion):
         everything = np.arange(len(names))
         return _trace_branches(
-            [(*branch, everything) for branch in step.transformer_list], names, {}
+            [(name, inner, everything) for name, inner in step.transformer_list], names, {}
         )
     return _trace_single(step, names)
 
@@ -65,7 +65,7 @@ def _positions(columns: Any, step: ColumnTransformer, n_inputs: int) -> Indices:
         return np.arange(n_inputs)[place.get(columns.start, columns.start) : stop : columns.step]
     if isinstance(columns, UserList):  # scikit-learn 1.6's remainder, which warns when it is read
         columns = columns.data
-    listed = [columns] if np.isscalar(columns) else list(columns)
+    listed: list[Any] = [columns] if np.isscalar(columns) else list(columns)
     if not listed:
         return np.zeros(0, np.int64)
     return np.arange(n_inputs)[[place[c] if isinstance(c, str) else c for c in listed]]

@@ -134,8 +134,8 @@ def strongest_pairs(
     """Strongest first. ``meeting`` holds, as (2, pairs), the only groups that can interact."""
     meeting = np.unique(np.sort(meeting[:, meeting[0] != meeting[1]], axis=0), axis=1)
     candidates = tuple((first, second) for first, second in meeting.T.tolist())
-    order = np.argsort(-strengths(candidates), kind="stable")[:count] if candidates else []
-    chosen = [candidates[i] for i in order]
+    sizes = strengths(candidates) if candidates else np.zeros(0)
+    chosen = [candidates[i] for i in np.argsort(-sizes, kind="stable")[:count].tolist()]
     # Pairs that never meet are all zero, but they keep the number of columns predictable.
     taken = set(chosen)
     others = (pair for pair in itertools.combinations(range(n_groups), 2) if pair not in taken)

@@ -108,7 +108,8 @@ class TrainingTable:
             return {}, {}
         # Any other frame has become an array, with neither dtypes nor names.
         if self._library == "lightgbm":
-            return {}, {"categorical_feature": columns} if columns else {}
+            told = {"categorical_feature": columns, "feature_name": list(self._names or ())}
+            return {}, {name: value for name, value in told.items() if value}
         chosen = self._params.get("categorical_features")
         if isinstance(chosen, str):
             return {"categorical_features": columns or None}, {}

@@ -361,7 +361,7 @@ class ShapTransformer(TransformerMixin, BaseEstimator):
     def _fit(self, data: Data, y: Any, fit_params: dict[str, Any]) -> Fitting:
         # A fit that fails must not leave half of the last.
         for name in ("_fitted", "estimator_", "classes_", "n_outputs_", "expected_value_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         check_parameters(self, FIT_RULES)
         if not data.n_rows or not data.n_columns:
             raise ValueError(
@@ -438,8 +438,8 @@ class ShapTransformer(TransformerMixin, BaseEstimator):
         return make_router(type(self).__name__, self.estimator, self.cv)
 
     def __sklearn_clone__(self) -> Self:
-        template = object.__new__(type(self))
-        vars(template).update(vars(self))
+        template = object.__new__(type(self))  # copy.copy would go through __getstate__
+        template.__dict__.update(self.__dict__)
         if is_trained(self.estimator) and not isinstance(self.estimator, FrozenEstimator):
             template.estimator = FrozenEstimator(self.estimator)
         cloned = BaseEstimator.__sklearn_clone__(template)

@@ -36,6 +36,8 @@ def as_data(X: Any) -> Data:
         )
     if type(X).__module__.startswith("pyspark"):
         raise TypeError("X is a Spark frame. Collect it first, or use skshap_gpu.spark.transform.")
+    if "pyarrow" in sys.modules and isinstance(X, sys.modules["pyarrow"].RecordBatch):
+        X = sys.modules["pyarrow"].Table.from_batches([X])
     if is_into_dataframe(X):
         return NarwhalsData(nw.from_native(X, eager_only=True))
     if (on_gpu := _as_cupy(X)) is not None:
@@ -76,7 +78,7 @@ def _as_cupy(X: Any) -> Any:
 def _as_numpy(X: Any) -> Any:
     if isinstance(X, np.ma.MaskedArray):
         if X.dtype.kind in "biuf":
-            return np.asarray(X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan))
+            return np.asarray(np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan))
         return np.where(np.ma.getmaskarray(X), np.array(None), X.data.astype(object))
     try:
         array = np.asarray(X)
@@ -84,6 +86,11 @@ def _as_numpy(X: Any) -> Any:
         raise ValueError(
             f"X must be a table whose rows all have the same length: {error}"
         ) from None
+    if array.ndim == 0 and array.dtype == object:
+        raise TypeError(
+            f"X is a {type(X).__name__}, which is not a table that can be read. Pass an array, a "
+            "list of rows, a data frame or a sparse matrix."
+        )
     # NumPy turns the numbers in a list into text if any cell is text.
     return (
         np.array(X, object) if array.dtype.kind in "US" and isinstance(X, list | tuple) else array

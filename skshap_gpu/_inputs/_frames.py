@@ -249,11 +249,8 @@ class NarwhalsData(FrameData):
 
     def _numbers(self, column: int) -> NDArray[Any]:
         series = self._frame[:, column]
-        if not series.dtype.is_float():
-            if series.dtype.is_integer() and not series.null_count():
-                return series.to_numpy()
-            series = series.cast(nw.Float64)
-        return series.to_numpy()
+        # The type must not depend on whether this batch has gaps.
+        return (series if series.dtype.is_float() else series.cast(nw.Float64)).to_numpy()
 
     def _coded(self, column: int) -> Coded:
         series = self._frame[:, column]
@@ -318,11 +315,11 @@ class _FewRows(ObjectData):
 
     def __init__(self, frame: PandasData) -> None:
         super().__init__(frame.source.to_numpy(object))
-        self.names, self.kinds = frame.names, frame.kinds
+        self.names, self.kinds, self._dtypes = frame.names, frame.kinds, frame._dtypes
 
     def _numbers(self, column: int) -> NDArray[Any]:
         if self.kinds[column] == "plain":
-            return self.source[:, column].astype(np.float64)
+            return self.source[:, column].astype(self._dtypes[column])
         return super()._numbers(column)
 
     def _holds_codes(self, column: int, coded: Coded, rules: InputRules) -> bool:

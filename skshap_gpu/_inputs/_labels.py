@@ -27,7 +27,7 @@ class Coded:
     def present(self) -> list[Hashable]:
         seen = np.zeros(len(self.labels) + 1, bool)
         seen[self.codes] = True
-        return [self.labels[code] for code in np.flatnonzero(seen[:-1])]
+        return [self.labels[code] for code in seen[:-1].nonzero()[0].tolist()]
 
     def mapped(self, numbers: dict[Hashable, float]) -> Floats:
         lookup = [numbers.get(label, np.nan) for label in self.labels]

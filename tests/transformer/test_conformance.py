@@ -1,11 +1,8 @@
 """What scikit-learn asks of any transformer."""
 
-import subprocess
-import sys
-
 import pytest
 from sklearn.utils import estimator_checks
-from transformer_helpers import quick
+from transformer_helpers import quick, run_without
 
 from skshap_gpu import ShapTransformer
 
@@ -40,9 +37,6 @@ def test_feature_names_and_set_output(check):
 
 def test_importing_the_package_imports_no_optional_library():
     # scikit-learn itself imports pandas, if that is installed.
-    script = (
-        "import sys; sys.modules['pandas'] = None; import skshap_gpu;"
-        "heavy = {'catboost', 'cupy', 'lightgbm', 'polars', 'shap', 'tqdm', 'xgboost'};"
-        "assert not heavy & set(sys.modules), heavy & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)
+    imported = run_without(("pandas",), "import sys, skshap_gpu; print(*sys.modules)").split()
+    assert "skshap_gpu" in imported
+    assert not {"catboost", "cupy", "lightgbm", "polars", "shap", "tqdm", "xgboost"} & set(imported)

@@ -166,6 +166,11 @@ def test_values_that_the_model_refuses():
         ShapTransformer(small_model("forest")).fit(FRAME, Y).transform(FRAME.assign(age=np.inf))
 
 
+def test_an_object_that_is_not_a_table_is_named():
+    with pytest.raises(TypeError, match="X is a dict"):
+        quick().fit(FRAME.to_dict("list"), Y)
+
+
 @pytest.mark.parametrize("rows", [X[0], FRAME["age"], X[None], [[1, 2, 3, 4], [1]]])
 def test_input_that_is_not_a_table(rows):
     with pytest.raises(ValueError, match="table"):

@@ -92,7 +92,7 @@ def test_masked_cells_and_none_are_gaps(device):
 def test_a_sparse_matrix_is_never_made_dense():
     X = sparse.random(4000, 5000, 0.002, "csr", random_state=np.random.default_rng(0))
     model = small_model("forest", max_depth=8).fit(X[:500], np.asarray(X[:500].sum(axis=1)).ravel())
-    transformer = ShapTransformer(model, feature_groups={"all": range(5000)})
+    transformer = ShapTransformer(model, feature_groups={"all": range(5000)}, device="cpu")
     tracemalloc.start()
     values = transformer.fit_transform(X)
     peak = tracemalloc.get_traced_memory()[1]
@@ -146,9 +146,11 @@ FRAMES = {
         types_mapper=pd.ArrowDtype
     ),
     "pyarrow": arrow_table,
+    "pyarrow batch": lambda f: arrow_table(f).to_batches()[0],
     "pyarrow dictionary": lambda f: arrow_table(as_categories(f)),
     "polars": polars_frame,
     "polars categorical": lambda f: polars_frame(f, job=lambda pl: pl.Categorical),
+    "polars decimal": lambda f: polars_frame(f, age=lambda pl: pl.Decimal(9, 2)),
     "polars enum": lambda f: polars_frame(f, job=lambda pl: pl.Enum(JOBS)),
     "objects": pd.DataFrame.to_numpy,
     "lists": lambda f: f.to_numpy().tolist(),
@@ -172,6 +174,16 @@ def test_any_frame_gives_the_same_values_in_any_batch(kind, device):
     for row in (0, X["job"].isna().argmax(), X["job_years"].isna().argmax()):
         alone = pd.DataFrame([X.iloc[row].to_dict()]).astype({"job": object})
         assert_array_equal(transformer.transform(FRAMES[kind](alone)), expected[[row]])
+
+
+@pytest.mark.parametrize("kind", ["pandas", "pyarrow"])
+def test_probabilities_of_narrow_columns_are_the_same_in_any_batch(kind, device):
+    X, y = numbers()
+    X = pd.DataFrame({"a": X[:, 0].astype("f4"), "b": (9 * X[:, 1]).astype("i1")})
+    if kind == "pyarrow":
+        X = arrow_table(X.astype({"b": "Int8"}).mask(X.max() == X))
+    transformer = quick(background=9, model_output="probability", device=device).fit(X, y > 1)
+    assert_array_equal(transformer.transform(X[:5]), transformer.transform(X)[:5])
 
 
 @pytest.mark.parametrize("kind", FRAMES)
@@ -324,6 +336,9 @@ def test_categories_named_in_the_model_apply_to_any_frame():
     X, y = people()
     transformer = ShapTransformer(small_model("histogram", categorical_features=["job"]))
     assert_close(transformer.fit_transform(arrow_table(X), y), transformer.fit_transform(X, y))
+    X, told = X.assign(age=X["age"] // 10), {"categorical_feature": ["age", "job", "town"]}
+    batch = FRAMES["pyarrow batch"](X)
+    assert_close(quick().fit_transform(batch, y, **told), quick().fit_transform(X, y, **told))
 
 
 @pytest.mark.filterwarnings("ignore:X has feature names")

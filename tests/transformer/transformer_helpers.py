@@ -1,5 +1,8 @@
 """Small tables and models, and the checks that most tests of the transformer share."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,9 +16,9 @@ JOBS = ["clerk", "chef", "médecin", "漁師", "pilot"]
 LIBRARIES = ["lightgbm", "xgboost", "catboost", "histogram", "forest"]
 NO_WARNINGS = pytest.mark.filterwarnings(
     "error",
-    # LightGBM 4.0 causes these itself.
+    # Old versions of the libraries cause these in each other.
+    "ignore::DeprecationWarning",
     "ignore:'force_all_finite' was renamed",
-    "ignore:np.find_common_type is deprecated",
 )
 
 
@@ -83,6 +86,17 @@ def one_hot(sparse_threshold=1.0, **params):
         [("text", encoder, ["job", "town"]), ("rest", "passthrough", ["age", "job_years"])],
         sparse_threshold=sparse_threshold,
     )
+
+
+def run_without(packages, code):
+    """Runs code in a new process in which these packages seem not to be installed."""
+    prelude = (
+        "from importlib.machinery import PathFinder; find = PathFinder.find_spec;"
+        f"PathFinder.find_spec = lambda name, *a: None if name in {packages} else find(name, *a);"
+    )
+    result = subprocess.run([sys.executable, "-c", prelude + code], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 def totals(transformer, X):
