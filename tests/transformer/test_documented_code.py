@@ -1,0 +1,122 @@
+"""The docstrings, the examples, the notebook and the guides all run."""
+
+import doctest
+import os
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from transformer_helpers import classes_of, people, run_without
+
+import skshap_gpu
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples"
+# By script: what it prints, and what else it needs.
+JOBS = {
+    "linear_model": (r"Test log loss: 0\.[0-3]", ()),
+    "clustering": (r"Cluster 3: \d+ rows", ()),
+    "feature_selection": (r"RFE keeps: (.+, ){3}", ()),
+    "reason_codes": (r"because of:\n  .+ = .+ \(-\d", ()),
+    "plots": (r"Wrote .*scatter\.png", ("shap", "matplotlib")),
+}
+
+
+@pytest.fixture(autouse=True)
+def _folder_with_a_census(tmp_path, monkeypatch):
+    """A made-up table with the columns that the guides name."""
+    X, y = people(400)
+    X = X.rename(columns={"job": "occupation", "town": "workclass"}).assign(
+        relationship=np.resize(["Husband", "Wife", "Unmarried"], 400), target=classes_of(y, [0, 1])
+    )
+    X.to_csv(tmp_path / "adult.csv", index=False)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+
+
+@pytest.mark.parametrize("name", skshap_gpu.__all__)
+def test_docstrings(name):
+    if name == "ShapTransformer":
+        pytest.importorskip("shap")
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    names = {"ShapTransformer": skshap_gpu.ShapTransformer}
+    for test in doctest.DocTestFinder().find(getattr(skshap_gpu, name), module=False, globs=names):
+        runner.run(test)
+    failed, attempted = runner.summarize()
+    assert attempted
+    assert not failed
+
+
+def run_example(name, monkeypatch, *arguments):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setattr(sys, "argv", [name, *arguments])
+    runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
+def test_every_example_is_tested():
+    scripts = {path.stem for path in EXAMPLES.glob("*.py")}
+    assert scripts == {*JOBS, "example_data", "interactions", "quickstart"}
+
+
+def test_the_quickstart_needs_no_optional_package():
+    optional = ("catboost", "matplotlib", "pandas", "polars", "pyarrow", "shap", "xgboost")
+    script = str(EXAMPLES / "quickstart.py")
+    printed = run_without(optional, f"import runpy; runpy.run_path({script!r})")
+    assert re.search(r"within \de-0[5-9].*accuracy.*: 0\.9.*Device: [CG]PU", printed, re.S)
+
+
+@pytest.mark.parametrize("arguments", [(), ("adult.csv",)], ids=["bundled data", "csv"])
+@pytest.mark.parametrize("name", JOBS)
+def test_jobs(name, arguments, monkeypatch, capsys):
+    printed, packages = JOBS[name]
+    for package in packages:
+        pytest.importorskip(package)
+    run_example(name, monkeypatch, *arguments)
+    assert re.search(printed, capsys.readouterr().out)
+
+
+def test_the_interactions_example_finds_the_true_pair(monkeypatch, capsys):
+    run_example("interactions", monkeypatch)
+    assert re.search(r"shap_x5\*x5 .*\n  shap_x0\*x1 ", capsys.readouterr().out)
+
+
+@pytest.mark.filterwarnings("ignore:.*non-interactive")
+@pytest.mark.parametrize(
+    ("page", "packages", "result"),
+    [
+        ("usage", (), "restored"),
+        ("background", (), "banzhaf"),
+        ("recipes", ("xgboost", "shap", "matplotlib"), "one_class"),
+    ],
+)
+def test_guides(page, packages, result):
+    for package in packages:
+        pytest.importorskip(package)
+    text, names = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8"), {}
+    for block in re.findall(r"```python\n(.*?)```", text, re.S):
+        exec(block, names)
+    assert result in names
+
+
+def test_the_reference_lists_every_parameter():
+    text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    assert set(skshap_gpu.ShapTransformer().get_params()) <= set(re.findall(r"\| `(\w+)` \|", text))
+
+
+def test_the_notebook(monkeypatch):
+    for package in ("ipykernel", "matplotlib", "shap"):
+        pytest.importorskip(package)
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    monkeypatch.delenv("MPLBACKEND")
+    # The kernel may be registered as plain "python", which has to be this one.
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    notebook = nbformat.read(EXAMPLES / "tour.ipynb", as_version=4)
+    assert not any(cell.get("outputs") for cell in notebook.cells)
+    nbclient.NotebookClient(notebook).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in outputs) == 2
+    assert any("SHAP: " in str(output) for output in outputs)  # the progress bar
+    assert not any("Warning" in output.get("text", "") for output in outputs)
