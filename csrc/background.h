@@ -120,7 +120,7 @@ class LeafGame {
       }
       const Size row = Size(background_strays - credited) * program.weights_per_row;
       const float* weights = program.coalition_weights + row + 2 - own;
-      total = multiply_add(share, gather<Floats>(weights, n_strays), total);
+      total = multiply_add(share, gather(weights, n_strays), total);
     }
     return total;
   }
@@ -144,7 +144,8 @@ INLINE void walk_background(const Program& program, const Tile& tile, const Chun
     if (leaf.table != kNoTable) {
       for (Word i = 0; i < leaf.n_terms; ++i) {
         const float* table = program.tables + leaf.table + (i << leaf.n_features);
-        tile.credit(terms[i].slot, splat(leaf.value), gather<Floats>(table, patterns.first_word));
+        const Floats values = look_up(table, leaf.n_features, patterns.first_word);
+        tile.credit(terms[i].slot, splat(leaf.value), values);
       }
     } else {
       const LeafGame game(program, leaf, patterns, tile.scratch);

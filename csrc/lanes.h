@@ -131,15 +131,6 @@ INLINE Floats multiply_add(const Floats& a, const Floats& b, const Floats& c) {
   RETURN_LANES(Floats, multiply_add(a.part[i], b.part[i], c.part[i]));
 }
 
-// table[index], for each lane's own index.
-template <class Result, class Number>
-INLINE Result gather(const Number* table, const Words& index) {
-  const auto indices = bit_cast<PerRow<Word>>(index);
-  PerRow<Number> found;
-  EACH(row, kLanes) found.at[row] = table[indices.at[row]];
-  return bit_cast<Result>(found);
-}
-
 // A mask as it is kept in memory: a vector for SIMD, and one bit per row for scalars.
 #if VECTOR_BYTES
 using RowSet = Mask;

@@ -1,6 +1,7 @@
 // A tile: the rows that move through the trees together, and the memory that they work in.
 #pragma once
 
+#include "gather.h"
 #include "program.h"
 
 #ifdef __CUDACC__
@@ -70,7 +71,7 @@ struct Tile {
     }
     const Words rank = key >> splat(program.key_shift);
     if (test.span == 1) return {has_bit(splat(test.low), rank), on_path};
-    const Words set = gather<Words>(program.sets + test.low, rank >> splat(5u));
+    const Words set = gather(program.sets + test.low, rank >> splat(5u));
     return {has_bit(set, rank & splat(31u)), on_path};
   }
 

@@ -22,6 +22,7 @@ from skshap_gpu._layout._splits import Splits
 # A table makes a leaf's cost independent of the background, but doubles with each feature.
 _MOST_TABLE_FEATURES = 10
 _MOST_TABLE_BYTES = 2**28
+_TABLE_PADDING = 32  # look_up in csrc/gather.h reads whole registers
 
 # Fills in a program's leaves and tables, and returns each chunk's groups. See csrc/summary.h.
 Summarize = Callable[[Program, NDArray[Any], bool], list[NDArray[np.uint32]]]
@@ -101,7 +102,7 @@ def lay_out_background_walk(
         "leaves": leaves,
         "path_edges": splits.edge_numbers(path_edge).astype(np.uint32),
         "leaf_terms": terms,
-        "tables": np.zeros(table_start[-1], np.float32),
+        "tables": np.zeros(table_start[-1] + _TABLE_PADDING, np.float32),
         "coalition_weights": _coalition_weights(int(size.max()), banzhaf),
         "background_logits": logits,
     }

@@ -1,0 +1,72 @@
+"""Clocks and memory gauges."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import statistics
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import psutil
+
+
+def once(call: Callable[[], Any]) -> tuple[float, Any]:
+    """Seconds and the result. Freeing the result is left off the clock."""
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def median_ms(call: Callable[[], Any], most_runs: int = 15, budget: float = 1.5) -> float:
+    """Repeats a call that is already warm until the runs or the seconds are used up."""
+    times: list[float] = []
+    while len(times) < most_runs and sum(times) < budget:
+        times.append(once(call)[0])
+    return 1e3 * statistics.median(times)
+
+
+def warm_ms(call: Callable[[], Any], most_runs: int = 15) -> float:
+    call()
+    return median_ms(call, most_runs)
+
+
+def check(ours: Any, theirs: Any, tolerance: float = 1e-5) -> float:
+    """The largest difference as a share of the largest value. A NaN fails."""
+    error = float(np.abs(ours - theirs).max() / np.abs(theirs).max())
+    if not error <= tolerance:
+        raise AssertionError(f"The values differ from the peer's by {error:.1e} of the largest.")
+    return error
+
+
+def peak_memory(call: Callable[[], Any], on_gpu: bool) -> tuple[float, float, float]:
+    """Seconds, then the most MiB held on the host beyond the result, and on the GPU."""
+    gc.collect()
+    with contextlib.suppress(OSError):  # or memory freed earlier would hide new use
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
+    if on_gpu:
+        import cupy
+
+        pool = cupy.get_default_memory_pool()
+        pool.free_all_blocks()
+    process, done = psutil.Process(), threading.Event()
+    samples = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.005):
+            samples.append(process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        seconds, result = once(call)
+        samples.append(process.memory_info().rss)
+    finally:
+        done.set()
+        watcher.join()
+    host = max(samples) - samples[0] - getattr(result, "nbytes", 0)
+    return seconds, max(host, 0) / 2**20, pool.total_bytes() / 2**20 if on_gpu else 0

@@ -1,0 +1,160 @@
+"""Threads, forks, interruptions, odd memory, and calls without end."""
+
+import _thread
+import gc
+import multiprocessing
+import os
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+from forests import Run, complete_forest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.tree import DecisionTreeRegressor
+
+from skshap_gpu import ShapTransformer
+from skshap_gpu._engines import _cpu
+from skshap_gpu._engines._devices import find_gpus
+from skshap_gpu._engines._engine import Effort
+from skshap_gpu._engines._threads import count_threads, share_out
+from skshap_gpu._inputs import as_data
+
+X = np.random.default_rng(0).normal(size=(2000, 6))
+y = X[:, 0] * X[:, 1] + X[:, 2]
+MODEL = RandomForestRegressor(5, max_depth=6, random_state=0).fit(X, y)
+
+
+@pytest.mark.parametrize("settings", [{}, {"interactions": True}, {"background": X[:50]}])
+def test_several_threads_from_the_first_call_on(settings, device):
+    expected = ShapTransformer(MODEL, device=device, **settings).fit_transform(X)
+    shap = ShapTransformer(MODEL, device=device, n_jobs=2, **settings).fit(X)
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda start: shap.transform(X[start:]), range(32)))
+    for start, values in enumerate(results):
+        assert_array_equal(values, expected[start:])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_after_a_fork_even_while_a_layout_is_being_built(monkeypatch):
+    monkeypatch.setattr(_cpu, "_LEAST_THREAD_WORK", 1)
+    expected = ShapTransformer(MODEL, device="cpu", n_jobs=3).fit_transform(X)
+    shap = ShapTransformer(MODEL, device="cpu", n_jobs=3).fit(X)
+    process = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_array_equal(shap.transform(X), expected)
+    )
+    with ThreadPoolExecutor(1) as other_thread:
+        other_thread.submit(shap._fitted.explainer.plan._lock().acquire).result()
+        process.start()
+    process.join(60)
+    process.kill()
+    assert process.exitcode == 0
+
+
+def test_read_only_mapped_and_misaligned_input(device, tmp_path):
+    shap = ShapTransformer(MODEL, device=device).fit(X)
+    np.save(tmp_path / "X.npy", X)
+    misaligned = np.frombuffer(b"\0" + X.tobytes(), offset=1).reshape(X.shape)
+    for rows in (np.load(tmp_path / "X.npy", mmap_mode="r"), misaligned, X.astype(">f8")):
+        assert_array_equal(shap.transform(rows), shap.transform(X))
+    repeated = np.broadcast_to(X[0], (5, 6))
+    assert_array_equal(shap.transform(repeated), shap.transform(repeated.copy()))
+
+
+@pytest.mark.parametrize("n_threads", [1, 4])
+def test_ctrl_c_ends_a_call_after_the_batches_in_flight(n_threads, device):
+    run, rows = Run(complete_forest(0, 50, 8, 6), device), np.tile(X, (100, 1))
+    done = []
+
+    def advance(count):
+        done.append(count)
+        if len(done) == 1:
+            _thread.interrupt_main()
+
+    effort = Effort(n_threads, 64, advance)
+    with pytest.raises(KeyboardInterrupt):
+        run.explainer.explain(as_data(rows), run.columns(), run.engine, effort)
+    assert sum(done) < len(rows) / 2
+    assert_array_equal(run.values(X[:5]), run.values(X[:70])[:5])
+
+
+def test_an_error_in_one_worker_reaches_the_caller():
+    def work(worker, tasks):
+        for task in tasks:
+            if task == 5:
+                raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        share_out(range(100), 6, work)
+
+
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan keeps freed memory")
+def test_memory_does_not_grow_over_many_calls(device):
+    shap = ShapTransformer(MODEL, device=device).fit(X)
+
+    def resident_after(n_calls):
+        for call in range(n_calls):
+            shap.transform(X[: 1 + call % 40])
+        gc.collect()
+        return psutil.Process().memory_info().rss
+
+    before = resident_after(1000)
+    assert resident_after(10_000) - before < 2**20
+
+
+def working_bytes(call):
+    tracemalloc.start()
+    try:
+        result = call()
+        return tracemalloc.get_traced_memory()[1] - result.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("form", ["int16", "frame", "sparse"])
+def test_working_memory_does_not_follow_the_row_count(form, device):
+    model = DecisionTreeRegressor(max_depth=4).fit(X, y)
+    shap, rows = ShapTransformer(model, device=device, n_jobs=2).fit(X), np.tile(X, (2000, 1))
+    if form == "frame":
+        rows = pytest.importorskip("pandas").DataFrame(rows).astype("Float64")
+    else:
+        rows = sparse.csr_array(rows) if form == "sparse" else rows.astype(form)
+    shap.transform(X)
+    assert working_bytes(lambda: shap.transform(rows)) < 80 * 2**20  # of 183 MiB as float64
+
+
+def test_chosen_pairs_never_build_the_matrix(device):
+    run = Run(complete_forest(0, 20, 6, 20_000), device)
+    rows, pair = np.ones((10, 20_000)), tuple(run.explainer.model.forest.feature[:2].tolist())
+    Run(complete_forest(1, 20, 6, 20_000), device).values(rows, (pair,))  # compiles the kernel
+    assert working_bytes(lambda: run.values(rows, (pair,))) < 20 * 2**20
+
+
+def test_a_result_too_large_is_refused_with_its_size(device):
+    shap = ShapTransformer(DecisionTreeRegressor(), device=device).fit(np.tile(X[:9], 500), y[:9])
+    with pytest.raises(MemoryError, match=r"72,000\.0 GB.*fewer rows"):
+        shap.shap_interaction_values(np.broadcast_to(0.0, (1_000_000, 3000)))
+
+
+def test_omp_num_threads_limits_the_default(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert count_threads(None) == count_threads(-1)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1,4")
+    assert (count_threads(None), count_threads(3), count_threads(-1000)) == (1, 3, 1)
+
+
+def test_an_unknown_instruction_set(monkeypatch):
+    monkeypatch.setenv("SKSHAP_GPU_INSTRUCTION_SET", "mmx")
+    with pytest.raises(ValueError, match=r"'mmx'.*scalar"):
+        ShapTransformer(MODEL, device="cpu").fit_transform(X)
+
+
+def test_cuda_without_a_gpu_names_the_remedy():
+    if find_gpus().count:
+        pytest.skip("needs a machine without a GPU")
+    with pytest.raises(RuntimeError, match=r'needs a GPU.*device="cpu"'):
+        ShapTransformer(MODEL, device="cuda").fit_transform(X)
