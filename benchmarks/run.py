@@ -39,7 +39,9 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", help=f"any of: {' '.join(SECTIONS)}")
     files = ", ".join(file for file, _, _ in REAL_DATA.values())
     parser.add_argument("--data", type=Path, help=f"a folder that holds {files}")
-    parser.add_argument("--device", choices=["cpu", "cuda"], help="default: the GPU if there is one")
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], help="default: the GPU if there is one"
+    )
     parser.add_argument("--threads", type=int, default=count_threads(None))
     parser.add_argument("--models", type=Path, help="a folder in which to keep the trained models")
     parser.add_argument("--json", type=Path, help="also write the figures here")

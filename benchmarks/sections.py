@@ -88,7 +88,12 @@ def interactions(bench: Bench) -> Rows:
 
 
 def few_interactions(bench: Bench) -> Rows:
-    for name, n_rows in [("wide1000-6", 1), ("wide1000-6", 100), ("adult-16", 68), ("adult-16", 70)]:
+    for name, n_rows in [
+        ("wide1000-6", 1),
+        ("wide1000-6", 100),
+        ("adult-16", 68),
+        ("adult-16", 70),
+    ]:
         yield bench.compare(name, n_rows, True)
 
 
@@ -126,9 +131,13 @@ def background_peers(bench: Bench) -> Rows:
     for peer, n_rows, size in cases:
         X, background = rows("adult-6", n_rows), rows("adult-6", size, seed=1) if size else None
         if peer == "shap":
-            seconds, theirs = once(lambda X=X, b=background: peers.shap_with_background(model, X, b))
+            seconds, theirs = once(
+                lambda X=X, b=background: peers.shap_with_background(model, X, b)
+            )
         else:
-            seconds, fetch = once(lambda X=X, b=background: peers.woodelf(model, X, b, bench.on_gpu))
+            seconds, fetch = once(
+                lambda X=X, b=background: peers.woodelf(model, X, b, bench.on_gpu)
+            )
             theirs = fetch()
 
         def run(X: Any = X, background: Any = background) -> Any:

@@ -57,16 +57,19 @@ INLINE void for_each_leaf(const Program& program, const Tile& tile, const Chunk&
 }
 
 // Works out a leaf's terms, per unit of leaf value, against each of the background's patterns.
+// With `Plain`, patterns are one word long and their weights are the same for all rows, which
+// is nearly always so and makes the innermost loop much shorter.
+template <bool Plain>
 class LeafGame {
  public:
   INLINE LeafGame(const Program& program, const Leaf& leaf, const Patterns& patterns,
                   Interleaved<Floats> slopes)
-      : program(program), leaf(leaf), patterns(patterns), slopes(slopes), n_strays{} {
+      : program(program), leaf(leaf), patterns(patterns), slopes(slopes) {
     for (Word i = 0; i < leaf.n_features; ++i) {
       n_strays = n_strays + select(patterns.strays_at(i), splat(1u), Words{});
     }
     one_strays = mass(kNone, kNone, 1);
-    both_stray = leaf.n_terms > leaf.n_features ? mass(kNone, kNone, 2) : Floats{};
+    if (leaf.n_terms > leaf.n_features) both_stray = mass(kNone, kNone, 2);
   }
 
   INLINE Floats operator()(const LeafTerm& term) const {
@@ -75,31 +78,20 @@ class LeafGame {
       return select(first_strays, -one_strays, mass(term.first, kNone, 0));
     }
     const Mask second_strays = patterns.strays_at(term.second);
-    return select(first_strays,
-                  select(second_strays, both_stray, -mass(term.second, kNone, 1)),
-                  select(second_strays, -mass(term.first, kNone, 1),
-                         mass(term.first, term.second, 0)));
+    const Floats if_first_strays = select(second_strays, both_stray, -mass(term.second, kNone, 1));
+    const Floats otherwise =
+        select(second_strays, -mass(term.first, kNone, 1), mass(term.first, term.second, 0));
+    return select(first_strays, if_first_strays, otherwise);
   }
 
  private:
   static constexpr Word kNone = ~0u;
 
-  const Program& program;
-  const Leaf& leaf;
-  const Patterns& patterns;
-  Interleaved<Floats> slopes;  // by background row, for probabilities
-  Words n_strays;
-  Floats one_strays, both_stray;
-
-  static INLINE Word bit_in_word(Word position, Word word) {
-    return position / 32 == word ? 1u << position % 32 : 0;
-  }
-
   // The weight of the background rows that can mix with the row to reach the leaf, and that
   // stray at positions a and b. Those, and `own` of the row's strays, are the features being
   // credited, so they do not count toward the size of the coalition.
   INLINE Floats mass(Word a, Word b, Word own) const {
-    const Word credited = (a != kNone) + (b != kNone), n_words = pattern_words(leaf);
+    const Word credited = (a != kNone) + (b != kNone), n_words = Plain ? 1 : pattern_words(leaf);
     const auto fits = [&](const Word* background, Word word) {
       const Words required = splat(bit_in_word(a, word) | bit_in_word(b, word));
       return ((patterns.word(word) | required) & splat(background[word])) == required;
@@ -111,19 +103,36 @@ class LeafGame {
       const Word* entry = next + 2;
       next = entry + Size(next[1]) * (1 + n_words);
       if (background_strays < credited) continue;
-      Floats share{};
-      for (; entry < next; entry += 1 + n_words) {
+      Floats weight{};
+      NO_UNROLL for (; entry < next; entry += 1 + n_words) {
         Mask counts = fits(entry + 1, 0);
         for (Word word = 1; word < n_words; ++word) counts = counts & fits(entry + 1, word);
-        const Floats weight = program.n_logits ? slopes[entry[0]] : splat(bit_cast<float>(entry[0]));
-        share = select(counts, share + weight, share);
+        weight = select(counts, weight + weight_of(entry[0]), weight);
       }
-      const Size row = Size(background_strays - credited) * program.weights_per_row;
-      const float* weights = program.coalition_weights + row + 2 - own;
-      total = multiply_add(share, gather(weights, n_strays), total);
+      total = multiply_add(weight, coalition_weight(background_strays - credited, own), total);
     }
     return total;
   }
+
+  static INLINE Word bit_in_word(Word position, Word word) {
+    return position / 32 == word ? 1u << position % 32 : 0;
+  }
+
+  INLINE Floats weight_of(Word entry) const {
+    return !Plain && program.n_logits ? slopes[entry] : splat(bit_cast<float>(entry));
+  }
+
+  INLINE Floats coalition_weight(Word size, Word own) const {
+    const float* weights = program.coalition_weights + Size(size) * program.weights_per_row;
+    return look_up(weights + 2 - own, leaf.n_features < 32 ? 5 : 32, n_strays);
+  }
+
+  const Program& program;
+  const Leaf& leaf;
+  const Patterns& patterns;
+  Interleaved<Floats> slopes;  // by background row, for probabilities
+  Words n_strays{};
+  Floats one_strays{}, both_stray{};
 };
 
 // The slope of the logistic function's chord between two logits, without cancellation.
@@ -141,17 +150,21 @@ INLINE void walk_background(const Program& program, const Tile& tile, const Chun
   }
   for_each_leaf(program, tile, chunk, [&](Word, const Leaf& leaf, const Patterns& patterns) {
     const LeafTerm* terms = program.leaf_terms + leaf.first_term;
-    if (leaf.table != kNoTable) {
+    const auto credit_terms = [&](const auto& value_of) {
       for (Word i = 0; i < leaf.n_terms; ++i) {
-        const float* table = program.tables + leaf.table + (i << leaf.n_features);
+        tile.credit(terms[i].slot, splat(leaf.value), value_of(terms[i]));
+      }
+    };
+    if (leaf.table != kNoTable) {
+      const float* table = program.tables + leaf.table;
+      for (Word i = 0; i < leaf.n_terms; ++i, table += 1 << leaf.n_features) {
         const Floats values = look_up(table, leaf.n_features, patterns.first_word);
         tile.credit(terms[i].slot, splat(leaf.value), values);
       }
+    } else if (leaf.n_features <= 32 && !program.n_logits) {
+      credit_terms(LeafGame<true>(program, leaf, patterns, tile.scratch));
     } else {
-      const LeafGame game(program, leaf, patterns, tile.scratch);
-      for (Word i = 0; i < leaf.n_terms; ++i) {
-        tile.credit(terms[i].slot, splat(leaf.value), game(terms[i]));
-      }
+      credit_terms(LeafGame<false>(program, leaf, patterns, tile.scratch));
     }
   });
 }

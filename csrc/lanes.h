@@ -11,9 +11,11 @@
 #ifdef __CUDACC__
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 #else
 #include <math.h>
 #include <string.h>
+#define NO_UNROLL
 #if VECTOR_BYTES > 16
 #include <immintrin.h>
 #endif

@@ -97,7 +97,7 @@ inline void tabulate(const Program& program, const Leaf& leaf, float* tables) {
     PerRow<Word> bits;
     std::iota(bits.at, bits.at + kLanes, first);
     const Patterns patterns{bit_cast<Words>(bits) & splat(n_patterns - 1), {}};
-    const LeafGame game(program, leaf, patterns, {});
+    const LeafGame<true> game(program, leaf, patterns, {});
     for (Word i = 0; i < leaf.n_terms; ++i) {
       const Floats values = game(program.leaf_terms[leaf.first_term + i]);
       memcpy(tables + leaf.table + i * n_patterns + first, &values,

@@ -350,7 +350,7 @@ class ShapTransformer(TransformerMixin, BaseEstimator):
     def feature_importances_(self) -> NDArray[np.float64]:
         """The mean absolute value for each input column, worked out when first read."""
         check_is_fitted(self)
-        importances = self._fitted.importances(count_threads(self.n_jobs))
+        importances = self._fitted.importances(self._count_threads())
         if importances is None:
             raise AttributeError(
                 "feature_importances_ is by input column, but this pipeline cannot be followed: "
@@ -394,10 +394,13 @@ class ShapTransformer(TransformerMixin, BaseEstimator):
             expected.check_columns(self.n_features_in_, data.n_columns, data.names)
         return data
 
+    def _count_threads(self) -> int:
+        check_parameters(self, RUNTIME_RULES)
+        return count_threads(self.n_jobs)
+
     @contextmanager
     def _running(self, data: Data) -> Iterator[tuple[Engine, Effort]]:
-        check_parameters(self, RUNTIME_RULES)
-        engine, n_threads = choose_engine(self.device), count_threads(self.n_jobs)
+        n_threads, engine = self._count_threads(), choose_engine(self.device)
         most_rows = None if self.batch_size == "auto" else int(self.batch_size)
         if not self.verbose:
             yield engine, Effort(n_threads, most_rows)
@@ -460,7 +463,7 @@ class ShapTransformer(TransformerMixin, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_format": FORMAT}
         if "_fitted" in state:
-            state["_fitted"] = to_state(self._fitted, count_threads(self.n_jobs))
+            state["_fitted"] = to_state(self._fitted, self._count_threads())
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -149,11 +149,11 @@ def _fork_records(splits: Splits) -> NDArray[Any]:
 
 def _coalition_weights(most_features: int, banzhaf: bool) -> NDArray[np.float32]:
     """The weight of having m given features in the coalition and n others out, at [m, n + 2]."""
-    weights = np.zeros((most_features + 1, most_features + 3), np.float32)
+    weights = np.zeros((most_features + 1, most_features + 3 + _TABLE_PADDING), np.float32)
     n = np.arange(most_features + 1)
     with np.errstate(under="ignore"):
         for m in n:
-            weights[m, 2:] = 0.5 ** (m + n) if banzhaf else beta(m + 1, n + 1)
+            weights[m, 2:-_TABLE_PADDING] = 0.5 ** (m + n) if banzhaf else beta(m + 1, n + 1)
     return weights
 
 

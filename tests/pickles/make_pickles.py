@@ -1,0 +1,72 @@
+"""Adds a pickle of each kind of fitted state in the current format, with its values.
+
+Run it once for each new format, with the oldest supported libraries. Never replace a released
+pickle. The models are LightGBM's, whose own pickles load in any of its later releases.
+"""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from lightgbm import LGBMRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+from skshap_gpu import ShapTransformer
+from skshap_gpu._state import FORMAT
+
+
+def table():
+    step = np.arange(90)
+    frame = pd.DataFrame({"a": step * 7 % 10, "b": step * 5 % 7 / 2, "c": step % 3})
+    return frame.assign(town=np.array(["Åre", "Bonn", "Cork", "Derry"])[step * step % 11 % 4])
+
+
+def columns_for(shap):
+    return table()[list(shap.feature_names_in_)]
+
+
+def results(shap):
+    rows = columns_for(shap)[:4]
+    return {
+        "transform": np.asarray(shap.transform(rows)).tolist(),
+        "interactions": shap.shap_interaction_values(rows[:1]).tolist(),
+        "expected_value": shap.expected_value_.tolist(),
+        "importances": shap.feature_importances_.tolist(),
+    }
+
+
+def fitted_transformers():
+    X = table()
+    numbers, y = X[["a", "b", "c"]], X["a"] * X["b"] + 9 * (X["town"] == "Bonn") + X["c"]
+    small = LGBMRegressor(n_estimators=3, num_leaves=5, min_child_samples=3, verbose=-1)
+    booster = LGBMRegressor(**small.get_params()).fit(numbers, y).booster_
+
+    def default(**settings):
+        return ShapTransformer(**settings).set_params(
+            estimator__n_estimators=2, estimator__num_leaves=4
+        )
+
+    classes = np.array(["low", "mid", "high"])[np.digitize(y, [8, 18])]
+    encoded = make_pipeline(OneHotEncoder(sparse_output=False), small)
+    return {
+        "classes": default(outputs=["mid", "high"], include_bias=True, cv=2).fit(X, classes),
+        "booster": ShapTransformer(booster, interactions=True).fit(numbers),
+        "pairs": ShapTransformer(small, interactions=1, feature_groups={"bc": ["b", "c"]}).fit(
+            X, y
+        ),
+        "pipeline": ShapTransformer(encoded, feature_groups="input").fit(X, y),
+        "banzhaf": ShapTransformer(small, background=20, attribution="banzhaf").fit(X, y),
+        "probability": default(background=10, model_output="probability").fit(X, y > 12),
+    }
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / f"format_{FORMAT}"
+    folder.mkdir()
+    for name, shap in fitted_transformers().items():
+        (folder / f"{name}.pkl").write_bytes(pickle.dumps(shap, protocol=4))
+        record = {"names": shap.get_feature_names_out().tolist(), **results(shap)}
+        (folder / f"{name}.json").write_text(json.dumps(record) + "\n")

@@ -1,0 +1,53 @@
+"""Pickles from every released format load, whole."""
+
+import io
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from skshap_gpu import ShapTransformer
+from skshap_gpu._state import FORMAT
+
+pytest.importorskip("pandas")
+from make_pickles import columns_for, fitted_transformers, results
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+PICKLES = sorted(Path(__file__).parent.glob("format_*/*.pkl"))
+
+
+def test_every_format_has_pickles():
+    assert {path.parent.name for path in PICKLES} == {f"format_{n + 1}" for n in range(FORMAT)}
+
+
+@pytest.mark.parametrize("path", PICKLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_released_pickle_gives_its_values(path, device):
+    shap = pickle.loads(path.read_bytes()).set_params(device=device)
+    recorded = json.loads(path.with_suffix(".json").read_text())
+    assert shap.get_feature_names_out().tolist() == recorded["names"]
+    assert shap.get_params(deep=False).keys() == ShapTransformer().get_params().keys()
+    assert hasattr(shap.estimator_, "predict")
+    for name, values in results(shap).items():
+        scale = np.abs(recorded[name]).max()
+        np.testing.assert_allclose(values, recorded[name], atol=1e-5 * scale, rtol=0)
+
+
+def test_a_pickle_names_no_private_class_and_keeps_the_bits(device):
+    class Reader(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert not module.startswith(("skshap_gpu.", "cupy"))
+            return super().find_class(module, name)
+
+    for shap in fitted_transformers().values():
+        rows = columns_for(shap.set_params(device=device))
+        values = shap.transform(rows)
+        loaded = Reader(io.BytesIO(pickle.dumps(shap))).load()
+        np.testing.assert_array_equal(loaded.transform(rows), values)
+
+
+def test_a_newer_format_asks_for_an_upgrade():
+    state = ShapTransformer().__getstate__() | {"_format": FORMAT + 1}
+    with pytest.raises(ValueError, match=rf"format {FORMAT + 1}.*Upgrade"):
+        ShapTransformer.__new__(ShapTransformer).__setstate__(state)
