@@ -1,4 +1,4 @@
-"""Builds the CPU walk once for each instruction set. The rest is in pyproject.toml."""
+"""Builds the native modules, the walk once for each instruction set. The rest is in pyproject.toml."""
 
 import copy
 import os
@@ -32,25 +32,30 @@ else:
         INSTRUCTION_SETS["avx512"] = (64, 2, ["-mavx512f", "-mavx512dq", "-mfma"])
 
 
-def walk_extension(name: str, vector_bytes: int, parts: int, flags: list[str]) -> Extension:
+def extension(name: str, source: str, flags: list[str], **macros: int) -> Extension:
     return Extension(
-        f"skshap_gpu._engines._walk_{name}",
-        sources=["csrc/cpu_module.cpp"],
+        f"skshap_gpu._engines.{name}",
+        sources=[source],
         depends=sorted(glob("csrc/*.h")),
         define_macros=[
             ("Py_LIMITED_API", "0x030B0000"),  # one wheel for Python 3.11 and later
             ("PY_SSIZE_T_CLEAN", None),
-            ("MODULE_INIT", f"PyInit__walk_{name}"),
-            ("VECTOR_BYTES", str(vector_bytes)),
-            ("LANE_PARTS", str(parts)),
+            ("MODULE_INIT", f"PyInit_{name}"),
+            *((macro, str(value)) for macro, value in macros.items()),
         ],
         extra_compile_args=FLAGS + flags,
         py_limited_api=True,
     )
 
 
+WALKS = [
+    extension(f"_walk_{name}", "csrc/cpu_module.cpp", flags, VECTOR_BYTES=size, LANE_PARTS=parts)
+    for name, (size, parts, flags) in INSTRUCTION_SETS.items()
+]
+
+
 class BuildApart(build_ext):
-    """The extensions share a source file, so each needs its own folder for the object file."""
+    """The walks share a source file, so each needs its own folder for the object file."""
 
     def build_extensions(self) -> None:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -63,7 +68,7 @@ class BuildApart(build_ext):
 
 
 setup(
-    ext_modules=[walk_extension(name, *build) for name, build in INSTRUCTION_SETS.items()],
+    ext_modules=[*WALKS, extension("_copy", "csrc/copy_module.cpp", [])],
     cmdclass={"build_ext": BuildApart},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

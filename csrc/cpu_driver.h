@@ -37,7 +37,8 @@ class Workspace {
         sums(new Floats[n_slots]),
         scratch(new Floats[program.scratch_size]),
         agreeing(new RowSet[1 + 2 * program.depth]),
-        bookmarks(new Word[program.depth]) {}
+        paused(new PausedStep[program.depth]),
+        awaits_second(new bool[program.depth]) {}
 
   void load(const Rows& rows, Size first_row) {
     constexpr int kStep = std::min(kLanes, 8);  // as many searches as there are registers for
@@ -52,7 +53,8 @@ class Workspace {
   }
 
   Tile tile(Word first_slot) const {
-    return {{keys.get()}, {&sums[first_slot]}, {agreeing.get()}, {scratch.get()}, {bookmarks.get()}};
+    return {{keys.get()}, {&sums[first_slot]}, {agreeing.get()}, {scratch.get()},
+            paused.get(), {awaits_second.get()}};
   }
 
  private:
@@ -60,7 +62,8 @@ class Workspace {
   std::unique_ptr<StoredKeys[]> keys;
   std::unique_ptr<Floats[]> sums, scratch;
   std::unique_ptr<RowSet[]> agreeing;
-  std::unique_ptr<Word[]> bookmarks;
+  std::unique_ptr<PausedStep[]> paused;
+  std::unique_ptr<bool[]> awaits_second;
 };
 
 using ChunkWalk = void (*)(const Program&, const Tile&, const Chunk&);

@@ -1,34 +1,10 @@
 // The Python face of the CPU driver. setup.py builds it once for each instruction set, as a
 // module of its own, so that no code built for one can be shared with another by the linker.
-#include <Python.h>
-
-#include <new>
-
+#include "binding.h"
 #include "cpu_driver.h"
 #include "summary.h"
 
 namespace {
-
-// A 2-D float32 or float64 array, held for the length of a call.
-class Matrix {
- public:
-  Matrix() = default;
-  Matrix(const Matrix&) = delete;
-  ~Matrix() {
-    if (view.obj) PyBuffer_Release(&view);
-  }
-
-  bool open(PyObject* array, int flags) {
-    if (PyObject_GetBuffer(array, &view, flags | PyBUF_FORMAT) < 0) return false;
-    if (view.ndim == 2 && (!strcmp(view.format, "f") || !strcmp(view.format, "d"))) return true;
-    PyErr_SetString(PyExc_ValueError, "expected an aligned 2-D float32 or float64 array");
-    return false;
-  }
-
-  bool is_double() const { return view.itemsize == sizeof(double); }
-
-  Py_buffer view{};
-};
 
 Program parse_program(const char* bytes, Py_ssize_t size) {
   if (size != sizeof(Program)) throw std::invalid_argument("the program has the wrong size");
@@ -49,24 +25,6 @@ Rows parse_rows(const Program& program, const Matrix& input, bool only_used_feat
           Size(view.shape[0]), input.is_double(), only_used_features};
 }
 
-// Runs `work` while other Python threads run too. Returns false with an exception set if it threw.
-template <class Work>
-bool run_unlocked(Work&& work) {
-  PyThreadState* thread = PyEval_SaveThread();
-  try {
-    work();
-    PyEval_RestoreThread(thread);
-    return true;
-  } catch (const std::bad_alloc&) {
-    PyEval_RestoreThread(thread);
-    PyErr_NoMemory();
-  } catch (const std::exception& error) {
-    PyEval_RestoreThread(thread);
-    PyErr_SetString(PyExc_ValueError, error.what());
-  }
-  return false;
-}
-
 PyObject* py_explain(PyObject*, PyObject* arguments) {
   const char* bytes;
   Py_ssize_t size;
@@ -75,7 +33,7 @@ PyObject* py_explain(PyObject*, PyObject* arguments) {
   Matrix input, output;
   if (!PyArg_ParseTuple(arguments, "y#OpO", &bytes, &size, &input_array, &only_used, &output_array) ||
       !input.open(input_array, PyBUF_STRIDES) ||
-      !output.open(output_array, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)) {
+      !output.open_output(output_array)) {
     return nullptr;
   }
   const bool done = run_unlocked([&] {
@@ -84,11 +42,7 @@ PyObject* py_explain(PyObject*, PyObject* arguments) {
     if (Size(output.view.shape[0]) != rows.count || output.view.shape[1] != program.n_columns) {
       throw std::invalid_argument("the output has the wrong shape");
     }
-    if (output.is_double()) {
-      explain(program, rows, static_cast<double*>(output.view.buf));
-    } else {
-      explain(program, rows, static_cast<float*>(output.view.buf));
-    }
+    output.with_numbers([&](auto* numbers) { explain(program, rows, numbers); });
   });
   return done ? Py_BuildValue("") : nullptr;
 }

@@ -4,8 +4,9 @@
 //   POINTS, WIDTH, PAIRS          which walk; POINTS is 0 for the background walk
 //   LANE_PARTS                    rows per thread
 //   INLINE_HEIGHT                 tree levels held in registers
+//   NEAR_FRAMES, FAR_FRAMES       levels above those in shared memory, and whether there are more
 //   KEY_BITS, HAS_CATEGORIES      how keys are stored and tested
-//   SHARED_SUMS, SHARED_AGREEING  what fits in shared memory
+//   SHARED_SUMS, SHARED_KEYS, SHARED_PATH   what else is in shared memory
 //   BLOCK_WARPS, MIN_BLOCKS       the walk's block size, and its blocks per multiprocessor
 #define VECTOR_BYTES 0
 
@@ -18,13 +19,12 @@ struct Batch {
   StoredKeys* keys;  // [tile][key column][thread]
   Floats* sums;      // [tile][slot][thread]
   Word* next_job;
-  // Working memory for each warp of the walk's grid.
-  Floats* scratch;
-  Word* bookmarks;
-  RowSet* agreeing;
-  void* output;  // [row][column]
+  Floats* scratch;  // [warp][...]
+  char* paths;      // [warp][...], unless they are in shared memory
+  void* output;     // [row][column]
   Word n_tiles, output_is_double;
-  Word shared_slots, unused;
+  // A warp's shared memory holds its sums, then its keys, then its path.
+  Word shared_keys_at, shared_path_at, shared_bytes, path_bytes;
 };
 
 // Blocks of the first and last kernel take one tile, and this many columns.
@@ -42,36 +42,51 @@ extern "C" __global__ void encode_keys(const Program program, const Batch batch)
   batch.keys[(tile * program.n_key_columns + column) * kTileThreads + threadIdx.x] = narrow(keys);
 }
 
-// Each warp takes one job after another: a tile of rows through a chunk of trees. Warps share
-// nothing but the queue, and the threads of a warp share nothing at all.
+// This thread's view of the index-th array of `size` elements.
+template <class T>
+INLINE Interleaved<T> array_at(T* arrays, Size index = 0, Word size = 0) {
+  return {arrays + index * size * kTileThreads + threadIdx.x};
+}
+
+// Hides how an address was made, or the compiler would make it again at every split.
+template <class T>
+INLINE Interleaved<T> in_register(Interleaved<T> array) {
+  asm("" : "+l"(array.first));
+  __builtin_assume(__isGlobal(array.first));
+  return array;
+}
+
+// Each warp takes one job after another: a tile of rows through a chunk of trees.
 extern "C" __global__ void __launch_bounds__(kTileThreads* BLOCK_WARPS, MIN_BLOCKS)
     walk_chunks(const Program program, const Batch batch) {
-  extern __shared__ Floats shared[];
+  extern __shared__ PausedStep block_memory[];
+  char* shared = reinterpret_cast<char*>(block_memory) + threadIdx.y * batch.shared_bytes;
+  const auto shared_sums = array_at(reinterpret_cast<Floats*>(shared));
+  const auto shared_keys = array_at(reinterpret_cast<StoredKeys*>(shared + batch.shared_keys_at));
   const Size warp = blockIdx.x * BLOCK_WARPS + threadIdx.y;
-  const Word n_edges = 1 + 2 * program.depth;
-  const auto part_of = [](auto* memory, Size part, Word size) {
-    return memory + part * size * kTileThreads + threadIdx.x;
-  };
-  RowSet* shared_agreeing =
-      reinterpret_cast<RowSet*>(shared + BLOCK_WARPS * batch.shared_slots * kTileThreads);
+  char* path = SHARED_PATH ? shared + batch.shared_path_at : batch.paths + warp * batch.path_bytes;
 
   Tile tile;
-  tile.scratch = {part_of(batch.scratch, warp, program.scratch_size)};
-  tile.bookmarks = {part_of(batch.bookmarks, warp, program.depth)};
-  tile.agreeing = {SHARED_AGREEING ? part_of(shared_agreeing, threadIdx.y, n_edges)
-                                   : part_of(batch.agreeing, warp, n_edges)};
+  tile.scratch = array_at(batch.scratch, warp, program.scratch_size);
+  tile.agreeing = array_at(reinterpret_cast<RowSet*>(path));
+  path += (1 + 2 * program.depth) * kTileThreads;
+  tile.awaits_second = array_at(reinterpret_cast<bool*>(path));
+  path += (program.depth - min(program.depth, Word(INLINE_HEIGHT))) * kTileThreads;
+  tile.paused = reinterpret_cast<PausedStep*>(path);
+
   for (;;) {
     const Word job = __shfl_sync(~0u, threadIdx.x == 0 ? atomicAdd(batch.next_job, 1) : 0, 0);
     if (job >= batch.n_tiles * program.n_chunks) return;
     // Warps that run together take the same chunk, and so find its splits in the cache.
     const Chunk chunk = program.chunks[job / batch.n_tiles];
     const Word index = job % batch.n_tiles;
-    const auto sums = Interleaved<Floats>{part_of(batch.sums, index, program.n_slots)} + chunk.first_slot;
-    tile.keys = {part_of(batch.keys, index, program.n_key_columns)};
-    // Hiding how this address was made stops the compiler from making it again at every split.
-    asm("" : "+l"(tile.keys.first));
-    __builtin_assume(__isGlobal(tile.keys.first));
-    tile.sums = {SHARED_SUMS ? part_of(shared, threadIdx.y, batch.shared_slots) : sums.first};
+    const auto keys = array_at(batch.keys, index, program.n_key_columns);
+    const auto sums = array_at(batch.sums, index, program.n_slots) + chunk.first_slot;
+    tile.keys = SHARED_KEYS ? shared_keys : in_register(keys);
+    tile.sums = SHARED_SUMS ? shared_sums : in_register(sums);
+    if (SHARED_KEYS) {
+      for (Word column = 0; column < program.n_key_columns; ++column) shared_keys[column] = keys[column];
+    }
     tile.start(chunk);
 #if POINTS
     Walk<POINTS, WIDTH, PAIRS, INLINE_HEIGHT>(program, tile).run(chunk);
@@ -79,7 +94,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads* BLOCK_WARPS, MIN_BLOC
     walk_background(program, tile, chunk);
 #endif
     if (SHARED_SUMS) {
-      for (Word slot = 0; slot < chunk.n_slots; ++slot) sums[slot] = tile.sums[slot];
+      for (Word slot = 0; slot < chunk.n_slots; ++slot) sums[slot] = shared_sums[slot];
     }
   }
 }

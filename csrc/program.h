@@ -34,13 +34,14 @@ struct alignas(16) Test {
   // instead: `low` itself if one is enough, else the words from sets[low].
   Word low, span;
 
-  // Of the subtree, up to 7. At height 1 both children are leaves.
-  INLINE Word height() const { return shape & 7; }
-  INLINE bool first_is_leaf() const { return shape & 8; }
-  INLINE bool second_is_leaf() const { return shape & 16; }
-  INLINE bool is_categorical() const { return shape & 32; }
+  // Of the subtree, up to 15. At height 1 both children are leaves.
+  INLINE Word height() const { return shape & 15; }
+  INLINE bool first_is_leaf() const { return shape & 16; }
+  INLINE bool second_is_leaf() const { return shape & 32; }
+  INLINE bool has_leaf() const { return shape & (16 | 32); }
+  INLINE bool is_categorical() const { return shape & 64; }
   // The nearest edge above on the same feature, or 0.
-  INLINE Word earlier() const { return shape >> 6; }
+  INLINE Word earlier() const { return shape >> 7; }
 };
 
 // Consecutive trees that share slots. Chunks depend on the model alone, and their sums are

@@ -7,7 +7,10 @@
 #ifdef __CUDACC__
 constexpr int kTileThreads = 32;  // a warp
 #else
+#include <new>
 constexpr int kTileThreads = 1;
+#define NEAR_FRAMES 0
+#define FAR_FRAMES true
 #define KEY_BITS 32
 #define HAS_CATEGORIES true
 #endif
@@ -44,6 +47,25 @@ INLINE StoredKeys narrow(const Words& keys) {
 }
 #endif
 
+// Room for any walk's Step.
+struct alignas(32) PausedStep {
+  Word words[24];
+};
+
+// Copies something that is the same for all of the tile's threads, for them all to read.
+template <class T>
+INLINE void copy_for_tile(PausedStep& to, const T& from) {
+  static_assert(sizeof(T) <= sizeof(PausedStep), "a step has to fit");
+#ifdef __CUDACC__
+  const Word* words = reinterpret_cast<const Word*>(&from);
+  __syncwarp();
+  if (threadIdx.x < sizeof(T) / sizeof(Word)) to.words[threadIdx.x] = words[threadIdx.x];
+  __syncwarp();
+#else
+  new (&to) T(from);
+#endif
+}
+
 // How the rows answer a split's test.
 struct Decision {
   Mask goes_first;
@@ -51,12 +73,15 @@ struct Decision {
 };
 
 struct Tile {
-  Interleaved<const StoredKeys> keys;  // by key column
+  Interleaved<StoredKeys> keys;  // by key column
   Interleaved<Floats> sums;            // by slot
   // By edge: rows that agree with it and with those above it on the same feature. Entry 0 is all.
   Interleaved<RowSet> agreeing;
   Interleaved<Floats> scratch;
-  Interleaved<Word> bookmarks;  // by level
+  // By level: the splits that the path-dependent walk has paused at, and which of them have yet
+  // to walk their second child.
+  PausedStep* paused;
+  Interleaved<bool> awaits_second;
 
   INLINE void start(const Chunk& chunk) const {
     for (Word slot = 0; slot < chunk.n_slots; ++slot) sums[slot] = Floats{};

@@ -109,6 +109,21 @@ class Walk {
     return value;
   }
 
+  static INLINE Value stand_in(const Reach& reach) {
+    Value value;
+    EACH(v, Width) EACH(k, Points) value.at[v][k] = reach.at[k];
+    return value;
+  }
+
+  static INLINE void fill_in_leaf(const Step& step, Value& first, Value& second) {
+    if (!step.split.test.has_leaf()) return;
+    if (step.split.test.first_is_leaf()) {
+      first = leaf(step.split.first);
+    } else {
+      second = leaf(step.split.second);
+    }
+  }
+
   static INLINE Floats weighted_sum(const Floats (&terms)[Points], const PerPoint& factors) {
     Floats sum = terms[0] * splat(factors[0]);
     EACH(k, Points) if (k) sum = multiply_add(terms[k], splat(factors[k]), sum);
@@ -137,8 +152,8 @@ class Walk {
   // splits are of this kind.
   INLINE Value join_leaves(const Step& step, const Reach& reach) {
     const Split<Width>& split = step.split;
-    const Floats surprise = surprise_of(step, tile.decide(program, split.test));
     const Floats weight = weighted_sum(reach.at, step.gain);
+    const Floats surprise = surprise_of(step, tile.decide(program, split.test));
     Value joined, reached_gap;
     EACH(v, Width) {
       const float gap = split.first[v] - split.second[v];
@@ -182,6 +197,15 @@ class Walk {
       const Test test = step.split.test;
       if (test.height() > 1) {
         const Visit visit = enter(step, level);
+#if VARIANT & 1
+        const Reach to_first = first_reach(visit, reach);
+        Value first = stand_in(to_first);
+        if (!test.first_is_leaf()) first = walk_subtree<Height - 1>(steps.pop(), level + 1, to_first);
+        const Reach to_second = second_reach(visit, reach);
+        Value second = stand_in(to_second);
+        if (!test.second_is_leaf()) second = walk_subtree<Height - 1>(steps.pop(), level + 1, to_second);
+        fill_in_leaf(step, first, second);
+#else
         const Value first =
             test.first_is_leaf()
                 ? leaf(step.split.first)
@@ -190,6 +214,7 @@ class Walk {
             test.second_is_leaf()
                 ? leaf(step.split.second)
                 : walk_subtree<Height - 1>(steps.pop(), level + 1, second_reach(visit, reach));
+#endif
         return join(step, visit, reach, first, second);
       }
     }
@@ -198,8 +223,7 @@ class Walk {
 
   // ---- The levels above: the same recursion on an explicit stack, so any depth will do ----
 
-  // What a split keeps while its children are walked. Its bookmark is its position, doubled,
-  // plus 1 while its second child is still to come.
+  // What a split keeps while its children are walked.
   struct Frame {
     static constexpr int kSize = 1 + Points + Width * Points;
     Interleaved<Floats> memory;
@@ -208,14 +232,19 @@ class Walk {
     INLINE Floats& first(int v, int k) const { return memory[1 + Points + v * Points + k]; }
   };
 
-  INLINE Frame frame_at(Word level) const { return {tile.scratch + level * Frame::kSize}; }
-
-  INLINE const Split<Width>* splits() const {
-    return static_cast<const Split<Width>*>(program.splits);
+  // No two splits on a path have the same height, and most splits are low. So a few frames in a
+  // GPU's shared memory, one for each of the next heights, take most of the stack's traffic.
+  INLINE Frame frame_of(const Step& step, Word level) const {
+#if NEAR_FRAMES
+    __shared__ Floats near[BLOCK_WARPS][NEAR_FRAMES][Frame::kSize][kTileThreads];
+    const Word index = step.split.test.height() - InlineHeight - 1;
+    if (!FAR_FRAMES || index < NEAR_FRAMES) return {&near[threadIdx.y][index][0][threadIdx.x]};
+#endif
+    return {tile.scratch + level * Frame::kSize};
   }
 
   INLINE void walk_tree(const Pass pass) {
-    steps.open(splits(), pass.first_split, pass.end_split);
+    steps.open(static_cast<const Split<Width>*>(program.splits), pass.first_split, pass.end_split);
     if constexpr (Pairs) partners.open(program.partners, pass.first_partner, pass.end_partner);
     Reach reach;
     EACH(k, int(sizeof t / sizeof(float))) {
@@ -226,11 +255,15 @@ class Walk {
     }
     for (Word level = 0;;) {
       const int most_inlined = (1 << InlineHeight) - 1;
-      steps.reserve(most_inlined, [&](const Split<Width>& split) { return prepare(split); });
-      const Word position = steps.position();
+      steps.reserve(most_inlined, [&](const Split<Width>& split) {
+#if PREFETCH
+        const char* line = (const char*)(&tile.keys[split.test.column] - threadIdx.x);
+        EACH(i, sizeof(StoredKeys)) asm volatile("prefetch.global.L1 [%0];" ::"l"(line + 32 * i));
+#endif
+        return prepare(split); });
       const Step& step = steps.pop();
       if (step.split.test.height() > InlineHeight) {
-        descend(step, position, level++, reach);
+        descend(step, level++, reach);
       } else if (!climb(walk_subtree<InlineHeight>(step, level, reach), level, reach)) {
         return;
       }
@@ -238,11 +271,12 @@ class Walk {
   }
 
   // Pauses at a split, and leaves in `reach` that of its next child to be walked.
-  INLINE void descend(const Step& step, Word position, Word level, Reach& reach) {
+  INLINE void descend(const Step& step, Word level, Reach& reach) {
     const Test test = step.split.test;
     const Visit visit = enter(step, level);
-    const Frame frame = frame_at(level);
-    tile.bookmarks[level] = 2 * position + !(test.first_is_leaf() || test.second_is_leaf());
+    const Frame frame = frame_of(step, level);
+    copy_for_tile(tile.paused[level], step);
+    tile.awaits_second[level] = !test.has_leaf();
     frame.surprise() = visit.surprise;
     EACH(k, Points) frame.reach(k) = reach.at[k];
     reach = test.first_is_leaf() ? second_reach(visit, reach) : first_reach(visit, reach);
@@ -252,26 +286,21 @@ class Walk {
   // with `level` and `reach` set for that child, or returns false at the top of the tree.
   INLINE bool climb(Value value, Word& level, Reach& reach) {
     for (; level; --level) {
-      const Frame frame = frame_at(level - 1);
-      const Word bookmark = tile.bookmarks[level - 1];
-      EACH(k, Points) reach.at[k] = frame.reach(k);
-      const Step step = prepare(splits()[bookmark / 2]);
+      const Step& step = *reinterpret_cast<const Step*>(&tile.paused[level - 1]);
+      const Frame frame = frame_of(step, level - 1);
       const Visit visit = visit_with(step, frame.surprise());
-      if (bookmark % 2) {
-        tile.bookmarks[level - 1] = bookmark - 1;
+      EACH(k, Points) reach.at[k] = frame.reach(k);
+      if (tile.awaits_second[level - 1]) {
+        tile.awaits_second[level - 1] = false;
         EACH(v, Width) EACH(k, Points) frame.first(v, k) = value.at[v][k];
         reach = second_reach(visit, reach);
         return true;
       }
-      Value first;
-      if (step.split.test.first_is_leaf()) {
-        first = leaf(step.split.first);
-      } else if (step.split.test.second_is_leaf()) {
-        first = value;
-        value = leaf(step.split.second);
-      } else {
+      Value first = value;
+      if (!step.split.test.has_leaf()) {
         EACH(v, Width) EACH(k, Points) first.at[v][k] = frame.first(v, k);
       }
+      fill_in_leaf(step, first, value);
       value = join(step, visit, reach, first, value);
     }
     return false;

@@ -16,7 +16,7 @@ class Table(ABC):
     width: int
     dtype: np.dtype[Any]  # float32 or float64
     only_used_features: bool = True  # otherwise all of the model's features
-    order: Literal["C", "F"] = "C"  # in which blocks are quickest to write
+    order: Literal["C", "F"] = "C"  # in which the values are quickest to copy
     xp: ModuleType = np  # CuPy for rows that are on a GPU
 
     @property
@@ -24,11 +24,10 @@ class Table(ABC):
         return self.width * self.dtype.itemsize
 
     @abstractmethod
-    def write(self, start: int, stop: int, block: Any) -> None:
-        """Copies these rows into ``block``."""
-
     def read(self, start: int, stop: int) -> Any:
         """These rows, without a copy if possible. The caller must not change them."""
-        block = self.xp.empty((stop - start, self.width), self.dtype, order=self.order)
-        self.write(start, stop, block)
-        return block
+
+    def pieces(self, start: int, stop: int) -> list[Any]:
+        """2-D arrays of any numeric type that, laid end to end, are these rows in ``order``."""
+        block = self.read(start, stop)
+        return [block if self.order == "C" else block.T]

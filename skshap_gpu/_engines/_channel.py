@@ -1,10 +1,8 @@
-"""A stream and its pinned memory: one thread's way to and from a GPU."""
+"""A stream and its pinned memory: the way that one batch takes to a GPU and back."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import cupy
@@ -12,67 +10,90 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
+from skshap_gpu._engines._copier import Copier
+from skshap_gpu._engines._launch import LoadedProgram
 from skshap_gpu._table import Table
 
 # Pinned memory moves about ten times as fast as other memory but is slow to allocate, so each
-# channel keeps a fixed amount and passes everything through it.
+# channel keeps two stages of a fixed size and passes everything through them.
 STAGE_BYTES = 2**23
+# Kernels read and write this little in pinned memory sooner than it could be copied.
+_DIRECT_BYTES = 2**15
 
 _idle: defaultdict[int, list[Channel]] = defaultdict(list)
 
 
+class _Stage:
+    def __init__(self, size: int) -> None:
+        self._memory = cupy.cuda.alloc_pinned_memory(size)
+        self.address, self.size = self._memory.ptr, size
+        self._bytes = np.frombuffer(self._memory, np.uint8, size)
+
+    def array(self, shape: tuple[int, int], dtype: np.dtype[Any]) -> NDArray[Any]:
+        return np.ndarray(shape, dtype, self._bytes)
+
+
 class Channel:
-    def __init__(self) -> None:
-        self.stream = cupy.cuda.Stream(non_blocking=True)
-        self._pin(STAGE_BYTES)
+    """Carries one batch at a time: ``send`` it, later ``receive`` it, and then ``release``."""
 
-    def _pin(self, size: int) -> None:
-        self._pinned = cupy.cuda.alloc_pinned_memory(size)
-        self._stage = np.frombuffer(self._pinned, np.uint8, size)
+    def __init__(self, device: int) -> None:
+        self._device = cupy.cuda.Device(device)
+        with self._device:
+            self._stream = cupy.cuda.Stream(non_blocking=True)
+            self._stages = [_Stage(STAGE_BYTES), _Stage(STAGE_BYTES)]
+        self._result: Any = None  # on the GPU, unless it goes straight to the first stage
 
-    def upload(self, table: Table, start: int, stop: int) -> tuple[Any, tuple[int, ...]]:
-        """Queues a copy of these rows, and returns the memory they go to and their strides."""
-        shape = (stop - start, table.width)
-        size = shape[0] * table.row_bytes
-        if size > len(self._stage):  # a single enormous row
-            self._pin(size)
-        memory = cupy.cuda.alloc(size)
-        block: NDArray[Any] = np.ndarray(shape, table.dtype, self._stage, order=table.order)
-        table.write(start, stop, block)
-        runtime.memcpyAsync(
-            memory.ptr, self._pinned.ptr, size, runtime.memcpyHostToDevice, self.stream.ptr
-        )
-        return memory, block.strides
-
-    def download(self, address: int, output: NDArray[Any]) -> None:
-        """Waits for the queued work, and fills ``output`` from the GPU's memory."""
-        target = output.reshape(-1).view(np.uint8)
-        for start in range(0, len(target), STAGE_BYTES):
-            piece = target[start : start + STAGE_BYTES]
-            runtime.memcpyAsync(
-                self._pinned.ptr,
-                address + start,
-                len(piece),
-                runtime.memcpyDeviceToHost,
-                self.stream.ptr,
-            )
-            self.stream.synchronize()
-            piece[:] = self._stage[: len(piece)]
-
-
-@contextmanager
-def borrow_channel(device: int) -> Iterator[Channel]:
-    """An idle channel, with its device and its stream made current."""
-    with cupy.cuda.Device(device):
+    @classmethod
+    def borrow(cls, device: int) -> Channel:
         try:
-            channel = _idle[device].pop()
+            return _idle[device].pop()
         except IndexError:
-            channel = Channel()
-        with channel.stream:
-            try:
-                yield channel
-            except BaseException:
-                channel.stream.synchronize()  # a copy may still be using the pinned memory
-                raise
-            finally:
-                _idle[device].append(channel)
+            return cls(device)
+
+    def release(self) -> None:
+        self._stream.synchronize()  # after an error, a copy may still be using the stages
+        self._result = None
+        _idle[self._device.id].append(self)
+
+    def send(
+        self, loaded: LoadedProgram, table: Table, rows: range, target: NDArray[Any], copier: Copier
+    ) -> None:
+        """Queues the rows' way to the GPU, through the kernels, and back as far as fits."""
+        size = len(rows) * table.row_bytes
+        with self._device, self._stream:
+            if size > self._stages[1].size:  # a single enormous row
+                self._stages[1] = _Stage(size)
+            is_direct = size + target.nbytes <= _DIRECT_BYTES
+            if not is_direct:
+                self._result = cupy.cuda.alloc(target.nbytes)
+                on_gpu = cupy.cuda.alloc(size)
+            outgoing, incoming = self._stages
+            by_row = table.order == "C"
+            block = incoming.array((len(rows), table.width)[:: 1 if by_row else -1], table.dtype)
+            copier.concatenate(table.pieces(rows.start, rows.stop), block)
+            strides = (block if by_row else block.T).strides
+            if is_direct:
+                loaded.launch(table, incoming.address, strides, outgoing.address, target)
+                return
+            self._queue_copy(on_gpu.ptr, incoming.address, size, runtime.memcpyHostToDevice)
+            loaded.launch(table, on_gpu.ptr, strides, self._result.ptr, target)
+            self._queue_download(0, target.nbytes)
+
+    def receive(self, target: NDArray[Any], copier: Copier) -> None:
+        """Fills ``target``. One stage is emptied while the GPU fills the other."""
+        values, step = target.reshape(1, -1), STAGE_BYTES // target.itemsize
+        for turn, start in enumerate(range(0, target.size, step)):
+            self._stream.synchronize()
+            if start + step < target.size:
+                with self._device:
+                    self._queue_download(turn + 1, target.nbytes)
+            piece = values[:, start : start + step]
+            copier.concatenate([self._stages[turn % 2].array(piece.shape, piece.dtype)], piece)
+
+    def _queue_download(self, turn: int, total: int) -> None:
+        start, stage = turn * STAGE_BYTES, self._stages[turn % 2]
+        size = min(STAGE_BYTES, total - start)
+        self._queue_copy(stage.address, self._result.ptr + start, size, runtime.memcpyDeviceToHost)
+
+    def _queue_copy(self, target: int, source: int, size: int, kind: int) -> None:
+        runtime.memcpyAsync(target, source, size, kind, self._stream.ptr)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from importlib.resources import files
 
 from skshap_gpu._layout._program import Program
 
 WARP_THREADS = 32
+_STEP_BYTES = 96  # PausedStep in csrc/tile.h
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,17 @@ class Shape:
     pairs: bool
     lane_parts: int
     inline_height: int
+    near_frames: int
+    far_frames: bool
     key_bits: int
     has_categories: bool
     shared_sums: bool
-    shared_agreeing: bool
+    shared_keys: bool
+    shared_path: bool
     block_warps: int
     min_blocks: int
+    prefetch: bool = False
+    variant: int = 0
 
     @property
     def tile_rows(self) -> int:
@@ -44,38 +50,58 @@ class Shape:
         return ("--std=c++17", "--fmad=false", *macros)  # csrc/lanes.h says why no fusing
 
 
-def sums_bytes(program: Program, lane_parts: int) -> int:
-    """Shared memory for one warp's sums."""
-    return int(program.arrays["chunks"]["n_slots"].max()) * WARP_THREADS * lane_parts * 4
+@dataclass(frozen=True)
+class WarpMemory:
+    """The bytes that one warp of the walk needs for each purpose."""
 
+    sums: int
+    keys: int
+    path: int
+    fixed: int  # what the kernel declares itself: its windows and its near frames
 
-def agreeing_bytes(program: Program) -> int:
-    return (1 + 2 * program.numbers["depth"]) * WARP_THREADS
+    @classmethod
+    def of(cls, program: Program, shape: Shape) -> WarpMemory:
+        depth, paused_bytes = program.numbers["depth"], _STEP_BYTES * (shape.points > 0)
+        n_paused = max(0, depth - shape.inline_height)
+        frame = (1 + shape.points + shape.width * shape.points) * shape.tile_rows * 4
+        return cls(
+            sums=int(program.arrays["chunks"]["n_slots"].max()) * shape.tile_rows * 4,
+            keys=program.numbers["n_key_columns"] * shape.tile_rows * shape.key_bits // 8,
+            path=(1 + 2 * depth + n_paused) * WARP_THREADS + n_paused * paused_bytes,
+            fixed=32 * (_STEP_BYTES + 48 * shape.pairs) + shape.near_frames * frame,
+        )
 
-
-def shared_bytes(program: Program, shape: Shape) -> int:
-    """What a block of the walk is given at launch."""
-    sums = sums_bytes(program, shape.lane_parts) * shape.shared_sums
-    return shape.block_warps * (sums + agreeing_bytes(program) * shape.shared_agreeing)
+    def shared(self, shape: Shape) -> tuple[int, int, int]:
+        """Where the keys and the path start in the memory given at launch, and its size."""
+        keys_at = self.sums * shape.shared_sums
+        path_at = keys_at + self.keys * shape.shared_keys
+        return keys_at, path_at, path_at + self.path * shape.shared_path
 
 
 def choose_shape(program: Program, card: Card) -> Shape:
     numbers = program.numbers
     points, width, pairs = numbers["n_points"], numbers["width"], bool(numbers["has_pairs"])
     lane_parts = 4 if points * width <= 4 else 2 if width == 1 else 1
-    return Shape(
+    height = 2 if pairs else 3
+    near = min(2, max(0, numbers["depth"] - height)) if points else 0
+    shape = Shape(
         points=points,
         width=width,
         pairs=pairs,
         lane_parts=lane_parts,
-        inline_height=2 if pairs else 3,
+        inline_height=height,
+        near_frames=near,
+        far_frames=not points or numbers["depth"] > height + near,
         key_bits=max(32 - numbers["key_shift"], 32 // lane_parts),
         has_categories=len(program.arrays["sets"]) > 0,
-        shared_sums=12 * sums_bytes(program, lane_parts) <= card.shared_bytes * 0.8,
-        shared_agreeing=16 * agreeing_bytes(program) <= card.shared_bytes * 0.2,
+        shared_sums=False,
+        shared_keys=False,
+        shared_path=False,
         block_warps=2,
         min_blocks=1,
     )
+    memory = WarpMemory.of(program, shape)
+    return replace(shape, shared_sums=memory.sums < 8000, shared_keys=memory.keys < 4000, shared_path=memory.path < 6000)
 
 
 @cache

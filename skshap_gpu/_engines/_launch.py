@@ -12,20 +12,22 @@ from numpy.typing import NDArray
 
 from skshap_gpu._engines import _kernels
 from skshap_gpu._engines._engine import round_up
-from skshap_gpu._engines._kernels import WARP_THREADS, Card, Shape
+from skshap_gpu._engines._kernels import WARP_THREADS, Card, Shape, WarpMemory
 from skshap_gpu._layout._program import Program
 from skshap_gpu._layout._records import ROWS, pointers, record, words
+from skshap_gpu._table import Table
 
 # These mirror csrc/cuda_driver.cu.
 _BATCH = record(
     rows=ROWS,
-    **pointers("keys", "sums", "next_job", "scratch", "bookmarks", "agreeing", "output"),
-    **words("n_tiles", "output_is_double", "shared_slots", "unused"),
+    **pointers("keys", "sums", "next_job", "scratch", "paths", "output"),
+    **words("n_tiles", "output_is_double"),
+    **words("shared_keys_at", "shared_path_at", "shared_bytes", "path_bytes"),
 )
 _ENCODE_COLUMNS = 8
 _ASSEMBLE_COLUMNS, _ASSEMBLE_WARPS = 32, 8
 
-_MOST_STACK_BYTES = 2**27  # very deep trees run on fewer warps rather than take more
+_MOST_STACK_BYTES = 2**28  # very deep trees run on fewer warps rather than take more
 
 
 @cache
@@ -55,22 +57,18 @@ class LoadedProgram:
         self._packed = program.pack(self._upload)
         cupy.cuda.get_current_stream().synchronize()  # other streams will read the arrays
 
-        agreeing = _kernels.agreeing_bytes(program)
-        self._shared_slots = int(program.arrays["chunks"]["n_slots"].max()) * shape.shared_sums
-        self._shared_bytes = _kernels.shared_bytes(program, shape)
-        self._tile_bytes = (
-            numbers["n_key_columns"] * shape.tile_rows * shape.key_bits // 8,
-            numbers["n_slots"] * shape.tile_rows * 4,
-        )
+        memory = WarpMemory.of(program, shape)
+        self._memory_plan = (*memory.shared(shape), memory.path)
+        self._shared_bytes = shape.block_warps * memory.shared(shape)[-1]
+        self._tile_bytes = (memory.keys, numbers["n_slots"] * shape.tile_rows * 4)
         self._block_bytes = (
-            shape.block_warps * numbers["scratch_size"] * shape.tile_rows * 4,
-            shape.block_warps * numbers["depth"] * WARP_THREADS * 4,
-            shape.block_warps * agreeing * (not shape.shared_agreeing),
+            shape.block_warps * numbers["scratch_size"] * shape.tile_rows * 4 * shape.far_frames,
+            shape.block_warps * memory.path * (not shape.shared_path),
         )
         resident = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
             self._walk.kernel.ptr, shape.block_warps * WARP_THREADS, self._shared_bytes
         )
-        affordable = _MOST_STACK_BYTES // sum(self._block_bytes)
+        affordable = _MOST_STACK_BYTES // max(1, sum(self._block_bytes))
         self._most_blocks = max(1, min(resident * card.n_multiprocessors, affordable))
 
     def _upload(self, array: NDArray[Any]) -> int:
@@ -82,10 +80,13 @@ class LoadedProgram:
         """Working memory for each row of a batch."""
         return sum(self._tile_bytes) // self.shape.tile_rows
 
-    def launch(self, rows: tuple[int, ...], output: int, output_is_double: bool) -> None:
-        """Queues a batch on the current stream. ``rows`` holds the fields of ``ROWS``."""
+    def launch(
+        self, table: Table, rows_at: int, strides: tuple[int, ...], output_at: int, target: Any
+    ) -> None:
+        """Queues a batch on the current stream. The output is shaped like ``target``."""
         numbers, shape = self._numbers, self.shape
-        n_tiles = -(-rows[3] // shape.tile_rows)
+        rows = (rows_at, *strides, len(target), table.dtype.itemsize == 8, table.only_used_features)
+        n_tiles = -(-len(target) // shape.tile_rows)
         n_blocks = min(self._most_blocks, -(-n_tiles * numbers["n_chunks"] // shape.block_warps))
         sizes = [n_tiles * size for size in self._tile_bytes]
         sizes += [4, *(n_blocks * size for size in self._block_bytes)]
@@ -93,7 +94,7 @@ class LoadedProgram:
         # The pool hands this memory out again only to later work on the same stream.
         memory = cupy.cuda.alloc(total)
         addresses = [memory.ptr + offset for offset in offsets]
-        batch = (rows, *addresses, output, n_tiles, output_is_double, self._shared_slots, 0)
+        batch = (rows, *addresses, output_at, n_tiles, target.itemsize == 8, *self._memory_plan)
         arguments = (self._packed, np.array([batch], _BATCH))
 
         encode_blocks = n_tiles * -(-numbers["n_key_columns"] // _ENCODE_COLUMNS)

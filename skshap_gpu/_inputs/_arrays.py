@@ -58,11 +58,14 @@ class ArrayTable(Table):
         if self._picked is not None:
             self.width = len(self._picked)
 
-    def write(self, start: int, stop: int, block: Any) -> None:
+    def _rows(self, start: int, stop: int) -> Any:
         rows = self._array[start:stop]
-        block[...] = rows if self._picked is None else rows[:, self._picked]
+        return rows if self._picked is None else rows[:, self._picked]
 
     def read(self, start: int, stop: int) -> Any:
-        if self._is_ready and self._picked is None:
-            return self._array[start:stop]
-        return super().read(start, stop)
+        rows = self._rows(start, stop)
+        return rows if self._is_ready else rows.astype(self.dtype)
+
+    def pieces(self, start: int, stop: int) -> list[Any]:
+        rows = self._rows(start, stop)
+        return [rows if self.order == "C" else rows.T]

@@ -32,8 +32,10 @@ class _CheckedTable(Table):
         self._table, self._data, self._rules, self._features = table, data, rules, features
         self._labelled = np.flatnonzero(np.isin(features, list(rules.labels) if encode else []))
 
-    def write(self, start: int, stop: int, block: Any) -> None:
-        self._table.write(start, stop, block)
+    def read(self, start: int, stop: int) -> Any:
+        block = self._table.read(start, stop)
+        if len(self._labelled):
+            block = block.copy(order="K")
         for place in self._labelled:
             column = int(self._features[place])
             what = self._data.describe(column)
@@ -42,6 +44,7 @@ class _CheckedTable(Table):
             self._refuse(self.xp.isnan(block), "missing values (NaN)")
         if not self._rules.accepts_inf:
             self._refuse(self.xp.isinf(block), "infinity")
+        return block
 
     def _refuse(self, found: Any, what: str) -> None:
         if found.any():

@@ -127,14 +127,14 @@ class _ColumnsTable(Table):
         wide = any(exact_float(column.dtype) == FLOAT64 for column in columns)
         self.dtype = FLOAT64 if wide else FLOAT32
 
-    def write(self, start: int, stop: int, block: Any) -> None:
-        if not self._columns:
-            return
-        pieces = [column[start:stop] for column in self._columns]
-        if block.flags.f_contiguous:
-            np.concatenate(pieces, out=block.reshape(-1, order="F"), casting="unsafe")
-        else:
-            block[...] = np.column_stack(pieces)
+    def read(self, start: int, stop: int) -> Any:
+        block = np.empty((self.width, stop - start), self.dtype)
+        if self._columns:
+            np.concatenate(self.pieces(start, stop), out=block, casting="unsafe")
+        return block.T
+
+    def pieces(self, start: int, stop: int) -> list[Any]:
+        return [column[None, start:stop] for column in self._columns]
 
 
 class PandasData(FrameData):

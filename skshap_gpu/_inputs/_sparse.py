@@ -44,9 +44,10 @@ class _SparseTable(Table):
         self._matrix, self._used, self._absent = matrix, used, absent
         self.n_rows, self.width, self.dtype = matrix.shape[0], len(used), dtype
 
-    def write(self, start: int, stop: int, block: Any) -> None:
+    def read(self, start: int, stop: int) -> Any:
         stored = self._matrix[start:stop][:, self._used]  # a copy, so it is ours to tidy
         stored.sum_duplicates()
-        block[...] = self._absent
+        block = np.full(stored.shape, self._absent, self.dtype)
         rows = np.repeat(np.arange(stop - start), np.diff(stored.indptr))
         block[rows, stored.indices] = stored.data
+        return block

@@ -168,11 +168,11 @@ def _order(
     test = np.zeros(n_splits, TEST)
     test["column"], test["low"], test["span"] = keys.column[node], keys.low[node], keys.span[node]
     test["shape"] = (
-        np.minimum(height[node], 7)
-        | is_leaf[:, 0] << 3
-        | is_leaf[:, 1] << 4
-        | forest.is_categorical[node] << 5
-        | np.where(earlier < 0, 0, _edge_numbers(level, earlier)) << 6
+        np.minimum(height[node], 15)
+        | is_leaf[:, 0] << 4
+        | is_leaf[:, 1] << 5
+        | forest.is_categorical[node] << 6
+        | np.where(earlier < 0, 0, _edge_numbers(level, earlier)) << 7
     )
     return Splits(
         test=test,

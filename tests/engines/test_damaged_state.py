@@ -109,7 +109,7 @@ def test_the_native_module_checks_its_arrays():
     for packed, rows, output, cause in [
         (program.on_host[:-1], X, np.empty((60, 4)), "wrong size"),
         (program.on_host, X[:, :1], np.empty((60, 4)), "too few columns"),
-        (program.on_host, X.astype(int), np.empty((60, 4)), "float32 or float64"),
+        (program.on_host, X.astype(int), np.empty((60, 4)), "aligned 2-D array"),
         (program.on_host, X, np.empty((59, 4)), "wrong shape"),
     ]:
         with pytest.raises(ValueError, match=cause):

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+from collections import defaultdict
 from contextlib import contextmanager
 
 import numpy as np
@@ -164,3 +165,14 @@ def test_a_forked_child_falls_back_to_the_cpu(shap):
     process.join(60)
     process.kill()
     assert process.exitcode == 0
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_rows_and_results_larger_than_a_stage(shap, order, monkeypatch):
+    from skshap_gpu._engines import _channel
+
+    expected = shap.shap_interaction_values(X[:400])
+    monkeypatch.setattr(_channel, "STAGE_BYTES", 1000)
+    monkeypatch.setattr(_channel, "_DIRECT_BYTES", 0)
+    monkeypatch.setattr(_channel, "_idle", defaultdict(list))
+    assert_array_equal(shap.shap_interaction_values(X[:400].copy(order)), expected)

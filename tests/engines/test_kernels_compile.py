@@ -55,4 +55,5 @@ def test_compiles_within_the_cards_shared_memory(kind, capability, nvrtc):
     assert "warning" not in log
     assert nvrtc.getCUBIN(unit)
     if static := re.search(r"for walk_chunks\n.*\n.* (\d+) bytes smem", log):  # unless cached
-        assert int(static[1]) + _kernels.shared_bytes(program, shape) <= block_limit
+        at_launch = shape.block_warps * _kernels.WarpMemory.of(program, shape).shared(shape)[-1]
+        assert int(static[1]) + at_launch <= block_limit

@@ -4,6 +4,7 @@ import _thread
 import gc
 import multiprocessing
 import os
+import signal
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -65,6 +66,15 @@ def test_read_only_mapped_and_misaligned_input(device, tmp_path):
     assert_array_equal(shap.transform(repeated), shap.transform(repeated.copy()))
 
 
+@pytest.fixture
+def _ctrl_c_raises():
+    """A shell starts background jobs with Ctrl-C ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("_ctrl_c_raises")
 @pytest.mark.parametrize("n_threads", [1, 4])
 def test_ctrl_c_ends_a_call_after_the_batches_in_flight(n_threads, device):
     run, rows = Run(complete_forest(0, 50, 8, 6), device), np.tile(X, (100, 1))

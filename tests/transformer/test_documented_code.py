@@ -119,4 +119,4 @@ def test_the_notebook(monkeypatch):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert sum("image/png" in output.get("data", ()) for output in outputs) == 2
     assert any("SHAP: " in str(output) for output in outputs)  # the progress bar
-    assert not any("Warning" in output.get("text", "") for output in outputs)
+    assert [output["text"] for output in outputs if "Warning" in output.get("text", "")] == []

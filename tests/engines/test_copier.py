@@ -1,0 +1,38 @@
+"""The threads that feed a GPU need none themselves."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from skshap_gpu._engines._copier import Copier
+
+VALUES = np.random.default_rng(0).uniform(0, 120, (700, 300))
+VIEWS = [np.s_[:], np.s_[::-1], np.s_[:, ::3], np.s_[5:6], np.s_[:, 4:5], np.s_[:0], np.s_[9:, 2:]]
+
+
+@pytest.mark.parametrize("dtype", [*"?bBhHiIlLqQefdg", ">f4", ">i8"])
+@pytest.mark.parametrize("target_dtype", [np.float32, np.float64])
+def test_pieces_of_any_type_and_order(dtype, target_dtype):
+    array = VALUES.astype(dtype)
+    misaligned = np.frombuffer(b"\0" + array.tobytes(), dtype, offset=1).reshape(array.shape)
+    pieces = [*(array[view] for view in VIEWS), array.T, misaligned]
+    expected = np.concatenate([piece.ravel() for piece in pieces]).astype(target_dtype)[None]
+    target = np.full_like(expected, np.nan)
+    with Copier(5, 2**30, target) as copier:
+        copier.concatenate(pieces, target)
+    assert_array_equal(target, expected)
+
+
+def test_many_copies_by_one_crew():
+    output = np.empty((300, VALUES.size), np.float32)
+    with Copier(4, output.nbytes, output) as copier:
+        for row in output:
+            copier.concatenate([VALUES], row)
+    assert (output == VALUES.astype(np.float32).ravel()).all()
+
+
+def test_pieces_must_fill_the_target_exactly():
+    target = np.zeros((2, 3))
+    with Copier(1, 0, target) as copier, pytest.raises(ValueError, match="add up"):
+        copier.concatenate([np.ones((7, 1))], target)
+    assert not target.any()
