@@ -17,9 +17,9 @@ from skshap_gpu._forest import Floats, Forest, Indices
 from skshap_gpu._inputs import Data, as_data
 from skshap_gpu._inputs._arrays import ArrayTable
 from skshap_gpu._memory import allocate_result
+from skshap_gpu._pipelines._steps import run_steps
 from skshap_gpu._plan import Plan, Question
 from skshap_gpu._rules import InputRules
-from skshap_gpu._steps import run_steps
 from skshap_gpu._table import Table
 
 # Whatever has to be converted or held between steps is handled this many values at a time.

@@ -9,20 +9,20 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from skshap_gpu._columns import Columns
-from skshap_gpu._default_model import default_model, resolve_task
 from skshap_gpu._engines._engine import Effort, Engine
 from skshap_gpu._engines._threads import count_threads
 from skshap_gpu._explainer import Explainer, home_of
 from skshap_gpu._fitted import Fitted, choose_pairs, draw_sample, pose_question
-from skshap_gpu._folds import make_folds, match_groups
 from skshap_gpu._forest import Indices
 from skshap_gpu._inputs import Data, as_data
 from skshap_gpu._memory import allocate_result
-from skshap_gpu._routing import route
+from skshap_gpu._pipelines._wrappers import is_trained, needs_target
 from skshap_gpu._selection import chosen_outputs, describe_features, group_features, is_integer
-from skshap_gpu._targets import as_target
-from skshap_gpu._training import Lesson, Trained, read, train
-from skshap_gpu._wrappers import is_trained, needs_target
+from skshap_gpu._training._default_model import default_model, resolve_task
+from skshap_gpu._training._folds import make_folds, match_groups
+from skshap_gpu._training._routing import route
+from skshap_gpu._training._targets import as_target
+from skshap_gpu._training._train import Lesson, Trained, read, train
 
 
 class Fitting:

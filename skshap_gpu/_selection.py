@@ -14,7 +14,7 @@ import numpy as np
 from skshap_gpu._explainer import Model
 from skshap_gpu._forest import Floats, Indices
 from skshap_gpu._inputs import Data
-from skshap_gpu._provenance import UntraceableError, trace
+from skshap_gpu._pipelines._provenance import UntraceableError, trace
 from skshap_gpu._rules import Labels
 
 Pairs = tuple[tuple[int, int], ...]

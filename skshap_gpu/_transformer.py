@@ -22,13 +22,13 @@ from skshap_gpu._fitted import Fitted
 from skshap_gpu._fitting import Fitting
 from skshap_gpu._inputs import Data, as_data
 from skshap_gpu._parameters import FIT_RULES, RUNTIME_RULES, check_parameters
+from skshap_gpu._pipelines._wrappers import is_trained, needs_target
 from skshap_gpu._progress import progress_bar
 from skshap_gpu._ranking import rank_features
-from skshap_gpu._routing import make_router
 from skshap_gpu._rules import InputRules
 from skshap_gpu._selection import names_for_inputs
 from skshap_gpu._state import FORMAT, check_format, from_state, to_state
-from skshap_gpu._wrappers import is_trained, needs_target
+from skshap_gpu._training._routing import make_router
 
 _NESTED = "estimator__"
 
@@ -75,7 +75,7 @@ class ShapTransformer(TransformerMixin, BaseEstimator):
     n_jobs : int, default=None
         Threads. None uses every core that the process may use, up to ``OMP_NUM_THREADS``.
     batch_size : int or "auto", default="auto"
-        The most rows that a thread works on at once. It never changes the result.
+        The most rows in a batch, which bounds working memory. It never changes the result.
     verbose : bool, default=False
         Shows a progress bar.
     random_state : int, RandomState or None, default=None

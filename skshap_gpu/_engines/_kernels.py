@@ -6,11 +6,19 @@ import re
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
+from skshap_gpu._engines._engine import round_up
 from skshap_gpu._layout._program import Program
+from skshap_gpu._layout._records import split_record
 
 WARP_THREADS = 32
 _STEP_BYTES = 96  # PausedStep in csrc/tile.h
+_MOST_HEIGHT = 14  # that a split's record tells apart from greater ones
+_WINDOW = 32  # kWindow in csrc/stream.h
+_BLOCK_WARPS = 2
+_LEAST_WARP_BYTES = 2**13  # with less shared memory than this each, fewer warps do better
+_RESERVED_BYTES = 1024  # of shared memory, by the driver for each block
 
 
 @dataclass(frozen=True)
@@ -28,15 +36,15 @@ class Shape:
     pairs: bool
     lane_parts: int
     inline_height: int
-    near_frames: int
-    far_frames: bool
     key_bits: int
     has_categories: bool
-    shared_sums: bool
-    shared_keys: bool
-    shared_path: bool
-    block_warps: int
+    far_frames: bool
     min_blocks: int
+    near_frames: int = 0
+    shared_sums: bool = False
+    shared_keys: bool = False
+    shared_path: bool = False
+    block_warps: int = _BLOCK_WARPS
     prefetch: bool = False
     variant: int = 0
 
@@ -64,11 +72,14 @@ class WarpMemory:
         depth, paused_bytes = program.numbers["depth"], _STEP_BYTES * (shape.points > 0)
         n_paused = max(0, depth - shape.inline_height)
         frame = (1 + shape.points + shape.width * shape.points) * shape.tile_rows * 4
+        per_point = 4 * (shape.points if shape.points <= 2 else round_up(shape.points, 4))
+        step = round_up(split_record(shape.width).itemsize + 2 * per_point, 16)
+        partner = round_up(per_point + 8, 16) * shape.pairs
         return cls(
             sums=int(program.arrays["chunks"]["n_slots"].max()) * shape.tile_rows * 4,
             keys=program.numbers["n_key_columns"] * shape.tile_rows * shape.key_bits // 8,
             path=(1 + 2 * depth + n_paused) * WARP_THREADS + n_paused * paused_bytes,
-            fixed=32 * (_STEP_BYTES + 48 * shape.pairs) + shape.near_frames * frame,
+            fixed=_WINDOW * (step + partner) + shape.near_frames * frame,
         )
 
     def shared(self, shape: Shape) -> tuple[int, int, int]:
@@ -78,30 +89,53 @@ class WarpMemory:
         return keys_at, path_at, path_at + self.path * shape.shared_path
 
 
+def _register_plan(points: int, width: int, pairs: bool, depth: int) -> tuple[int, int, int]:
+    """Rows per thread, tree levels in registers, and the warps to keep on a multiprocessor.
+
+    More rows share more of a split's overhead, and more levels leave fewer splits to the
+    stack, but both take registers, and so warps with which to hide latency.
+    """
+    if not points:
+        return 4, 1, 24
+    if width > 1:
+        return 1, 2, 12
+    if pairs:
+        return 2, 2, 16
+    if points <= 4:
+        return 2, 4, 16
+    return 2, 3, 12
+
+
 def choose_shape(program: Program, card: Card) -> Shape:
     numbers = program.numbers
     points, width, pairs = numbers["n_points"], numbers["width"], bool(numbers["has_pairs"])
-    lane_parts = 4 if points * width <= 4 else 2 if width == 1 else 1
-    height = 2 if pairs else 3
-    near = min(2, max(0, numbers["depth"] - height)) if points else 0
+    depth = numbers["depth"]
+    lane_parts, height, n_warps = _register_plan(points, width, pairs, depth)
+    height = min(height, depth)
+    n_warps = min(n_warps, card.shared_bytes // _LEAST_WARP_BYTES)
     shape = Shape(
         points=points,
         width=width,
         pairs=pairs,
         lane_parts=lane_parts,
         inline_height=height,
-        near_frames=near,
-        far_frames=not points or numbers["depth"] > height + near,
         key_bits=max(32 - numbers["key_shift"], 32 // lane_parts),
         has_categories=len(program.arrays["sets"]) > 0,
-        shared_sums=False,
-        shared_keys=False,
-        shared_path=False,
-        block_warps=2,
-        min_blocks=1,
+        far_frames=not points or depth > height,
+        min_blocks=n_warps // _BLOCK_WARPS,
     )
-    memory = WarpMemory.of(program, shape)
-    return replace(shape, shared_sums=memory.sums < 8000, shared_keys=memory.keys < 4000, shared_path=memory.path < 6000)
+    # Shared memory goes to whatever still fits, in the order of what it saves.
+    wishes: list[dict[str, Any]] = [{"shared_path": True}, {"shared_sums": True}]
+    for count in range(1, min(depth, _MOST_HEIGHT) - height + 1 if points else 0):
+        wishes.append({"near_frames": count, "far_frames": depth > height + count})
+    wishes.append({"shared_keys": True})
+    budget = card.shared_bytes / n_warps - _RESERVED_BYTES / _BLOCK_WARPS
+    for wish in wishes:
+        wider = replace(shape, **wish)
+        memory = WarpMemory.of(program, wider)
+        if memory.fixed + memory.shared(wider)[-1] <= budget:
+            shape = wider
+    return shape
 
 
 @cache

@@ -12,7 +12,7 @@ from sklearn import model_selection
 
 from skshap_gpu._forest import Indices
 from skshap_gpu._selection import Features, is_integer, is_listing
-from skshap_gpu._training import Lesson
+from skshap_gpu._training._train import Lesson
 
 
 def make_folds(

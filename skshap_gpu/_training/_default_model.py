@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._targets import MOST_CLASSES
+from skshap_gpu._training._targets import MOST_CLASSES
 
 
 def resolve_task(task: str, y: Any, target: NDArray[Any]) -> str:

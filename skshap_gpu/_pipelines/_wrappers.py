@@ -8,8 +8,8 @@ from sklearn.base import OutlierMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
+from skshap_gpu._pipelines._steps import is_skipped
 from skshap_gpu._readers import is_fitted
-from skshap_gpu._steps import is_skipped
 
 
 def is_search(estimator: Any) -> bool:

@@ -13,8 +13,8 @@ from sklearn.utils.metadata_routing import (
 )
 
 from skshap_gpu._inputs import to_host
+from skshap_gpu._pipelines._wrappers import is_search, is_trained
 from skshap_gpu._selection import is_integer
-from skshap_gpu._wrappers import is_search, is_trained
 
 _VALIDATION = ("X_val", "y_val")
 

@@ -13,15 +13,15 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import process_routing
 
-from skshap_gpu._early_stopping import early_stopping_settings
 from skshap_gpu._explainer import Model
 from skshap_gpu._inputs import Data, as_data
+from skshap_gpu._pipelines._steps import run_steps
+from skshap_gpu._pipelines._wrappers import thaw, unwrap
 from skshap_gpu._readers import check_columns, check_supported, library_of, read_model
 from skshap_gpu._rules import Labels
-from skshap_gpu._steps import run_steps
-from skshap_gpu._targets import class_codes, find_classes
-from skshap_gpu._training_table import TrainingTable
-from skshap_gpu._wrappers import thaw, unwrap
+from skshap_gpu._training._early_stopping import early_stopping_settings
+from skshap_gpu._training._targets import class_codes, find_classes
+from skshap_gpu._training._training_table import TrainingTable
 
 _RAW_VALIDATION_SETS = ("eval_set", "eval_X")
 _ROWS_FOR_COLUMNS = 1024  # of a fitted pipeline's input, to see which columns it makes

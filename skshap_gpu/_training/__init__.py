@@ -1,0 +1,1 @@
+"""From an unfitted estimator, a table and a target to a trained model."""
