@@ -1,4 +1,4 @@
-"""Builds the native modules, the walk once for each instruction set. The rest is in pyproject.toml."""
+"""Builds the native modules. The rest of the packaging is in pyproject.toml."""
 
 import copy
 import os

@@ -197,6 +197,22 @@ class Walk {
       const Test test = step.split.test;
       if (test.height() > 1) {
         const Visit visit = enter(step, level);
+#if VARIANT & 2
+        // Most inner splits are of this kind. Without branches, both children's loads overlap.
+        if (Height == 2 && !test.has_leaf()) {
+          const Step &first_step = steps.pop(), &second_step = steps.pop();
+          const Value first = join_leaves(first_step, first_reach(visit, reach));
+          const Value second = join_leaves(second_step, second_reach(visit, reach));
+          return join(step, visit, reach, first, second);
+        }
+        if (Height == 2) {
+          const Reach onward =
+              test.first_is_leaf() ? second_reach(visit, reach) : first_reach(visit, reach);
+          Value first = join_leaves(steps.pop(), onward), second = first;
+          fill_in_leaf(step, first, second);
+          return join(step, visit, reach, first, second);
+        }
+#endif
 #if VARIANT & 1
         const Reach to_first = first_reach(visit, reach);
         Value first = stand_in(to_first);

@@ -29,7 +29,7 @@ class _Stage:
         self.address, self.size = self._memory.ptr, size
         self._bytes = np.frombuffer(self._memory, np.uint8, size)
 
-    def array(self, shape: tuple[int, int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.ndarray(shape, dtype, self._bytes)
 
 
