@@ -22,12 +22,13 @@ def once(call: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def median_ms(call: Callable[[], Any], most_runs: int = 15, budget: float = 1.5) -> float:
-    """Repeats a call that is already warm until the runs or the seconds are used up."""
+def median_ms(call: Callable[[], Any], most_runs: int = 15, budget: float = 2) -> float:
+    """Repeats a call until the runs or the seconds are used up. The first run is a warm-up,
+    unless it was so long that it is the only one."""
     times: list[float] = []
     while len(times) < most_runs and sum(times) < budget:
         times.append(once(call)[0])
-    return 1e3 * statistics.median(times)
+    return 1e3 * statistics.median(times[1:] or times)
 
 
 def warm_ms(call: Callable[[], Any], most_runs: int = 15) -> float:

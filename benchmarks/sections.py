@@ -68,8 +68,7 @@ class Bench:
                 theirs = median_ms(lambda: peer.run(matrix, True), 3, 0.5)
                 row["on GPU ratio"] = theirs / row["on GPU ms"]
             else:
-                n_splits = sum(tree.count("yes=") for tree in peer.model.get_dump())
-                row["G row-splits/s"] = n_rows * n_splits / row["on GPU ms"] / 1e6
+                row["splits"] = count_splits(peer.model)
         if not interactions:
             row["one row: peer ms"] = median_ms(lambda: peer.run(X[:1]), 30, 0.3)
             row["one row: ours ms"] = warm_ms(lambda: call(X[:1]), 101)
@@ -201,6 +200,19 @@ def scale(bench: Bench) -> Rows:
         yield {"case": label, "rows": n_rows, "seconds": seconds, "host MiB": host, "GPU MiB": gpu}
 
 
+def launches(bench: Bench) -> Rows:
+    """One launch for each case of the suite, for a profiler to look at."""
+    import cupy
+
+    for name, case in SUITE.items():
+        bench.ours(name).transform(cupy.asarray(bench.models.rows(name, case.rows)))
+        yield {"case": name, "rows": case.rows, "splits": count_splits(bench.models.model(name))}
+
+
+def count_splits(booster: Any) -> int:
+    return sum(tree.count("yes=") for tree in booster.get_dump())
+
+
 def huge_result(bench: Bench) -> Rows:
     """More than 2**32 values, which takes 18 GB."""
     shap, X = bench.ours("wide1000-6"), bench.models.rows("wide1000-6", 4400)
@@ -219,6 +231,6 @@ SECTIONS = {
     section.__name__.replace("_", "-"): section
     for section in (
         *(values, interactions, few_interactions, other_models, forests, frames),
-        *(background_peers, background_sizes, startup, scale, huge_result),
+        *(background_peers, background_sizes, startup, scale, huge_result, launches),
     )
 }

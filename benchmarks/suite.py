@@ -46,7 +46,7 @@ OTHERS = {
     "housing-leafwise": Case("housing", 100, 0, 131_072),
     "adult-2": Case("adult", 3000, 2, 262_144),
     "basehock-6": Case("basehock", 300, 6, 8_192),
-    "adult-lightgbm": Case("adult", 100, 0, 1_048_576, kind="lightgbm"),
+    "adult-lightgbm": Case("adult", 100, 0, 65_536, kind="lightgbm"),
     "basehock-lightgbm": Case("basehock", 100, 0, 8_192, kind="lightgbm"),
 }
 FORESTS = {

@@ -47,7 +47,8 @@ INLINE void for_each_leaf(const Program& program, const Tile& tile, const Chunk&
     tile.remember(tile.decide(program, fork.test), fork.level);
     for (Word index = fork.first_leaf; index < fork.end_leaf; ++index) {
       const Leaf leaf = program.leaves[index];
-      const Patterns patterns{pattern_word(program, tile, leaf, 0), tile.scratch + program.n_logits};
+      const Interleaved<Floats> spilled = tile.scratch + program.n_logits;
+      const Patterns patterns{pattern_word(program, tile, leaf, 0), spilled};
       for (Word word = 1; word < pattern_words(leaf); ++word) {
         patterns.spilled[word - 1] = bit_cast<Floats>(pattern_word(program, tile, leaf, word));
       }

@@ -31,7 +31,8 @@ PyObject* py_explain(PyObject*, PyObject* arguments) {
   PyObject *input_array, *output_array;
   int only_used;
   Matrix input, output;
-  if (!PyArg_ParseTuple(arguments, "y#OpO", &bytes, &size, &input_array, &only_used, &output_array) ||
+  if (!PyArg_ParseTuple(arguments, "y#OpO", &bytes, &size, &input_array, &only_used,
+                        &output_array) ||
       !input.open(input_array, PyBUF_STRIDES) ||
       !output.open_output(output_array)) {
     return nullptr;

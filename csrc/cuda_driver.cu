@@ -85,7 +85,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads* BLOCK_WARPS, MIN_BLOC
     tile.keys = SHARED_KEYS ? shared_keys : in_register(keys);
     tile.sums = SHARED_SUMS ? shared_sums : in_register(sums);
     if (SHARED_KEYS) {
-      for (Word column = 0; column < program.n_key_columns; ++column) shared_keys[column] = keys[column];
+      for (Word i = 0; i < program.n_key_columns; ++i) shared_keys[i] = keys[i];
     }
     tile.start(chunk);
 #if POINTS

@@ -216,10 +216,14 @@ class Walk {
 #if VARIANT & 1
         const Reach to_first = first_reach(visit, reach);
         Value first = stand_in(to_first);
-        if (!test.first_is_leaf()) first = walk_subtree<Height - 1>(steps.pop(), level + 1, to_first);
+        if (!test.first_is_leaf()) {
+          first = walk_subtree<Height - 1>(steps.pop(), level + 1, to_first);
+        }
         const Reach to_second = second_reach(visit, reach);
         Value second = stand_in(to_second);
-        if (!test.second_is_leaf()) second = walk_subtree<Height - 1>(steps.pop(), level + 1, to_second);
+        if (!test.second_is_leaf()) {
+          second = walk_subtree<Height - 1>(steps.pop(), level + 1, to_second);
+        }
         fill_in_leaf(step, first, second);
 #else
         const Value first =
