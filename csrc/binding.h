@@ -19,7 +19,12 @@ class Matrix {
   // Returns false with an exception set unless the array is aligned and has one of the formats.
   bool open(PyObject* array, int flags, const char* formats = "fd") {
     if (PyObject_GetBuffer(array, &view, flags | PyBUF_FORMAT) < 0) return false;
-    if (view.ndim == 2 && strlen(view.format) == 1 && strchr(formats, *view.format)) return true;
+    // NumPy keeps a byte order that was spelled out, even if it is the machine's own.
+    const bool is_spelled =
+        PY_LITTLE_ENDIAN && (!strcmp(view.format, "<f") || !strcmp(view.format, "<d"));
+    format = view.format[is_spelled];
+    const bool is_plain = is_spelled || strlen(view.format) == 1;
+    if (view.ndim == 2 && is_plain && strchr(formats, format)) return true;
     PyErr_Format(PyExc_ValueError, "expected an aligned 2-D array of one of %s", formats);
     return false;
   }
@@ -35,6 +40,7 @@ class Matrix {
   }
 
   Py_buffer view{};
+  char format = 0;
 };
 
 // Runs `work` while other Python threads run too. Returns false with an exception set if it threw.

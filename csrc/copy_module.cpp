@@ -38,12 +38,13 @@ PyObject* py_dismiss(PyObject*, PyObject* capsule) {
   return hired && run_unlocked([&] { hired->crew.reset(); }) ? Py_BuildValue("") : nullptr;
 }
 
-Piece as_piece(const Py_buffer& view) {
+Piece as_piece(const Matrix& matrix) {
+  const Py_buffer& view = matrix.view;
   const char* data = static_cast<const char*>(view.buf);
   if (view.strides[0] == view.shape[1] * view.strides[1]) {  // one long row copies faster
-    return {data, *view.format, 1, view.shape[0] * view.shape[1], 0, view.strides[1]};
+    return {data, matrix.format, 1, view.shape[0] * view.shape[1], 0, view.strides[1]};
   }
-  return {data, *view.format, view.shape[0], view.shape[1], view.strides[0], view.strides[1]};
+  return {data, matrix.format, view.shape[0], view.shape[1], view.strides[0], view.strides[1]};
 }
 
 PyObject* py_concatenate(PyObject*, PyObject* arguments) {
@@ -64,7 +65,7 @@ PyObject* py_concatenate(PyObject*, PyObject* arguments) {
     std::vector<Piece> pieces;
     int64_t room = target.view.len / target.view.itemsize;
     for (Py_ssize_t i = 0; i < count; ++i) {
-      pieces.push_back(as_piece(sources[i].view));
+      pieces.push_back(as_piece(sources[i]));
       room -= pieces.back().n_rows * pieces.back().n_columns;
     }
     if (room) throw std::invalid_argument("the pieces do not add up to the target");

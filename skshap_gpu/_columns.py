@@ -55,6 +55,13 @@ class Columns:
         """Whether the interaction of each two features reaches some column."""
         return self._pair_places(self.group_of[first], self.group_of[second]) >= 0
 
+    @cached_property
+    def is_paired(self) -> Flags:
+        """By feature, whether it is in any wanted pair."""
+        if isinstance(self.pairs, str):
+            return np.ones(len(self.group_of), bool)
+        return np.isin(self.group_of, self.pairs)
+
     def addends(
         self, output: Indices, first: Indices, second: Indices
     ) -> tuple[Indices, Indices, Floats]:

@@ -72,7 +72,7 @@ class Explainer:
         self.plan = Plan(model.forest, question)
 
     def explain(self, data: Data, columns: Columns, engine: Engine, effort: Effort) -> Any:
-        """The values as (rows, columns), where ``data`` is. Bias columns are left at zero."""
+        """The values as (rows, columns), on the device that holds ``data``. A bias is left at 0."""
         if data.xp is not np and (self.model.steps is not None or not engine.reads_gpu_memory):
             return data.xp.asarray(self.explain(data.on_host(), columns, engine, effort))
         output = allocate_result(data.n_rows, columns.count, data.output_dtype, data.xp)

@@ -1,4 +1,4 @@
-"""Refuses a result that cannot fit, before any work is spent on it."""
+"""Refuses what cannot fit, before any work is spent on it."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ import numpy as np
 _ALWAYS_FITS = 2**28
 _MOST_COLUMNS = 2**31
 _BYTES_PER_COLUMN = 32  # to list what adds up to each column
+_LAYOUT_OVERHEAD = 4  # for the temporary arrays
+_MOST_LAYOUT_BYTES = 2**33  # keeps every index within 32 bits
 _REMEDY = (
     "Pass fewer rows at a time, or ask for fewer columns with `outputs`, `feature_groups`, or "
     "`interactions` set to a number or a list of pairs."
@@ -32,6 +34,16 @@ def allocate_result(n_rows: int, n_columns: int, dtype: Any, xp: ModuleType) -> 
     except MemoryError:
         place = "memory" if xp is np else "the GPU's memory"
         raise MemoryError(f"{what}, which does not fit in {place}. {_REMEDY}") from None
+
+
+def check_layout_fits(size: float) -> None:
+    """``size`` is that of the largest tree's layout, which has to be built in one piece."""
+    peak = size * _LAYOUT_OVERHEAD
+    if peak > _ALWAYS_FITS and (size > _MOST_LAYOUT_BYTES or peak > _available_bytes()):
+        raise MemoryError(
+            f"One tree has so many features on its paths that preparing it would take about "
+            f"{peak / 1e9:,.1f} GB. Ask for fewer pairs, or train with a smaller max_depth."
+        )
 
 
 def _available_bytes() -> int:

@@ -23,7 +23,8 @@ from skshap_gpu._layout._program import Program
 from skshap_gpu._layout._ragged import cut, spread
 from skshap_gpu._layout._records import PARTNER
 from skshap_gpu._layout._splits import Splits, order_splits
-from skshap_gpu._predict import predict_raw
+from skshap_gpu._memory import check_layout_fits
+from skshap_gpu._predict import median_leaves, predict_raw
 
 # Values are sums over trees and over background rows, so a layout that would be too large is cut
 # into parts along both. Parts are kept up to a budget, and the rest are rebuilt when needed.
@@ -69,7 +70,7 @@ class Plan:
         """By output. With a background, this also prepares the summaries for ``columns``."""
         if self.question.probability:
             return expit(self._background_logits()).mean(keepdims=True)
-        expected = self.forest.total(self.forest.tree_means())[self.question.outputs]
+        expected = self.forest.total(self._centres())[self.question.outputs]
         if self.question.background is not None:
             for part in range(self.n_parts(columns)):
                 expected = expected + self._part(columns, part, n_threads)[1]
@@ -98,26 +99,39 @@ class Plan:
         return self._remembered[key]
 
     def _program(self, columns: Columns, part: int, n_threads: int) -> Program:
-        def build() -> Program:
-            return walk.with_columns(columns)
-
         walk = self._part(columns, part, n_threads)[0]
-        is_kept = ("walk", _pair_choice(columns), part) in self._remembered
-        return self._once(("program", columns, part), build) if is_kept else build()
+        with self._lock():
+            if (key := ("program", columns, part)) in self._remembered:
+                return self._remembered[key]
+            program = walk.with_columns(columns)
+            if ("walk", _pair_choice(columns), part) in self._remembered:
+                self._keep(key, program, program.nbytes - walk.nbytes, part)
+            return program
 
     def _part(self, columns: Columns, part: int, n_threads: int) -> tuple[Program, Floats | float]:
-        key = ("walk", _pair_choice(columns), part)
         with self._lock():
-            if key in self._remembered:
+            if (key := ("walk", _pair_choice(columns), part)) in self._remembered:
                 return self._remembered[key]
             built = self._recipes(columns)[part](n_threads)
-            if part == 0 or self._kept_bytes + built[0].nbytes <= KEPT_BYTES:
-                self._kept_bytes += built[0].nbytes
-                self._remembered[key] = built
+            self._keep(key, built, built[0].nbytes, part)
             return built
+
+    def _keep(self, key: Hashable, built: object, size: int, part: int) -> None:
+        if part == 0 or self._kept_bytes + size <= KEPT_BYTES:
+            self._kept_bytes += size
+            self._remembered[key] = built
 
     def _keys(self) -> Keys:
         return self._once("keys", lambda: Keys(self.forest, self.question.probability))
+
+    def _centres(self) -> Floats:
+        """A typical leaf of each tree. A huge leaf that no background row reaches has no say."""
+        forest, background = self.forest, self.question.background
+        if background is None:
+            return self._once("centres", forest.tree_means)
+        return self._once(
+            "centres", lambda: median_leaves(forest, background, forest.used_features)
+        )
 
     def _splits(self) -> Splits:
         return self._once("splits", self._cheapest_splits)
@@ -125,7 +139,7 @@ class Plan:
     def _cheapest_splits(self) -> Splits:
         """Vector leaves can share one walk, or each take a walk of only the splits it needs."""
         question = self.question
-        order = partial(order_splits, self.forest, self._keys(), question.outputs)
+        order = partial(order_splits, self.forest, self._keys(), question.outputs, self._centres())
         separate = order(1)
         can_share = self.forest.leaf_width > 1 and len(question.outputs) > 1 and len(separate) > 0
         if not can_share or question.background is not None or question.banzhaf:
@@ -152,8 +166,8 @@ class Plan:
 
     @staticmethod
     def _runs_for_pairs(splits: Splits) -> list[range]:
-        # Laying the partners out takes several times the room that they end up in.
-        return cut(splits.per_tree(splits.n_features) * PARTNER.itemsize * 3, PART_BYTES)
+        # Each partner also takes slots and addends.
+        return _cut_into_parts(splits.per_tree(splits.n_features) * PARTNER.itemsize * 3)
 
     def _path_recipes(self, splits: Splits, columns: Columns) -> list[_Recipe]:
         def build(run: range, _: int) -> tuple[Program, float]:
@@ -184,15 +198,20 @@ class Plan:
                 summarize=partial(summarize, n_threads=n_threads),
             )
 
-        cost = partial(background_walk.summary_bytes, splits, columns, rows_apart=rows_apart)
+        cost = partial(background_walk.summary_cost, splits, columns, rows_apart=rows_apart)
         step = min(len(background), _MOST_ROWS_APART if rows_apart else _MOST_COUNTED_ROWS)
         while cost(step).max() > max(PART_BYTES, 2 * cost(1).max()):
             step = (step + 1) // 2
         return [
             partial(build, run, slice(start, start + step))
-            for run in cut(cost(step), PART_BYTES)
+            for run in _cut_into_parts(cost(step))
             for start in range(0, len(background), step)
         ]
+
+
+def _cut_into_parts(tree_bytes: NDArray[Any]) -> list[range]:
+    check_layout_fits(float(tree_bytes.max(initial=0)))
+    return cut(tree_bytes, PART_BYTES)
 
 
 def _pair_choice(columns: Columns) -> Hashable:

@@ -7,6 +7,7 @@ import numpy as np
 from skshap_gpu._forest import LEAF, MAX_CATEGORY, ZERO_BAND, Flags, Floats, Forest, Indices
 
 _BLOCK_CELLS = 2**20  # rows x trees x leaf width in flight at once
+_ROWS_FOR_MEDIAN = 31
 
 
 def predict_raw(forest: Forest, rows: Floats, features: Indices | None = None) -> Floats:
@@ -18,6 +19,12 @@ def predict_raw(forest: Forest, rows: Floats, features: Indices | None = None) -
         leaves = router.leaves(rows[start : start + step])
         raw[start : start + step] = forest.total(forest.value[leaves])
     return raw
+
+
+def median_leaves(forest: Forest, rows: Floats, features: Indices) -> Floats:
+    """Each tree's median leaf over a few of ``rows``, as (trees, leaf width)."""
+    spaced = rows[:: -(-len(rows) // _ROWS_FOR_MEDIAN)]
+    return np.median(forest.value[_Router(forest, features).leaves(spaced)], axis=1)
 
 
 class _Router:

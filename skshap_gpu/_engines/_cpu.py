@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import os
-from collections.abc import Iterator
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -76,12 +75,11 @@ class CpuEngine:
         )
         step = min(round_up(max(1, int(step)), native.TILE_ROWS), effort.most_rows or n_rows)
 
-        def work(_: int, starts: Iterator[int]) -> None:
-            for start in starts:
-                stop = min(start + step, n_rows)
-                rows = table.read(start, stop)
-                native.explain(program.on_host, rows, table.only_used_features, output[start:stop])
-                effort.report(stop - start)
+        def work(start: int) -> None:
+            stop = min(start + step, n_rows)
+            rows = table.read(start, stop)
+            native.explain(program.on_host, rows, table.only_used_features, output[start:stop])
+            effort.report(stop - start)
 
         starts = range(0, n_rows, step)
         share_out(starts, min(n_threads, len(starts)), work)
@@ -94,10 +92,9 @@ def summarize(
     native, chunks = _load(instruction_set()), range(program.numbers["n_chunks"])
     groups = {}
 
-    def work(_: int, queue: Iterator[int]) -> None:
-        for chunk in queue:
-            found = native.summarize(program.on_host, background, chunk, rows_apart)
-            groups[chunk] = np.frombuffer(found, np.uint32)
+    def work(chunk: int) -> None:
+        found = native.summarize(program.on_host, background, chunk, rows_apart)
+        groups[chunk] = np.frombuffer(found, np.uint32)
 
     share_out(chunks, min(n_threads, len(chunks)), work)
     return [groups[chunk] for chunk in chunks]

@@ -66,11 +66,15 @@ def _explain_from_host(
     gpus = [(device, _load(program, device)) for device in devices]
     n_rows, loaded = table.n_rows, gpus[0][1]
     traffic = table.row_bytes + output.shape[1] * output.itemsize  # for each row
+    # A tile costs the same however few rows it holds, so only the rows' own size can split one.
+    tile_cap = min(_MOST_GPU_BYTES / loaded.row_bytes, _MOST_WORK_IN_FLIGHT / program.work)
     most_rows = min(
+        max(tile_cap / _IN_FLIGHT, loaded.shape.tile_rows),
         STAGE_BYTES / table.row_bytes,
-        _MOST_GPU_BYTES / _IN_FLIGHT / (traffic + loaded.row_bytes),
-        _MOST_WORK_IN_FLIGHT / _IN_FLIGHT / program.work,
+        _MOST_GPU_BYTES / 2 / _IN_FLIGHT / traffic,
     )
+    tile_bytes = loaded.row_bytes * loaded.shape.tile_rows
+    most_flights = len(gpus) * min(_IN_FLIGHT, 1 + _MOST_GPU_BYTES // tile_bytes)
     n_batches = len(gpus) * min(_IN_FLIGHT, 1 + n_rows * traffic // _LEAST_BATCH_TRAFFIC)
     step = _batch_rows(-(-n_rows // n_batches), most_rows, loaded, effort)
     flights: deque[tuple[Channel, Any]] = deque()
@@ -85,7 +89,7 @@ def _explain_from_host(
     with Copier(min(effort.n_threads, _MOST_COPY_THREADS), n_rows * traffic, output) as copier:
         try:
             while start < n_rows:
-                if len(flights) == _IN_FLIGHT * len(gpus):
+                if len(flights) == most_flights:
                     land()
                 (device, loaded), rows = next(turns), range(start, min(start + step, n_rows))
                 channel, target = Channel.borrow(device), output[start : rows.stop]
@@ -112,7 +116,8 @@ def _explain_in_place(program: Program, table: Table, output: Any, effort: Effor
     most_rows = min(
         _MOST_GPU_BYTES / (table.row_bytes + loaded.row_bytes), _MOST_WORK_IN_FLIGHT / program.work
     )
-    n_batches = -(-n_rows // max(1, int(most_rows)))
+    most_rows = max(most_rows, loaded.shape.tile_rows)
+    n_batches = -(-n_rows // int(most_rows))
     start, step = 0, _batch_rows(-(-n_rows // n_batches), most_rows, loaded, effort)
     while start < n_rows:
         target = output[start : start + step]

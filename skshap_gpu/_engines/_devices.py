@@ -45,26 +45,49 @@ def choose_engine(device: Any) -> Engine:
     if device == "cpu":
         return CpuEngine()
     gpus = find_gpus()
-    if not gpus.count:
-        if wanted:
-            raise RuntimeError(
-                f'device={device!r} needs a GPU: {gpus.problem} Or use device="cpu".'
-            )
-        if gpus.is_broken:
-            warnings.warn(f"Running on the CPU: {gpus.problem}", RuntimeWarning, stacklevel=2)
-        return CpuEngine()
-
-    import cupy
-
-    from skshap_gpu._engines._cuda import CudaEngine
-
-    devices = tuple(cupy.cuda.runtime.getDevice() if n is None else n for n in wanted or [None])
-    if max(devices) >= gpus.count:
+    if max(filter(None, wanted), default=0) >= gpus.count > 0:
         raise RuntimeError(
             f"device={device!r} names a GPU that is not there: this process sees {gpus.count}, "
             "numbered from 0. Choose one of those, or check CUDA_VISIBLE_DEVICES."
         )
+    if gpus.count:
+        try:
+            return _start_engine(wanted or (None,))
+        except RuntimeError as error:  # not remembered, as a full or busy card may free up
+            gpus = _broken(error)
+    if wanted:
+        raise RuntimeError(f'device={device!r} needs a GPU: {gpus.problem} Or use device="cpu".')
+    if gpus.is_broken:
+        warnings.warn(f"Running on the CPU: {gpus.problem}", RuntimeWarning, stacklevel=2)
+    return CpuEngine()
+
+
+def _start_engine(wanted: tuple[int | None, ...]) -> Engine:
+    import cupy
+
+    from skshap_gpu._engines._cuda import CudaEngine
+
+    devices = tuple(cupy.cuda.runtime.getDevice() if n is None else n for n in wanted)
+    for device in devices:
+        _create_context(device, os.getpid())
     return CudaEngine(devices)
+
+
+@cache
+def _create_context(device: int, _process: int) -> None:
+    import cupy
+
+    with cupy.cuda.Device(device):
+        cupy.cuda.runtime.free(0)
+
+
+def _broken(error: Exception) -> Gpus:
+    return Gpus(
+        problem=f"CUDA failed to start ({error}). Check that the GPU has free memory and that the "
+        "driver suits CuPy's CUDA version. A process forked after its parent used CUDA cannot use "
+        "it: spawn it instead.",
+        is_broken=True,
+    )
 
 
 def find_gpus() -> Gpus:
@@ -80,15 +103,10 @@ def _find_gpus(_process: int) -> Gpus:
 
         count = cupy.cuda.runtime.getDeviceCount()
         cupy.cuda.nvrtc.getVersion()
-        cupy.cuda.runtime.free(0)  # creates the context, which is where a bad setup fails
     except Exception as error:
         if _has_no_gpu(error):
             return Gpus(problem="no NVIDIA GPU or driver was found. Check nvidia-smi.")
-        return Gpus(
-            problem=f"CUDA failed to start ({error}). Check that the driver suits CuPy's CUDA "
-            "version. A process forked after its parent used CUDA cannot use it: spawn it instead.",
-            is_broken=True,
-        )
+        return _broken(error)
     return Gpus(count)
 
 

@@ -31,16 +31,15 @@ def _cores_within(_affinity: int) -> int:
     return joblib.cpu_count()
 
 
-def share_out(
-    tasks: Iterable[_Task], n_workers: int, work: Callable[[int, Iterator[_Task]], None]
-) -> None:
-    """Calls ``work(worker, queue)`` on each worker; the calling thread is worker 0.
+def share_out(tasks: Iterable[_Task], n_workers: int, work: Callable[[_Task], None]) -> None:
+    """Calls ``work`` for each task, on the calling thread and on others.
 
-    An error or Ctrl-C empties the queue, and is raised once every worker has stopped.
+    An error or Ctrl-C drops the remaining tasks, and is raised once every worker has stopped.
     """
     pending = iter(tasks)
     if n_workers <= 1:
-        work(0, pending)
+        for task in pending:
+            work(task)
         return
     errors: list[BaseException] = []
     lock = threading.Lock()
@@ -62,7 +61,8 @@ def share_out(
                 thread = threading.Thread(target=run, args=(child,), daemon=True)
                 thread.start()
                 started.append(thread)
-            work(worker, queue())
+            for task in queue():
+                work(task)
         except BaseException as error:
             errors.append(error)
 

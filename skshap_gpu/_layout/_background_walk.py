@@ -45,16 +45,22 @@ def table_features(splits: Splits, columns: Columns) -> int:
     return int(table_bytes.searchsorted(_MOST_TABLE_BYTES, "right")) - 1
 
 
-def summary_bytes(splits: Splits, columns: Columns, n_rows: int, rows_apart: bool) -> Floats:
-    """By tree, the most that its layout can take, tables aside."""
+def summary_cost(splits: Splits, columns: Columns, n_rows: int, rows_apart: bool) -> Floats:
+    """By tree, the most bytes that its layout can take, tables aside.
+
+    A pattern counts as at least two bytes for each term that reads it, so that a limit on this
+    also limits the time for one tile of rows, during which Ctrl-C goes unheard.
+    """
     size = splits.n_features
+    n_terms = _most_terms(size, columns)
     patterns = n_rows if rows_apart else np.minimum(n_rows, 2.0 ** np.minimum(size, 62))
-    per_leaf = patterns * 4.0 * (2 + size // 32) + 24 * _most_terms(size, columns)
+    per_leaf = patterns * np.maximum(4.0 * (2 + size // 32), 2 * n_terms) + 24 * n_terms
     return splits.per_tree(per_leaf * splits.is_leaf.sum(axis=1))
 
 
 def _most_terms(n_features: Indices, columns: Columns) -> Indices:
-    return n_features * (n_features + 1) // 2 if columns.has_pairs else n_features
+    n_paired = np.minimum(n_features, np.count_nonzero(columns.is_paired))
+    return n_features + n_paired * (n_paired - 1) // 2
 
 
 def lay_out_background_walk(
@@ -133,10 +139,14 @@ def _terms(size: Indices, path_feature: Indices, columns: Columns) -> tuple[Indi
     leaf, place = spread(size)
     if not columns.has_pairs:
         return leaf, place, place
-    entry, other_place = spread(place + 1)
-    other = entry - place[entry] + other_place
-    wanted = (other == entry) | columns.wants(path_feature[entry], path_feature[other])
-    return leaf[entry[wanted]], other_place[wanted], place[entry[wanted]]
+    paired = np.flatnonzero(columns.is_paired[path_feature])
+    rank = spread(np.bincount(leaf[paired], minlength=len(size)))[1]  # among its leaf's paired
+    later, earlier_rank = spread(rank)
+    first, second = paired[later - rank[later] + earlier_rank], paired[later]
+    wanted = columns.wants(path_feature[first], path_feature[second])
+    first, second = (np.concatenate([np.arange(len(leaf)), x[wanted]]) for x in (first, second))
+    order = np.argsort(leaf[first], kind="stable")
+    return leaf[first[order]], place[first[order]], place[second[order]]
 
 
 def _fork_records(splits: Splits) -> NDArray[Any]:

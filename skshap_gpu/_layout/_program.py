@@ -31,7 +31,8 @@ class Program:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays.values())
+        arrays = [*self.arrays.values(), self.slots.features, self.slots.output]
+        return sum(array.nbytes for array in arrays)
 
     def pack(self, address_of: Callable[[NDArray[Any]], int]) -> NDArray[np.void]:
         """The struct itself, pointing to wherever ``address_of`` puts each array."""

@@ -34,7 +34,7 @@ class Splits:
     earlier_share: Floats
     share: Floats  # (splits, 2)
     is_leaf: Flags  # (splits, 2)
-    value: Floats  # (splits, 2, width), less the tree's mean
+    value: Floats  # (splits, 2, width), less the tree's centre
 
     def __len__(self) -> int:
         return len(self.feature)
@@ -92,11 +92,18 @@ class Splits:
         return owner, edges
 
 
-def order_splits(forest: Forest, keys: Keys, outputs: Indices, width: int) -> Splits:
-    """The splits of the trees that feed ``outputs``, each tree carrying ``width`` of them."""
+def order_splits(
+    forest: Forest, keys: Keys, outputs: Indices, centres: Floats, width: int
+) -> Splits:
+    """The splits of the trees that feed ``outputs``, each tree carrying ``width`` of them.
+
+    ``centres`` is subtracted from each tree's leaves. That changes no attribution, and keeps
+    float32 from losing the differences between leaves that lie near it.
+    """
     levels = list(forest.levels())
     pieces = [
-        _order(forest, keys, levels, *piece) for piece in _split_outputs(forest, outputs, width)
+        _order(forest, keys, levels, *piece)
+        for piece in _split_outputs(forest, outputs, centres, width)
     ]
     if len(pieces) == 1:
         return pieces[0]
@@ -104,17 +111,16 @@ def order_splits(forest: Forest, keys: Keys, outputs: Indices, width: int) -> Sp
 
 
 def _split_outputs(
-    forest: Forest, outputs: Indices, width: int
+    forest: Forest, outputs: Indices, centres: Floats, width: int
 ) -> Iterator[tuple[Indices, Indices, Floats]]:
     """Yields trees, the first output that each feeds, and centred values as (nodes, width)."""
-    means = forest.tree_means()
     tree_of_node = np.repeat(np.arange(forest.n_trees), np.diff(forest.tree_start))
     if forest.leaf_width == 1:
         place = np.full(forest.n_outputs, -1)
         place[outputs] = np.arange(len(outputs))
         output = place[forest.tree_output]
         trees = np.argsort(output, kind="stable")[np.count_nonzero(output < 0) :]
-        yield trees, output[trees], forest.value - means[tree_of_node]
+        yield trees, output[trees], forest.value - centres[tree_of_node]
         return
     for first in range(0, len(outputs), width):
         value = np.zeros((len(forest.left), width))
@@ -122,7 +128,7 @@ def _split_outputs(
             column = output - forest.tree_output[tree_of_node]
             nodes = np.flatnonzero((column >= 0) & (column < forest.leaf_width))
             value[nodes, lane] = (
-                forest.value[nodes, column[nodes]] - means[tree_of_node[nodes], column[nodes]]
+                forest.value[nodes, column[nodes]] - centres[tree_of_node[nodes], column[nodes]]
             )
         yield np.arange(forest.n_trees), np.full(forest.n_trees, first), value
 

@@ -99,3 +99,12 @@ def test_a_shallow_model_does_the_same_work_for_any_background():
     runs = [Run(forest, "cpu", rng.normal(size=(size, 12))) for size in (100, 100_000)]
     (small,), (large,) = (run.programs() for run in runs)
     assert small.work == large.work
+
+
+def test_a_huge_leaf_that_no_row_reaches_costs_no_precision(device):
+    forest = chain_forest(3, 6, 6)
+    forest = changed(forest, value=np.where(np.arange(13)[:, None] == 1, 1e9, forest.value))
+    rows = np.random.default_rng(0).uniform(0.3, 2, (20, 6))
+    rows[:, 0] = 2
+    game = oracle.mixture_game(partial(predict_raw, forest), rows[:8], rows[8:]).mean(axis=2)
+    assert_close(Run(forest, device, rows[8:]).values(rows[:8]), oracle.brute_values(game))

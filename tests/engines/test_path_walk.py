@@ -150,3 +150,10 @@ def test_a_layout_cut_into_parts(device, monkeypatch):
 def test_a_forest_without_splits(n_trees, device):
     run = Run(complete_forest(0, n_trees, 0, 4), device)
     np.testing.assert_array_equal(run.matrix(np.ones((3, 4))), np.zeros((3, 1, 4, 4)))
+
+
+def test_a_thousand_features_on_one_path_add_up(device):
+    forest = chain_forest(0, 1000, 1000)
+    rows = np.where(np.random.default_rng(0).random((5, 1000)) < 0.002, 0, 2.0)
+    run = Run(forest, device)
+    assert_close(run.values(rows).sum(axis=2) + run.expected(), oracle.predict(forest, rows))

@@ -11,13 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
-from forests import Run, complete_forest
+from forests import Run, chain_forest, complete_forest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
 
-from skshap_gpu import ShapTransformer
+from skshap_gpu import ShapTransformer, _plan
 from skshap_gpu._engines import _cpu
 from skshap_gpu._engines._devices import find_gpus
 from skshap_gpu._engines._engine import Effort
@@ -60,7 +60,10 @@ def test_read_only_mapped_and_misaligned_input(device, tmp_path):
     shap = ShapTransformer(MODEL, device=device).fit(X)
     np.save(tmp_path / "X.npy", X)
     misaligned = np.frombuffer(b"\0" + X.tobytes(), offset=1).reshape(X.shape)
-    for rows in (np.load(tmp_path / "X.npy", mmap_mode="r"), misaligned, X.astype(">f8")):
+    swapped = X.astype(X.dtype.newbyteorder())
+    spelled = swapped.byteswap().view(swapped.dtype.newbyteorder())
+    assert ShapTransformer(MODEL, background=spelled[:9]).fit(spelled).feature_importances_.any()
+    for rows in (np.load(tmp_path / "X.npy", mmap_mode="r"), misaligned, swapped, spelled):
         assert_array_equal(shap.transform(rows), shap.transform(X))
     repeated = np.broadcast_to(X[0], (5, 6))
     assert_array_equal(shap.transform(repeated), shap.transform(repeated.copy()))
@@ -93,10 +96,9 @@ def test_ctrl_c_ends_a_call_after_the_batches_in_flight(n_threads, device):
 
 
 def test_an_error_in_one_worker_reaches_the_caller():
-    def work(worker, tasks):
-        for task in tasks:
-            if task == 5:
-                raise ZeroDivisionError
+    def work(task):
+        if task == 5:
+            raise ZeroDivisionError
 
     with pytest.raises(ZeroDivisionError):
         share_out(range(100), 6, work)
@@ -142,6 +144,25 @@ def test_chosen_pairs_never_build_the_matrix(device):
     rows, pair = np.ones((10, 20_000)), tuple(run.explainer.model.forest.feature[:2].tolist())
     Run(complete_forest(1, 20, 6, 20_000), device).values(rows, (pair,))  # compiles the kernel
     assert working_bytes(lambda: run.values(rows, (pair,))) < 20 * 2**20
+
+
+def test_one_pair_with_a_background_on_a_long_path():
+    forest, rows = chain_forest(0, 600, 600), np.full((2, 600), 2.0)
+    run = Run(forest, "cpu", rows * [[0], [1]])
+    assert working_bytes(lambda: run.values(rows, ((0, 1),))) < 64 * 2**20
+
+
+def test_every_pair_on_a_long_path_is_refused_before_it_fills_the_memory():
+    run = Run(chain_forest(0, 1500, 1500), "cpu", np.ones((1, 1500)))
+    with pytest.raises(MemoryError, match="fewer pairs"):
+        run.matrix(np.ones((1, 1500)))
+
+
+def test_what_is_kept_between_calls_stays_within_its_budget(monkeypatch):
+    monkeypatch.setattr(_plan, "KEPT_BYTES", 2**22)
+    forest, rows = complete_forest(0, 2, 3, 300, link="logistic"), np.ones((2000, 300))
+    run = Run(forest, "cpu", rows, probability=True)
+    assert working_bytes(lambda: run.matrix(rows[:1])) < 16 * 2**20  # 16 parts of 1.4 MB each
 
 
 def test_a_result_too_large_is_refused_with_its_size(device):
