@@ -36,8 +36,11 @@ def warm_ms(call: Callable[[], Any], most_runs: int = 15) -> float:
     return median_ms(call, most_runs)
 
 
-def check(ours: Any, theirs: Any, tolerance: float = 1e-5) -> float:
-    """The largest difference as a share of the largest value. A NaN fails."""
+def check(ours: Any, theirs: Any, tolerance: float = 3e-5) -> float:
+    """The largest difference as a share of the largest value. A NaN fails.
+
+    The default leaves room for XGBoost, whose GPU sums stray by 1e-5 on deep models.
+    """
     error = float(np.abs(ours - theirs).max() / np.abs(theirs).max())
     if not error <= tolerance:
         raise AssertionError(f"The values differ from the peer's by {error:.1e} of the largest.")

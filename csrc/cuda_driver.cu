@@ -69,7 +69,8 @@ extern "C" __global__ void __launch_bounds__(kTileThreads* BLOCK_WARPS, MIN_BLOC
   Tile tile;
   tile.scratch = array_at(batch.scratch, warp, program.scratch_size);
   tile.agreeing = array_at(reinterpret_cast<RowSet*>(path));
-  path += (1 + 2 * program.depth) * kTileThreads;
+  // The path-dependent walk has no use for the edges of the lowest splits.
+  path += (1 + 2 * (program.depth - (POINTS > 0))) * kTileThreads;
   tile.awaits_second = array_at(reinterpret_cast<bool*>(path));
   path += (program.depth - min(program.depth, Word(INLINE_HEIGHT))) * kTileThreads;
   tile.paused = reinterpret_cast<PausedStep*>(path);

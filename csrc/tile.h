@@ -88,6 +88,14 @@ struct Tile {
     agreeing[0] = all_rows();
   }
 
+  // Where there are too many keys for shared memory, asks for the whole tile's ahead of time.
+  INLINE void prefetch_keys([[maybe_unused]] const Test& test) const {
+#if defined(__CUDACC__) && !SHARED_KEYS
+    const char* line = reinterpret_cast<const char*>(&keys[test.column] - threadIdx.x);
+    EACH(i, int(sizeof(StoredKeys))) asm volatile("prefetch.global.L1 [%0];" ::"l"(line + 32 * i));
+#endif
+  }
+
   INLINE Decision decide(const Program& program, const Test& test) const {
     const Words key = widen(keys[test.column]);
     const RowSet on_path = agreeing[test.earlier()];

@@ -109,12 +109,6 @@ class Walk {
     return value;
   }
 
-  static INLINE Value stand_in(const Reach& reach) {
-    Value value;
-    EACH(v, Width) EACH(k, Points) value.at[v][k] = reach.at[k];
-    return value;
-  }
-
   static INLINE void fill_in_leaf(const Step& step, Value& first, Value& second) {
     if (!step.split.test.has_leaf()) return;
     if (step.split.test.first_is_leaf()) {
@@ -197,35 +191,20 @@ class Walk {
       const Test test = step.split.test;
       if (test.height() > 1) {
         const Visit visit = enter(step, level);
-#if VARIANT & 2
-        // Most inner splits are of this kind. Without branches, both children's loads overlap.
-        if (Height == 2 && !test.has_leaf()) {
+        // Most inner splits are of this kind. Without branches, a GPU overlaps the children.
+        if (Height == 2 && kTileThreads > 1 && !test.has_leaf()) {
           const Step &first_step = steps.pop(), &second_step = steps.pop();
           const Value first = join_leaves(first_step, first_reach(visit, reach));
           const Value second = join_leaves(second_step, second_reach(visit, reach));
           return join(step, visit, reach, first, second);
         }
-        if (Height == 2) {
+        if (Height == 2 && kTileThreads > 1) {
           const Reach onward =
               test.first_is_leaf() ? second_reach(visit, reach) : first_reach(visit, reach);
           Value first = join_leaves(steps.pop(), onward), second = first;
           fill_in_leaf(step, first, second);
           return join(step, visit, reach, first, second);
         }
-#endif
-#if VARIANT & 1
-        const Reach to_first = first_reach(visit, reach);
-        Value first = stand_in(to_first);
-        if (!test.first_is_leaf()) {
-          first = walk_subtree<Height - 1>(steps.pop(), level + 1, to_first);
-        }
-        const Reach to_second = second_reach(visit, reach);
-        Value second = stand_in(to_second);
-        if (!test.second_is_leaf()) {
-          second = walk_subtree<Height - 1>(steps.pop(), level + 1, to_second);
-        }
-        fill_in_leaf(step, first, second);
-#else
         const Value first =
             test.first_is_leaf()
                 ? leaf(step.split.first)
@@ -234,7 +213,6 @@ class Walk {
             test.second_is_leaf()
                 ? leaf(step.split.second)
                 : walk_subtree<Height - 1>(steps.pop(), level + 1, second_reach(visit, reach));
-#endif
         return join(step, visit, reach, first, second);
       }
     }
@@ -276,11 +254,9 @@ class Walk {
     for (Word level = 0;;) {
       const int most_inlined = (1 << InlineHeight) - 1;
       steps.reserve(most_inlined, [&](const Split<Width>& split) {
-#if PREFETCH
-        const char* line = (const char*)(&tile.keys[split.test.column] - threadIdx.x);
-        EACH(i, sizeof(StoredKeys)) asm volatile("prefetch.global.L1 [%0];" ::"l"(line + 32 * i));
-#endif
-        return prepare(split); });
+        tile.prefetch_keys(split.test);
+        return prepare(split);
+      });
       const Step& step = steps.pop();
       if (step.split.test.height() > InlineHeight) {
         descend(step, level++, reach);

@@ -18,7 +18,7 @@ from skshap_gpu._engines._launch import LoadedProgram
 from skshap_gpu._layout._program import Program
 from skshap_gpu._table import Table
 
-_IN_FLIGHT = 8  # batches on each GPU, so that the copies of some overlap the walks of others
+_IN_FLIGHT = 4  # batches on each GPU, so that the copies of some overlap the walks of others
 _MOST_COPY_THREADS = 16
 _LEAST_BATCH_TRAFFIC = 2**22  # bytes; copying less takes no longer than launching a batch
 _MOST_GPU_BYTES = 2**31  # of working memory, for all the batches in flight

@@ -14,7 +14,7 @@ from skshap_gpu._layout._records import split_record
 
 WARP_THREADS = 32
 _STEP_BYTES = 96  # PausedStep in csrc/tile.h
-_MOST_HEIGHT = 14  # that a split's record tells apart from greater ones
+_MOST_NEAR_FRAMES = 4
 _WINDOW = 32  # kWindow in csrc/stream.h
 _BLOCK_WARPS = 2
 _LEAST_WARP_BYTES = 2**13  # with less shared memory than this each, fewer warps do better
@@ -45,8 +45,6 @@ class Shape:
     shared_keys: bool = False
     shared_path: bool = False
     block_warps: int = _BLOCK_WARPS
-    prefetch: bool = False
-    variant: int = 0
 
     @property
     def tile_rows(self) -> int:
@@ -70,6 +68,7 @@ class WarpMemory:
     @classmethod
     def of(cls, program: Program, shape: Shape) -> WarpMemory:
         depth, paused_bytes = program.numbers["depth"], _STEP_BYTES * (shape.points > 0)
+        n_edges = 1 + 2 * (depth - (shape.points > 0))
         n_paused = max(0, depth - shape.inline_height)
         frame = (1 + shape.points + shape.width * shape.points) * shape.tile_rows * 4
         per_point = 4 * (shape.points if shape.points <= 2 else round_up(shape.points, 4))
@@ -78,7 +77,7 @@ class WarpMemory:
         return cls(
             sums=int(program.arrays["chunks"]["n_slots"].max()) * shape.tile_rows * 4,
             keys=program.numbers["n_key_columns"] * shape.tile_rows * shape.key_bits // 8,
-            path=(1 + 2 * depth + n_paused) * WARP_THREADS + n_paused * paused_bytes,
+            path=(n_edges + n_paused) * WARP_THREADS + n_paused * paused_bytes,
             fixed=_WINDOW * (step + partner) + shape.near_frames * frame,
         )
 
@@ -100,10 +99,10 @@ def _register_plan(points: int, width: int, pairs: bool, depth: int) -> tuple[in
     if width > 1:
         return 1, 2, 12
     if pairs:
-        return 2, 2, 16
-    if points <= 4:
-        return 2, 4, 16
-    return 2, 3, 12
+        return 2, 2, 12
+    if points <= 3:
+        return 4, 3, 12
+    return (2, 4, 16) if points == 4 else (2, 3, 14)
 
 
 def choose_shape(program: Program, card: Card) -> Shape:
@@ -125,10 +124,13 @@ def choose_shape(program: Program, card: Card) -> Shape:
         min_blocks=n_warps // _BLOCK_WARPS,
     )
     # Shared memory goes to whatever still fits, in the order of what it saves.
-    wishes: list[dict[str, Any]] = [{"shared_path": True}, {"shared_sums": True}]
-    for count in range(1, min(depth, _MOST_HEIGHT) - height + 1 if points else 0):
-        wishes.append({"near_frames": count, "far_frames": depth > height + count})
-    wishes.append({"shared_keys": True})
+    n_frames = min(depth - height, _MOST_NEAR_FRAMES) if points else 0
+    frames = [{"near_frames": n + 1, "far_frames": depth > height + n + 1} for n in range(n_frames)]
+    # A deep tree needs far frames anyway, and those need room in the cache.
+    early, late = (frames, []) if pairs or depth <= height + n_frames else (frames[:1], frames[1:2])
+    others: list[dict[str, Any]] = [{"shared_keys": True}, {"shared_sums": True}]
+    wishes: list[dict[str, Any]] = [{"shared_path": True}, *early]
+    wishes += [*(others if points else others[::-1]), *late]
     budget = card.shared_bytes / n_warps - _RESERVED_BYTES / _BLOCK_WARPS
     for wish in wishes:
         wider = replace(shape, **wish)

@@ -45,6 +45,16 @@ def _compile(shape: Shape, device: int) -> tuple[Any, Any, Any]:
     return module.get_function("encode_keys"), walk, module.get_function("assemble_columns")
 
 
+@cache
+def _opaque(size: int) -> np.dtype[np.void]:
+    return np.dtype([("words", "u8", (size // 8,))])
+
+
+def _as_argument(struct: NDArray[np.void]) -> NDArray[np.void]:
+    """Hides the fields, which CuPy would otherwise list anew at every launch."""
+    return struct.view(_opaque(struct.itemsize))
+
+
 class LoadedProgram:
     """Create and use with its device current."""
 
@@ -54,7 +64,7 @@ class LoadedProgram:
         self._encode, self._walk, self._assemble = _compile(shape, device)
         self._numbers = numbers = program.numbers
         self._arrays: list[Any] = []
-        self._packed = program.pack(self._upload)
+        self._packed = _as_argument(program.pack(self._upload))
         cupy.cuda.get_current_stream().synchronize()  # other streams will read the arrays
 
         memory = WarpMemory.of(program, shape)
@@ -95,7 +105,7 @@ class LoadedProgram:
         memory = cupy.cuda.alloc(total)
         addresses = [memory.ptr + offset for offset in offsets]
         batch = (rows, *addresses, output_at, n_tiles, target.itemsize == 8, *self._memory_plan)
-        arguments = (self._packed, np.array([batch], _BATCH))
+        arguments = (self._packed, _as_argument(np.array([batch], _BATCH)))
 
         encode_blocks = n_tiles * -(-numbers["n_key_columns"] // _ENCODE_COLUMNS)
         assemble_blocks = n_tiles * -(-numbers["n_columns"] // _ASSEMBLE_COLUMNS)

@@ -14,7 +14,7 @@ from skshap_gpu._layout._records import CHUNK
 from skshap_gpu._layout._splits import Splits
 
 # Many chunks let a few rows keep a whole GPU busy, but each has sums to clear and to add up.
-_LEAST_WORK = 384
+_LEAST_WORK = 192
 _FEW_CHUNKS, _MANY_CHUNKS = 8, 256
 _WORK_PER_SLOT = 16
 
