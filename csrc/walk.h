@@ -191,20 +191,7 @@ class Walk {
       const Test test = step.split.test;
       if (test.height() > 1) {
         const Visit visit = enter(step, level);
-        // Most inner splits are of this kind. Without branches, a GPU overlaps the children.
-        if (Height == 2 && kTileThreads > 1 && !test.has_leaf()) {
-          const Step &first_step = steps.pop(), &second_step = steps.pop();
-          const Value first = join_leaves(first_step, first_reach(visit, reach));
-          const Value second = join_leaves(second_step, second_reach(visit, reach));
-          return join(step, visit, reach, first, second);
-        }
-        if (Height == 2 && kTileThreads > 1) {
-          const Reach onward =
-              test.first_is_leaf() ? second_reach(visit, reach) : first_reach(visit, reach);
-          Value first = join_leaves(steps.pop(), onward), second = first;
-          fill_in_leaf(step, first, second);
-          return join(step, visit, reach, first, second);
-        }
+        if (Height == 2 && kIsGpu) return walk_two_levels(step, test, visit, reach);
         const Value first =
             test.first_is_leaf()
                 ? leaf(step.split.first)
@@ -217,6 +204,21 @@ class Walk {
       }
     }
     return join_leaves(step, reach);
+  }
+
+  // The commonest subtree, with no branch between its children, so that a GPU can overlap them.
+  INLINE Value walk_two_levels(const Step& step, const Test& test, const Visit& visit,
+                               const Reach& reach) {
+    if (!test.has_leaf()) {
+      const Value first = join_leaves(steps.pop(), first_reach(visit, reach));
+      const Value second = join_leaves(steps.pop(), second_reach(visit, reach));
+      return join(step, visit, reach, first, second);
+    }
+    const Reach onward =
+        test.first_is_leaf() ? second_reach(visit, reach) : first_reach(visit, reach);
+    Value first = join_leaves(steps.pop(), onward), second = first;
+    fill_in_leaf(step, first, second);
+    return join(step, visit, reach, first, second);
   }
 
   // ---- The levels above: the same recursion on an explicit stack, so any depth will do ----
