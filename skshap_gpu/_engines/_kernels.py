@@ -88,7 +88,7 @@ class WarpMemory:
         return keys_at, path_at, path_at + self.path * shape.shared_path
 
 
-def _register_plan(points: int, width: int, pairs: bool, depth: int) -> tuple[int, int, int]:
+def _register_plan(points: int, width: int, pairs: bool) -> tuple[int, int, int]:
     """Rows per thread, tree levels in registers, and the warps to keep on a multiprocessor.
 
     More rows share more of a split's overhead, and more levels leave fewer splits to the
@@ -109,7 +109,7 @@ def choose_shape(program: Program, card: Card) -> Shape:
     numbers = program.numbers
     points, width, pairs = numbers["n_points"], numbers["width"], bool(numbers["has_pairs"])
     depth = numbers["depth"]
-    lane_parts, height, n_warps = _register_plan(points, width, pairs, depth)
+    lane_parts, height, n_warps = _register_plan(points, width, pairs)
     height = min(height, depth)
     n_warps = min(n_warps, card.shared_bytes // _LEAST_WARP_BYTES)
     shape = Shape(

@@ -1,0 +1,27 @@
+"""Runs each kind of kernel on a few rows, since compute-sanitizer is too slow for the tests."""
+
+import cupy
+from forests import Run, chain_forest, complete_forest, hard_rows, random_forest
+from oracle import assert_close
+
+# Without the pool every allocation has its own bounds.
+cupy.cuda.set_allocator(None)
+
+FORESTS = {
+    "lopsided": random_forest(1),
+    "categories": complete_forest(0, 9, 6, 9, categorical=[2]),
+    "wide": complete_forest(0, 3, 8, 700),
+    "vector leaves": complete_forest(0, 2, 5, 6, n_outputs=5, width=5),
+    "deep": chain_forest(0, 200, 40),
+}
+
+for name, forest in FORESTS.items():
+    rows, background = hard_rows(forest, 0, 3 if name == "deep" else 131), hard_rows(forest, 1, 5)
+    pairs = ((0, 1),) if name == "wide" else "matrix"
+    questions = [({}, ()), ({}, pairs), ({"background": background}, ())]
+    if name == "categories":
+        questions.append(({"background": background, "probability": True}, "all"))
+    for question, wanted in questions:
+        on_gpu, on_cpu = (Run(forest, d, **question).values(rows, wanted) for d in ("cuda", "cpu"))
+        assert_close(on_gpu, on_cpu)
+    print(name, "agrees with the CPU", flush=True)
