@@ -14,7 +14,7 @@ constexpr int kTileThreads = 1;
 #define KEY_BITS 32
 #define HAS_CATEGORIES true
 #endif
-constexpr bool kIsGpu = kTileThreads > 1;
+[[maybe_unused]] constexpr bool kIsGpu = kTileThreads > 1;
 constexpr int kTileRows = kTileThreads * kLanes;
 
 // One thread's view of an array that is interleaved with those of the tile's other threads.
