@@ -21,7 +21,7 @@ try:
 except ImportError as error:
     raise ImportError(
         f"skshap_gpu.dask needs Dask with its arrays and DataFrames ({error}). Install them with "
-        'pip install "skshap-gpu[dask]".'
+        'the dask extra: pip install ".[dask]" in a clone.'
     ) from error
 
 __all__ = ["transform"]

@@ -22,7 +22,7 @@ try:
 except ImportError as error:
     raise ImportError(
         f"skshap_gpu.spark needs PySpark, pandas and PyArrow ({error}). Install them with "
-        'pip install "skshap-gpu[spark]".'
+        'the spark extra: pip install ".[spark]" in a clone.'
     ) from error
 
 __all__ = ["transform"]

@@ -77,8 +77,8 @@ for name, engine in [("dask", "dask.array"), ("spark", "pyspark")]:
         print(error)
 """
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert 'pip install "skshap-gpu[dask]"' in run.stdout
-    assert 'pip install "skshap-gpu[spark]"' in run.stdout
+    assert 'pip install ".[dask]"' in run.stdout
+    assert 'pip install ".[spark]"' in run.stdout
 
 
 @pytest.mark.parametrize(("name", "engine"), [("dask", "dask.dataframe"), ("spark", "pyspark")])
