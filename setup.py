@@ -28,7 +28,9 @@ else:
     ]
     INSTRUCTION_SETS = {"scalar": (0, 4, []), "simd128": (16, 4, [])}  # SSE2 or NEON
     if sysconfig.get_platform().endswith("x86_64"):
-        INSTRUCTION_SETS["avx2"] = (32, 4, ["-mavx2", "-mfma"])
+        # With the default tuning GCC copies lanes 16 bytes at a time, and the wider loads that
+        # follow have to wait for those stores. Tuning adds no instruction sets.
+        INSTRUCTION_SETS["avx2"] = (32, 2, ["-mavx2", "-mfma", "-mtune=skylake-avx512"])
         INSTRUCTION_SETS["avx512"] = (64, 2, ["-mavx512f", "-mavx512dq", "-mfma"])
 
 
