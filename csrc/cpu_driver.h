@@ -96,20 +96,25 @@ inline ChunkWalk choose_walk(const Program& program) {
   throw std::invalid_argument("no walk was compiled for this many points and outputs");
 }
 
-// Turns a few columns at a time around, so that each row is written a cache line at a time.
+// Turns a few columns at a time around, so that each row is written a cache line at a time. A
+// wide result is mostly columns that nothing adds to, and those are only cleared.
 template <class Number>
 void assemble(const Program& program, const Floats* sums, Size n_rows, Number* output) {
-  constexpr Word kPatchColumns = 16;
-  for (Word first = 0; first < program.n_columns; first += kPatchColumns) {
-    const Word count = std::min(kPatchColumns, program.n_columns - first);
+  constexpr int kPatchColumns = 16;
+  std::fill_n(output, n_rows * program.n_columns, Number(0));
+  for (Word next = 0; next < program.n_columns;) {
     PerRow<float> patch[kPatchColumns];
-    for (Word i = 0; i < count; ++i) {
-      patch[i] = bit_cast<PerRow<float>>(column_sum(program, first + i, sums, 1));
+    Word columns[kPatchColumns];
+    int count = 0;
+    for (; next < program.n_columns && count < kPatchColumns; ++next) {
+      if (program.column_starts[next] == program.column_starts[next + 1]) continue;
+      patch[count] = bit_cast<PerRow<float>>(column_sum(program, next, sums, 1));
+      columns[count++] = next;
     }
     for (Size row = 0; row < n_rows; ++row) {
-      Number* cells = output + row * program.n_columns + first;
-      for (Word i = 0; i < count; ++i) {
-        cells[i] = Number(patch[i].at[row] * program.column_scales[first + i]);
+      Number* cells = output + row * program.n_columns;
+      for (int i = 0; i < count; ++i) {
+        cells[columns[i]] = Number(patch[i].at[row] * program.column_scales[columns[i]]);
       }
     }
   }

@@ -75,7 +75,7 @@ struct Decision {
 
 struct Tile {
   Interleaved<StoredKeys> keys;  // by key column
-  Interleaved<Floats> sums;            // by slot
+  Interleaved<Floats> sums;      // by slot
   // By edge: rows that agree with it and with those above it on the same feature. Entry 0 is all.
   Interleaved<RowSet> agreeing;
   Interleaved<Floats> scratch;
