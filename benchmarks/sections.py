@@ -8,9 +8,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,7 @@ from measure import check, median_ms, once, peak_memory, warm_ms
 from suite import CASES, FORESTS, OTHERS, SUITE, Models
 
 from skshap_gpu import ShapTransformer
+from skshap_gpu._engines._cpu import instruction_sets
 
 Rows = Iterator[dict[str, Any]]
 
@@ -117,8 +120,23 @@ def frames(bench: Bench) -> Rows:
             "float64 frame, columns apart": pd.concat([frame[c].copy() for c in frame], axis=1),
         }
         shap = bench.ours(name)
-        times = {f"{k} ms": warm_ms(lambda s=shap, t=t: s.transform(t)) for k, t in tables.items()}
+        times = {f"{k} ms": warm_ms(partial(shap.transform, t)) for k, t in tables.items()}
         yield {"case": name, "rows": len(X), **times}
+
+
+def cpu_scaling(bench: Bench) -> Rows:
+    """adult-6 on each instruction set, and on more threads with as many more rows."""
+    for threads in sorted({1, max(1, bench.threads // 4), bench.threads}):
+        on_cpu = replace(bench, device="cpu", threads=threads)
+        shap, peer = on_cpu.ours("adult-6"), on_cpu.peer("adult-6")
+        X = bench.models.rows("adult-6", 8192 * threads)
+        seconds, theirs = once(partial(peer.values, X))
+        for name in instruction_sets()[: None if threads == 1 else 1]:
+            with mock.patch.dict(os.environ, SKSHAP_GPU_INSTRUCTION_SET=name):
+                check(shap.transform(X), theirs)
+                ours = median_ms(partial(shap.transform, X), 9, 0.5)
+            row = {"instruction set": name, "threads": threads, "rows": len(X)}
+            yield row | {"peer ms": 1e3 * seconds, "ours ms": ours, "ratio": 1e3 * seconds / ours}
 
 
 def background_peers(bench: Bench) -> Rows:
@@ -130,13 +148,9 @@ def background_peers(bench: Bench) -> Rows:
     for peer, n_rows, size in cases:
         X, background = rows("adult-6", n_rows), rows("adult-6", size, seed=1) if size else None
         if peer == "shap":
-            seconds, theirs = once(
-                lambda X=X, b=background: peers.shap_with_background(model, X, b)
-            )
+            seconds, theirs = once(partial(peers.shap_with_background, model, X, background))
         else:
-            seconds, fetch = once(
-                lambda X=X, b=background: peers.woodelf(model, X, b, bench.on_gpu)
-            )
+            seconds, fetch = once(partial(peers.woodelf, model, X, background, bench.on_gpu))
             theirs = fetch()
 
         def run(X: Any = X, background: Any = background) -> Any:
@@ -160,9 +174,9 @@ def background_sizes(bench: Bench) -> Rows:
 
         fit_seconds, fit_memory, _ = peak_memory(fit, False)
         (shap,) = fitted
-        _, host, gpu = peak_memory(lambda shap=shap, X=X: shap.transform(X), bench.on_gpu)
+        _, host, gpu = peak_memory(partial(shap.transform, X), bench.on_gpu)
         row = {"case": name, "background": size, "rows": len(X), "fit ms": 1e3 * fit_seconds}
-        row["transform ms"] = median_ms(lambda shap=shap, X=X: shap.transform(X), 5)
+        row["transform ms"] = median_ms(partial(shap.transform, X), 5)
         yield row | {"fit MiB": fit_memory, "transform MiB": host, "GPU MiB": gpu}
 
 
@@ -170,7 +184,7 @@ def startup(bench: Bench) -> Rows:
     """First calls run in new processes, and include laying the model out and starting CUDA."""
     for name in ("adult-6", "adult-16"):
         shap = bench.ours(name)
-        row = {"case": name, "fit ms": median_ms(lambda name=name: bench.ours(name), 3)}
+        row = {"case": name, "fit ms": median_ms(partial(bench.ours, name), 3)}
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "shap.pkl")
             path.write_bytes(pickle.dumps((shap, bench.models.rows(name, 1))))
@@ -222,7 +236,7 @@ def huge_result(bench: Bench) -> Rows:
 
         tables["GPU"] = cupy.asarray(X)
     for place, table in tables.items():
-        seconds, result = once(lambda table=table: shap.shap_interaction_values(table))
+        seconds, result = once(partial(shap.shap_interaction_values, table))
         check(result[-2:] if place == "host" else result[-2:].get(), expected, 0)
         yield {"result on": place, "values": result.size, "seconds": seconds}
 
@@ -230,7 +244,7 @@ def huge_result(bench: Bench) -> Rows:
 SECTIONS = {
     section.__name__.replace("_", "-"): section
     for section in (
-        *(values, interactions, few_interactions, other_models, forests, frames),
+        *(values, interactions, few_interactions, other_models, forests, frames, cpu_scaling),
         *(background_peers, background_sizes, startup, scale, huge_result, launches),
     )
 }
