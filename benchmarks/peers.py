@@ -16,6 +16,13 @@ class Native:
         self.library, self.threads = type(model).__module__.partition(".")[0], threads
         self.model = model
         if self.library == "xgboost":
+            import xgboost
+
+            # XGBoost would fall back to the CPU, and flatter every ratio.
+            if device != "cpu" and not xgboost.build_info()["USE_CUDA"]:
+                raise RuntimeError(
+                    "This XGBoost has no GPU code. Replace xgboost-cpu with xgboost."
+                )
             self.model = model.copy()
             self.model.set_param({"device": device, "nthread": threads, "verbosity": 0})
         elif self.library == "sklearn":
