@@ -16,6 +16,7 @@
 #include "methods/path_walk/walk.h"
 #include "methods/prediction/walk.h"
 #include "methods/tables/cpu.h"
+#include "methods/tables/cpu_few_rows.h"
 
 // The chance of reaching a deep split underflows, and x86 is very slow on denormal numbers.
 // Results are flushed but inputs are not, so comparisons with thresholds stay exact.
@@ -141,16 +142,23 @@ class TableSums {
  public:
   TableSums(const Program& program, Size n_rows)
       : n_slots(program.tables->n_folded_slots),
+        program(program),
         block_rows(padded(int(std::min({n_rows, Size(kMostBlockRows), 1 + kMostFloats / n_slots})))),
         stride(block_rows / kLanes | 1),  // odd, to keep slots out of each other's way in the cache
-        reader(*program.tables, program.encoding, block_rows),
+        reader(n_rows > kFewRows ? new TableReader(*program.tables, program.encoding, block_rows) : nullptr),
         sums(new Floats[stride * n_slots]) {}
 
   // Tiles must come in order.
   TileSums for_tile(const Rows& rows, Size first_row, const Floats* later_slots) {
-    if (first_row % block_rows == 0) {
-      reader.read(rows, first_row, int(std::min(block_rows, rows.count - first_row)),
-                  reinterpret_cast<float*>(sums.get()), stride * kLanes);
+    float* const slots = reinterpret_cast<float*>(sums.get());
+    if (!reader) {
+      std::fill_n(sums.get(), stride * n_slots, Floats{});
+      for (Size row = 0; row < rows.count; ++row) {
+        read_row(*program.tables, program.encoding, rows, row, slots + row, stride * kLanes);
+      }
+    } else if (first_row % block_rows == 0) {
+      const int count = int(std::min(block_rows, rows.count - first_row));
+      reader->read(rows, first_row, count, slots, stride * kLanes);
     }
     return {&sums[first_row % block_rows / kLanes], stride, n_slots, later_slots};
   }
@@ -160,8 +168,9 @@ class TableSums {
  private:
   static constexpr Size kMostFloats = 1 << 22;
 
+  const Program& program;
   const Size block_rows, stride;
-  TableReader reader;
+  const std::unique_ptr<TableReader> reader;  // none for few rows
   const std::unique_ptr<Floats[]> sums;
 };
 

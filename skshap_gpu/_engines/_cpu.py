@@ -47,15 +47,7 @@ class CpuEngine:
             output.set(on_host)
             return
         native, n_rows = cpu_module(), encoded.n_rows
-        n_threads = max(1, min(options.n_threads, int(n_rows * program.work / _LEAST_THREAD_WORK)))
-        step = min(
-            _MOST_BATCH_WORK / program.work,
-            _MOST_BATCH_BYTES / encoded.row_bytes,
-            # Several batches for each thread even out their finishing times.
-            n_rows / (8 * n_threads) if n_threads > 1 else n_rows,
-        )
-        step = min(round_up(max(1, int(step)), native.TILE_ROWS), options.most_rows or n_rows)
-
+        n_threads, step = (1, 1) if n_rows == 1 else _divide(program, encoded, options)
         packed = program.on_host
 
         def work(start: int) -> None:
@@ -65,5 +57,18 @@ class CpuEngine:
             native.explain(packed, rows, encoded.only_used_features, output[start:stop], own)
             options.report(stop - start)
 
-        starts = range(0, n_rows, step)
-        share_out(starts, min(n_threads, len(starts)), work)
+        share_out(range(0, n_rows, step), n_threads, work)
+
+
+def _divide(program: Program, encoded: EncodedRows, options: RunOptions) -> tuple[int, int]:
+    """The number of threads, and of rows in a batch."""
+    n_rows = encoded.n_rows
+    n_threads = max(1, min(options.n_threads, int(n_rows * program.work / _LEAST_THREAD_WORK)))
+    step = min(
+        _MOST_BATCH_WORK / program.work,
+        _MOST_BATCH_BYTES / encoded.row_bytes,
+        # Several batches for each thread even out their finishing times.
+        n_rows / (8 * n_threads) if n_threads > 1 else n_rows,
+    )
+    step = min(round_up(max(1, int(step)), cpu_module().TILE_ROWS), options.most_rows or n_rows)
+    return min(n_threads, -(-n_rows // step)), step

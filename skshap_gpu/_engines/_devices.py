@@ -44,10 +44,9 @@ def parse_device(device: Any) -> tuple[int | None, ...]:
 
 
 def choose_engine(device: Any) -> Engine:
-    wanted = parse_device(device)
-    if device == "cpu":
+    if isinstance(device, str) and device == "cpu":
         return CpuEngine()
-    gpus = find_gpus()
+    wanted, gpus = parse_device(device), find_gpus()
     if max(filter(None, wanted), default=0) >= gpus.count > 0:
         raise RuntimeError(
             f"device={device!r} names a GPU that is not there: this process sees {gpus.count}, "

@@ -14,7 +14,7 @@ from skshap_gpu._inputs._encoded import EncodedRows
 from skshap_gpu._layout._program import Program
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # freezing would add a twentieth to the time for one row
 class RunOptions:
     """How a call may use the machine. Only the engine changes a bit of the result."""
 

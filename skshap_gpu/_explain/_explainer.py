@@ -105,22 +105,34 @@ class Explainer:
         elif (n_parts := sum([p.n_parts(own, options.n_threads) for p, own in plan])) > 1:
             step = min(step, max(1, _SLAB_CELLS_WITH_PARTS // max(columns.count, ensemble.n_used)))
             options = options.shared_among(n_parts)
-        stays = options.engine.reads_gpu_memory and ensemble.reads_gpu_memory
         with table.device():
             for rows, slab in table.slabs(step):
                 with result.room_for(rows, options) as block:
-                    encoded = ensemble.encode(slab if stays else slab.on_host(), options.most_rows)
-                    if self.linked:
-                        own = None if labels is None else labels[rows]
-                        self.linked.fill(block, list(encoded), own, plan, options)
-                    else:
-                        self._fill(block, encoded, plan, options)
-                    if columns.include_bias:
-                        expected = self.expected_value(columns, options.n_threads)
-                        block[:, columns.bias_columns] = array_module(block).asarray(expected)
+                    own = None if labels is None else labels[rows]
+                    self.fill(block, slab, columns, options, own)
                     result.take(rows, block, options)
 
-    def _fill(
+    def fill(
+        self,
+        block: Any,
+        slab: Table,
+        columns: Columns,
+        options: RunOptions,
+        labels: NDArray[Any] | None = None,
+    ) -> None:
+        """One turn of the loop, for rows that are few enough to go through the steps at once."""
+        ensemble, plan = self.ensemble, self._plan(columns)
+        stays = options.engine.reads_gpu_memory and ensemble.reads_gpu_memory
+        encoded = ensemble.encode(slab if stays else slab.on_host(), options.most_rows)
+        if self.linked:
+            self.linked.fill(block, list(encoded), labels, plan, options)
+        else:
+            self._add_up_parts(block, encoded, plan, options)
+        if columns.include_bias:
+            expected = self.expected_value(columns, options.n_threads)
+            block[:, columns.bias_columns] = array_module(block).asarray(expected)
+
+    def _add_up_parts(
         self, block: Any, by_member: Iterator[EncodedRows], plan: Plan, options: RunOptions
     ) -> None:
         target = None

@@ -75,7 +75,7 @@ class Columns:
         n_pairs = n * (n - 1) // 2 if self.pairs == "all" else len(self.pairs)
         return n + n_pairs + self.include_bias
 
-    @property
+    @cached_property
     def count(self) -> int:
         return self.n_outputs * self.block_width
 

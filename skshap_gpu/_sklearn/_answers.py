@@ -26,9 +26,10 @@ from skshap_gpu._sklearn._progress import progress_bar
 
 # Of the features that a model never uses, a ranking keeps this many to fill up with.
 _SPARE_COLUMNS = 64
+_MOST_COLUMNS_UNCHECKED = 2**20  # a row of so few always fits in memory
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call:
     """One table, on its way through one explainer."""
 
@@ -53,7 +54,13 @@ class Call:
             yield replace(self.options, advance=advance)
 
     def dense(self, columns: Columns) -> Any:
-        self.run(columns, result := Dense(self.table, columns.count))
+        table, is_small = self.table, columns.count <= _MOST_COLUMNS_UNCHECKED
+        if table.n_rows == 1 and table.xp is np and is_small and not self.verbose:
+            # The loop's bookkeeping would take longer than the row does.
+            values = np.empty((1, columns.count), table.output_dtype)
+            self.explainer.fill(values, table, columns, self.options)
+            return values
+        self.run(columns, result := Dense(table, columns.count))
         return result.values
 
     def sparse(self, columns: Columns) -> Any:

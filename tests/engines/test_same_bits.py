@@ -30,7 +30,7 @@ def test_any_batch(kind, every_device, monkeypatch):
     whole = run.values(rows, pairs)
     assert np.isfinite(whole).all()
     assert np.ptp(whole, axis=0).any()
-    for count in (1, 3, 33, 34, 65, 70, 129):  # with one past each size of tile
+    for count in (1, 2, 3, 33, 34, 65, 70, 129):  # with one past each size of tile
         assert_array_equal(run.values(rows[7 : 7 + count], pairs), whole[7 : 7 + count])
     assert_array_equal(run.values(rows[::-1], pairs), whole[::-1])
     many = np.tile(rows, (15, 1))  # which a GPU takes by another kernel, and a CPU in blocks

@@ -1,6 +1,7 @@
 // Table lookups on a CPU. SIMD lanes are rows while finding entries, and terms while adding them.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -142,6 +143,18 @@ INLINE void transpose(Sums (&sums)[kEntryLanes]) {
 #endif
 }
 
+// 0 in the lanes that are flushed, and 1 in the others.
+INLINE Sums kept_lanes(Word flushed) {
+  static constexpr auto kByHalf = [] {
+    std::array<float, 16 * 4> kept{};
+    for (int i = 0; i < 16 * 4; ++i) kept[i] = !(i / 4 >> i % 4 & 1);
+    return kept;
+  }();
+  float kept[kEntryLanes];
+  EACH(half, 2) memcpy(kept + 4 * half, &kByHalf[4 * (flushed >> 4 * half & 15)], sizeof kept / 2);
+  return Sums::from(kept);
+}
+
 class TableReader {
  public:
   TableReader(const Tables& tables, const Encoding& encoding, Size capacity)
@@ -194,12 +207,11 @@ class TableReader {
 
   void flush(const Patch& patch, float* slots, Size stride) {
     const Word flushed = patch.flushed_lanes, first = first_flushes(patch);
-    float kept[kEntryLanes], *to[kEntryLanes];
+    float* to[kEntryLanes];
     EACH(lane, kEntryLanes) {
-      kept[lane] = !(flushed >> lane & 1);
-      to[lane] = kept[lane] ? nullptr : slots + tables.folded_slots[patch.slots[lane]] * stride;
+      to[lane] = flushed >> lane & 1 ? slots + tables.folded_slots[patch.slots[lane]] * stride : nullptr;
     }
-    const Sums keep = Sums::from(kept);
+    const Sums keep = kept_lanes(flushed);
     Sums* const sums = lanes.get();
     const int n_rows = keys.padded_rows();
     for (int row = 0; row < n_rows; row += kEntryLanes) {

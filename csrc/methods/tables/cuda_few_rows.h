@@ -4,20 +4,7 @@
 #pragma once
 
 #include "methods/tables/cuda.h"
-
-INLINE Word find_entry(const Tables& tables, const Patch& patch, const Short* keys) {
-  int entry = 0;
-  for (Word i = 0; i < patch.n_steps; ++i) {
-    const Step step = patch.steps[i];
-    const Short key = keys[Size(patch.columns[patch.step_axes[i]]) * kTileRows];
-    entry += key >= step.key() ? step.signed_rise() : 0;
-  }
-  for (Word axes = patch.mapped_axes; axes; axes &= axes - 1) {
-    const int axis = __ffs(axes) - 1;
-    entry += tables.maps[patch.maps[axis] + keys[Size(patch.columns[axis]) * kTileRows]];
-  }
-  return patch.first_entry + entry;
-}
+#include "methods/tables/entry.h"
 
 INLINE void read_chunk_for_row(const Tables& tables, const Chunk& chunk, const Short* keys,
                                float* slots) {
@@ -33,7 +20,7 @@ INLINE void read_chunk_for_row(const Tables& tables, const Chunk& chunk, const S
     __syncthreads();
     if (threadIdx.x < count) {
       const Patch& patch = tables.patches[first + threadIdx.x];
-      const Entry entry = tables.entries[find_entry(tables, patch, keys)];
+      const Entry entry = tables.entries[find_entry(tables, patch, RowKeys<Short>{keys, kTileRows})];
       Found& own = found[threadIdx.x];
       EACH(i, kEntryLanes) own.lanes[i] = entry.lanes[i], own.slots[i] = patch.slots[i];
       own.flushed_lanes = patch.flushed_lanes, own.first_flushes = patch.first_flushes;
