@@ -42,6 +42,7 @@ class CpuEngine:
         weights: Any = None,
     ) -> None:
         if not isinstance(output, np.ndarray):  # the result of a table that is on a GPU
+            assert weights is None
             on_host = np.empty(output.shape, output.dtype)
             self.fill(on_host, program, encoded, options)
             output.set(on_host)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,14 +22,16 @@ from skshap_gpu._inputs import array_module, to_host
 from skshap_gpu._inputs._arrays import ArrayRows
 from skshap_gpu._inputs._encoded import EncodedRows
 from skshap_gpu._layout._parts import MOST_ROWS_APART
-from skshap_gpu._machine._threads import share_out
+from skshap_gpu._machine._threads import map_on_threads, share_out
 from skshap_gpu._models._ensemble import Ensemble
 
 Labels = NDArray[Any] | None
+Slopes = Callable[[int, int], Floats]
 
 _MOST_SLAB_ROWS = 2**17
 _SLAB_CELLS = 2**23  # of sums in float64
-_SLOPE_CELLS = 2**21
+_SLOPE_CELLS, _STACKED_CELLS = 2**21, 2**23  # for one place, and for all
+_CELLS_PER_THREAD = 2**17
 _ROWS_PER_TASK = 2**14
 _MOST_GAP = 1e-3
 
@@ -101,29 +103,42 @@ class Linked:
         options: RunOptions,
     ) -> None:
         """Each row takes its slope to every background row through the walk."""
-        units, xp, others = self._units, rows[0].xp, self._background(options.n_threads)
-        used = [_used_values(*pair) for pair in zip(rows, self._ensemble.members, strict=True)]
-        n_pairs = min(len(self._weights), MOST_ROWS_APART) * sum(own.shape[1] for own in raw)
-        step, points = max(1, _SLOPE_CELLS // n_pairs), _finite(units.points(raw), "row of X")
-        for start in range(0, len(raw[0]), step):
+        units, others = self._units, self._background(options.n_threads)
+        members, passes = self._ensemble.members, list(self._passes(sources))
+        used = [own.used_values(member.used) for own, member in zip(rows, members, strict=True)]
+        n_slopes = min(len(self._weights), MOST_ROWS_APART) * sum(own.shape[1] for own in raw)
+        n_places = max(len(places) for places, _ in passes)
+        step = min(_SLOPE_CELLS, _STACKED_CELLS // n_places) // max(n_slopes, self._ensemble.n_used)
+        points = _finite(units.points(raw), "row of X")
+        for start in range(0, len(raw[0]), step := max(1, step)):
             some = slice(start, start + step)
             for number, run in enumerate(weighting.rows for weighting in sources[0].apart):
                 own_labels = None if labels is None else labels[some]
                 slopes_of = units.slopes(points[some], others[run], own_labels)
-                for place, route, group in self._passes(sources):
-                    slopes = slopes_of(int(self._request.outputs[place]), route)
-                    for source in group:
-                        weights, scales = _scaled(slopes[..., source.output].T * self._weights[run])
-                        weights, scales = xp.asarray(weights), xp.asarray(scales)
-                        weighting = source.apart[number]
-                        for member, program in source.programs(weighting, plan, options.n_threads):
-                            both = xp.hstack(
-                                [used[member][some], weights[:, program.part.rows_apart]]
-                            )
-                            encoded = ArrayRows(both, xp, both.dtype)
-                            options.engine.fill(
-                                sums[place, some], program, encoded, options, scales
-                            )
+                for places, group in passes:
+                    weights, scales = self._stack(slopes_of, places, group[0].route, run, options)
+                    sums[places, some] += _walk_stack(
+                        [own[some] for own in used], weights, scales, group, number, plan, options
+                    ).reshape(len(places), -1, sums.shape[2])
+
+    def _stack(
+        self, slopes_of: Slopes, places: list[int], route: int, run: slice, options: RunOptions
+    ) -> tuple[NDArray[np.float32], Floats]:
+        """By raw output, the rows' weights for one place after another, and what restores them.
+
+        One pass for all the places keeps an engine's lanes full where few rows would not.
+        """
+
+        def scaled(place: int) -> tuple[NDArray[np.float32], Floats]:
+            weights = slopes_of(int(self._request.outputs[place]), route).T * self._weights[run]
+            scales = np.maximum(np.abs(weights).max(axis=2), 1e-300)
+            _check_finite(scales, "row of X")
+            return (weights / scales[..., None]).astype(np.float32, "C"), scales
+
+        first = scaled(places[0])
+        n_threads = min(options.n_threads, len(places) * first[0].size // _CELLS_PER_THREAD)
+        weights, scales = zip(first, *map_on_threads(scaled, places[1:], n_threads), strict=True)
+        return np.hstack(weights), np.hstack(scales)
 
     def _check_totals(
         self, totals: Floats, raw: list[Floats], labels: Labels, n_threads: int
@@ -147,16 +162,17 @@ class Linked:
                 stacklevel=2,
             )
 
-    def _passes(self, sources: list[Source]) -> Iterator[tuple[int, int, list[Source]]]:
-        """A place among the outputs that are explained, a route, and its sources that feed it."""
-        units = self._units
-        for place, output in enumerate(self._request.outputs.tolist()):
-            for route, fed in enumerate(route.outputs for route in units.routes):
-                group = [source for source in sources if source.route == route]
-                if units.is_separable:
-                    group = [source for source in group if source.of_ensemble == output]
-                if group and (units.loss is not None or output in fed):
-                    yield place, route, group
+    def _passes(self, sources: list[Source]) -> Iterator[tuple[list[int], list[Source]]]:
+        """Places among the outputs that are explained, and the sources of one route that feed
+        them."""
+        units, outputs = self._units, self._request.outputs.tolist()
+        if units.is_separable:
+            yield from (([outputs.index(source.of_ensemble)], [source]) for source in sources)
+            return
+        for route, fed in enumerate(route.outputs for route in units.routes):
+            places = [i for i, output in enumerate(outputs) if units.loss or output in fed]
+            if places:
+                yield places, [source for source in sources if source.route == route]
 
     def _predict(self, rows: Sequence[EncodedRows], options: RunOptions) -> list[Floats]:
         """By term."""
@@ -217,11 +233,27 @@ def _stand_in_weights(source: Source, raw: Floats, labels: Labels, n_threads: in
     return weights
 
 
-def _scaled(weights: Floats) -> tuple[NDArray[np.float32], Floats]:
-    """Each row as float32 of size 1 at most, and what restores it."""
-    scales = np.maximum(np.abs(weights).max(axis=1), 1e-300)
-    _check_finite(scales, "row of X")
-    return (weights / scales[:, None]).astype(np.float32), scales
+def _walk_stack(
+    used: list[Any],
+    weights: Any,
+    scales: Any,
+    sources: list[Source],
+    run: int,
+    plan: Plan,
+    options: RunOptions,
+) -> Any:
+    """Each member's ``used`` values, repeated under each place's weights for a run of the
+    background."""
+    xp = array_module(used[0])
+    weights, scales = xp.asarray(weights), xp.asarray(np.ascontiguousarray(scales))
+    stacked = [xp.tile(own, (scales.shape[1] // len(own), 1)) for own in used]
+    sums = xp.zeros((scales.shape[1], plan[0][1].count))
+    for source in sources:
+        for member, program in source.programs(source.apart[run], plan, options.n_threads):
+            both = xp.hstack([stacked[member], weights[source.output][:, program.part.rows_apart]])
+            encoded = ArrayRows(both, xp, both.dtype)
+            options.engine.fill(sums, program, encoded, options, scales[source.output])
+    return sums
 
 
 def _moved(rows: EncodedRows, xp: Any) -> EncodedRows:
@@ -229,11 +261,6 @@ def _moved(rows: EncodedRows, xp: Any) -> EncodedRows:
     moved = ArrayRows(xp.asarray(rows.read(0, rows.n_rows)), xp, rows.dtype)
     moved.only_used_features = rows.only_used_features
     return moved
-
-
-def _used_values(rows: EncodedRows, member: Any) -> Any:
-    block = rows.read(0, rows.n_rows)
-    return block if rows.only_used_features else block[:, member.used]
 
 
 def _finite(points: Points, rows: str) -> Points:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._forest import Indices
 from skshap_gpu._machine._copier import Copier
 
 
@@ -29,6 +30,11 @@ class EncodedRows(ABC):
     @abstractmethod
     def read(self, start: int, stop: int) -> Any:
         """These rows, without a copy if possible. The caller must not change them."""
+
+    def used_values(self, used: Indices) -> Any:
+        """Every row, with the ``used`` features alone."""
+        block = self.read(0, self.n_rows)
+        return block if self.only_used_features else block[:, used]
 
     def write(self, start: int, stop: int, target: NDArray[Any], copier: Copier) -> None:
         """Copies these rows to ``target``, which is transposed if ``order`` is "F"."""

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable
-from typing import Any
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import is_into_series
 from numpy.typing import NDArray
 
+from skshap_gpu._forest import Indices
 from skshap_gpu._inputs import to_host
 from skshap_gpu._inputs._labels import Coded, sorted_levels
 from skshap_gpu._inputs._narwhals import code_text
@@ -20,8 +22,15 @@ from skshap_gpu._inputs._options import is_listing
 _SLAB_ROWS = 2**19
 
 
-def find_segments(by: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.uint32]]:
-    """The segments, with None last for any gaps, and each row's."""
+class Segments(NamedTuple):
+    labels: NDArray[Any]  # with None last for any gaps
+    counts: Indices
+    of_row: NDArray[np.uint32] | None  # None if there is only one
+
+
+def find_segments(by: Any, n_rows: int) -> Segments:
+    if by is None:
+        return Segments(np.array([None]), np.array([n_rows]), None)
     by = to_host(by)
     if not is_listing(by) or len(by) != n_rows or len(getattr(by, "shape", [0])) != 1:
         found = f"has shape {np.shape(by)}" if is_listing(by) else f"is {by!r}"
@@ -29,29 +38,42 @@ def find_segments(by: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.uint32
             f"by must hold one label for each of X's {n_rows} rows, such as a column of X; it "
             f"{found}."
         )
-    numbers: dict[Hashable, int] = {}  # in the order in which they turn up
-    segment_of = np.empty(n_rows, np.uint32)
-    for start in range(0, n_rows, _SLAB_ROWS):
-        coded = _coded(getattr(by, "iloc", by)[start : start + _SLAB_ROWS])
-        present = {label: numbers.setdefault(label, len(numbers) + 1) for label in coded.present()}
-        lookup = np.array([*(present.get(label, 0) for label in coded.labels), 0], np.uint32)
-        segment_of[start : start + _SLAB_ROWS] = lookup[coded.codes]
+    tally: Counter[Hashable] = Counter()
+    segment_of, labels_by_slab = np.empty(n_rows, np.uint32), []
+    slabs = [slice(start, start + _SLAB_ROWS) for start in range(0, n_rows, _SLAB_ROWS)]
+    for rows in slabs:
+        coded = _coded(getattr(by, "iloc", by)[rows])
+        np.add(coded.codes, 1, out=segment_of[rows], dtype=np.int32, casting="unsafe")
+        counts = np.bincount(segment_of[rows], minlength=len(coded.labels) + 1)
+        present = np.flatnonzero(counts)
+        labels = [coded.labels[code - 1] if code else None for code in present.tolist()]
+        for label, count in zip(labels, counts[present].tolist(), strict=True):
+            tally[label] += count
+        labels_by_slab.append((present, labels))
 
+    segments = [*_in_order([label for label in tally if label is not None], by), None]
+    places = {label: place for place, label in enumerate(segments[: len(tally)])}
+    for rows, (present, labels) in zip(slabs, labels_by_slab, strict=True):
+        lookup = np.zeros(present[-1] + 1, np.uint32)
+        lookup[present] = [places[label] for label in labels]
+        segment_of[rows] = lookup.take(segment_of[rows])
+    return Segments(np.fromiter(places, object), np.array([*map(tally.get, places)]), segment_of)
+
+
+def _in_order(labels: list[Hashable], by: Any) -> Sequence[Hashable]:
     if getattr(getattr(by, "dtype", None), "ordered", False) and hasattr(by.dtype, "categories"):
-        labels = [label for label in by.dtype.categories.tolist() if label in numbers]
-    else:
-        labels = list(sorted_levels(Coded(np.arange(len(numbers)), list(numbers)), "by"))
-    places = np.full(len(labels) + 1, len(labels), np.uint32)
-    places[[numbers[label] for label in labels]] = np.arange(len(labels))
-    has_gaps = not segment_of.all()
-    for start in range(0, n_rows, _SLAB_ROWS):
-        segment_of[start : start + _SLAB_ROWS] = places[segment_of[start : start + _SLAB_ROWS]]
-    return np.fromiter([*labels, *[None] * has_gaps], object), segment_of
+        present = set(labels)
+        return [label for label in by.dtype.categories.tolist() if label in present]
+    return sorted_levels(Coded(np.arange(len(labels)), labels), "by")
 
 
 def _coded(by: Any) -> Coded:
     if type(by).__module__.startswith("pandas"):
-        codes, labels = sys.modules["pandas"].factorize(by)
+        array = getattr(by, "array", by)
+        is_coded = hasattr(array, "codes") and len(array.categories) <= len(array)
+        codes, labels = (
+            (array.codes, array.categories) if is_coded else sys.modules["pandas"].factorize(by)
+        )
         return Coded(codes, [plain_label(label) for label in labels.tolist()])
     if is_into_series(by):
         series = nw.from_native(by, series_only=True)

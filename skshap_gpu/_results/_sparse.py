@@ -11,10 +11,9 @@ from sklearn import get_config
 from skshap_gpu._engines._engine import RunOptions
 from skshap_gpu._inputs import Table
 from skshap_gpu._layout._columns import Columns
-from skshap_gpu._machine._threads import share_out
+from skshap_gpu._machine._copier import Copier
 from skshap_gpu._results._dense import Dense, allocate
 
-_CELLS_PER_TASK = 2**19
 _REMEDY = "Pass fewer rows at a time, or use top_features or summarize."
 
 
@@ -31,13 +30,10 @@ class Sparse(Dense):
         self._stored = columns.places_in_whole().astype(dtype)
 
     def take(self, rows: slice, block: Any, options: RunOptions) -> None:
-        step = max(1, _CELLS_PER_TASK // max(1, self.n_columns))
-        indices, starts = self._indices[rows], range(0, len(block), step)
-
-        def fill(start: int) -> None:
-            indices[start : start + step] = self._stored
-
-        share_out(starts, min(options.n_threads, len(starts)), fill)
+        indices = self._indices[rows].view(np.uint8)
+        with Copier(options.n_threads, indices.nbytes) as copier:
+            stored = np.broadcast_to(self._stored.view(np.uint8), indices.shape)
+            copier.concatenate([stored], indices)
 
     def matrix(self) -> Any:
         n_rows = len(self.values)

@@ -4,39 +4,25 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from skshap_gpu._engines._engine import RunOptions
 from skshap_gpu._engines._reductions import Totals
-from skshap_gpu._forest import Floats, Indices
+from skshap_gpu._forest import Floats
 from skshap_gpu._inputs import Table
+from skshap_gpu._inputs._segments import Segments, find_segments
 from skshap_gpu._results._result import Result
-
-_COUNTED_ROWS = 2**20  # at a time, as bincount widens them
 
 
 class Summary(Result):
-    def __init__(
-        self,
-        table: Table,
-        n_columns: int,
-        n_segments: int = 1,
-        segment_of: NDArray[np.uint32] | None = None,
-    ) -> None:
+    def __init__(self, table: Table, n_columns: int, by: Any = None) -> None:
         super().__init__(table, n_columns)
-        self._totals, self._segment_of = Totals(n_segments, n_columns), segment_of
-        self.counts: Indices = np.array([table.n_rows])
-        if segment_of is not None:
-            self.counts = np.zeros(n_segments, np.int64)
-            for start in range(0, table.n_rows, _COUNTED_ROWS):
-                self.counts += np.bincount(segment_of[start:][:_COUNTED_ROWS], None, n_segments)
+        self.segments: Segments = find_segments(by, table.n_rows)
+        self._totals = Totals(len(self.segments.counts), n_columns)
 
     def take(self, rows: slice, block: Any, options: RunOptions) -> None:
-        segments = None if self._segment_of is None else self._segment_of[rows]
-        self._totals.add(block, segments, options.n_threads)
+        of_row = self.segments.of_row
+        self._totals.add(block, None if of_row is None else of_row[rows], options.n_threads)
 
     def means(self) -> tuple[Floats, Floats]:
         """Of the values and of their sizes, each as (segments, columns)."""
-        means = self._totals.finish() / self.counts[:, None, None]
+        means = self._totals.finish() / self.segments.counts[:, None, None]
         return means[:, 0], means[:, 1]

@@ -15,7 +15,6 @@ from skshap_gpu._engines._engine import RunOptions
 from skshap_gpu._explain._explainer import Explainer
 from skshap_gpu._explain._selection import Selection, excluded_groups
 from skshap_gpu._inputs import Table
-from skshap_gpu._inputs._segments import find_segments
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._results._dense import Dense
 from skshap_gpu._results._result import Result
@@ -38,12 +37,9 @@ class Call:
     options: RunOptions
     verbose: bool = False
 
-    def run(self, columns: Columns, result: Result) -> None:
-        if not self.verbose:
-            self.explainer.explain(self.table, columns, result, self.options)
-            return
+    def run(self, columns: Columns, result: Result, labels: NDArray[Any] | None = None) -> None:
         with self.with_progress() as options:
-            self.explainer.explain(self.table, columns, result, options)
+            self.explainer.explain(self.table, columns, result, options, labels)
 
     @contextmanager
     def with_progress(self) -> Iterator[RunOptions]:
@@ -73,9 +69,7 @@ class Call:
 
     def losses(self, selection: Selection, labels: NDArray[Any]) -> tuple[Any, Any]:
         assert self.explainer.linked is not None
-        result = Dense(self.table, selection.of_loss.count)
-        with self.with_progress() as options:
-            self.explainer.explain(self.table, selection.of_loss, result, options, labels)
+        self.run(selection.of_loss, result := Dense(self.table, selection.of_loss.count), labels)
         base = self.explainer.linked.base_losses(labels, self.options.n_threads)
         with self.table.device():
             return result.values, self.table.xp.asarray(base)
@@ -104,15 +98,15 @@ class Call:
         if not self.table.n_rows:
             raise ValueError("X has no rows, so there is no mean to take. Pass at least one.")
         columns = self.explainer.credited(selection.columns, 1)
-        segments, segment_of = ([0], None) if by is None else find_segments(by, self.table.n_rows)
-        self.run(columns, summary := Summary(self.table, columns.count, len(segments), segment_of))
+        self.run(columns, summary := Summary(self.table, columns.count, by))
+        segments, counts, _ = summary.segments
         means = np.zeros((2, len(segments), selection.columns.count))
         means[..., columns.places_in_whole()] = summary.means()
         found = Bunch(feature_names=selection.column_names.copy())
         if by is None:
             found.update(mean=means[0, 0], mean_abs=means[1, 0], count=self.table.n_rows)
         else:
-            found.update(mean=means[0], mean_abs=means[1], count=summary.counts, segments=segments)
+            found.update(mean=means[0], mean_abs=means[1], count=counts, segments=segments)
         return found
 
 
