@@ -47,10 +47,14 @@ OTHERS = {
     "letter-6": Case("letter", 50, 6, 32_768),
     "housing-leafwise": Case("housing", 100, 0, 131_072),
     "adult-2": Case("adult", 3000, 2, 262_144),
+    "covtype-12": Case("covtype", 30, 12, 10_240),
+    "dense200-10": Case("generated200", 60, 10, 32_768),
+    "wide500-6": Case("generated500", 200, 6, 32_768),
     "basehock-6": Case("basehock", 300, 6, 8_192),
     "adult-lightgbm": Case("adult", 100, 0, 65_536, kind="lightgbm"),
     "basehock-lightgbm": Case("basehock", 100, 0, 8_192, kind="lightgbm"),
     "adult-catboost": Case("adult", 300, 6, 100_000, kind="catboost"),
+    "adult-catboost-text": Case("adult", 1000, 6, 100_000, kind="catboost on text"),
 }
 FORESTS = {
     "housing-forest": Case("housing", 20, 0, 1024, kind="forest"),
@@ -98,6 +102,9 @@ class Models:
             return sparse.csr_matrix(X.to_numpy(np.float32))
         if case.kind == "lightgbm":
             return X
+        if case.kind == "catboost on text":
+            text = X.select_dtypes("category")
+            return X.assign(**{name: text[name].astype(object).fillna("?") for name in text})
         coded = {c: X[c].cat.codes.where(X[c].notna()) for c in X.select_dtypes("category")}
         return np.ascontiguousarray(X.assign(**coded).to_numpy(np.float32))
 
@@ -124,11 +131,13 @@ class Models:
             import lightgbm
 
             return lightgbm.LGBMClassifier(verbose=-1, random_state=0).fit(X, y).booster_
-        if case.kind == "catboost":
+        if case.kind.startswith("catboost"):
             import catboost
 
             quiet = {"verbose": 0, "allow_writing_files": False}
-            return catboost.CatBoostClassifier(case.rounds, depth=case.depth, **quiet).fit(X, y)
+            text = [] if isinstance(X, np.ndarray) else list(X.select_dtypes(exclude="number"))
+            model = catboost.CatBoostClassifier(case.rounds, depth=case.depth, **quiet)
+            return model.fit(X, y, cat_features=text)
         if case.kind == "forest":
             from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 

@@ -37,7 +37,9 @@ class Matrix {
   }
 
   // One number for each row, or None.
-  bool open_weights(PyObject* array) { return array == Py_None || open(array, PyBUF_C_CONTIGUOUS, "d"); }
+  bool open_weights(PyObject* array) {
+    return array == Py_None || open(array, PyBUF_C_CONTIGUOUS, "d");
+  }
   const double* weights_for(Py_ssize_t n_rows) const {
     if (view.obj) require_shape(n_rows, 1);
     return static_cast<const double*>(view.buf);

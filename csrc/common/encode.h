@@ -39,7 +39,9 @@ INLINE double value_at(const Rows& rows, Size row, const KeyColumn& column) {
 }
 
 // Rows past the end repeat the last one, which pads the last tile with a real row.
-INLINE Size row_within(const Rows& rows, Size row) { return row < rows.count ? row : rows.count - 1; }
+INLINE Size row_within(const Rows& rows, Size row) {
+  return row < rows.count ? row : rows.count - 1;
+}
 
 // The keys of Count rows from `first_row` on. They are searched in step, so that their loads
 // overlap.

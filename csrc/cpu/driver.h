@@ -143,9 +143,11 @@ class TableSums {
   TableSums(const Program& program, Size n_rows)
       : n_slots(program.tables->n_folded_slots),
         program(program),
-        block_rows(padded(int(std::min({n_rows, Size(kMostBlockRows), 1 + kMostFloats / n_slots})))),
+        block_rows(
+            padded(int(std::min({n_rows, Size(kMostBlockRows), 1 + kMostFloats / n_slots})))),
         stride(block_rows / kLanes | 1),  // odd, to keep slots out of each other's way in the cache
-        reader(n_rows > kFewRows ? new TableReader(*program.tables, program.encoding, block_rows) : nullptr),
+        reader(n_rows > kFewRows ? new TableReader(*program.tables, program.encoding, block_rows)
+                                 : nullptr),
         sums(new Floats[stride * n_slots]) {}
 
   // Tiles must come in order.
@@ -181,7 +183,8 @@ void explain(const Program& program, const Rows& rows, Number* output, const dou
   const Walk* walk = walk_of(program);
   const auto tables = program.tables ? std::make_unique<TableSums>(program, rows.count) : nullptr;
   const auto workspace = walk ? std::make_unique<Workspace>(program.encoding, *walk) : nullptr;
-  const std::unique_ptr<Floats[]> walked(new Floats[assembly.n_slots - (tables ? tables->n_slots : 0)]);
+  const std::unique_ptr<Floats[]> walked(
+      new Floats[assembly.n_slots - (tables ? tables->n_slots : 0)]);
   for (Size row = 0; row < rows.count; row += kLanes) {
     if (walk) {
       workspace->load(rows, row);

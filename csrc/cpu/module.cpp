@@ -25,7 +25,8 @@ PyObject* py_explain(PyObject*, PyObject* arguments) {
     const Rows rows = parse_rows(program.encoding, input, only_used);
     output.require_shape(rows.count, program.assembly.n_columns);
     const BackgroundWalk* walk = program.background_walk;
-    if (walk && walk->n_rows_apart && walk->first_weight + walk->n_rows_apart > input.view.shape[1]) {
+    if (walk && walk->n_rows_apart &&
+        walk->first_weight + walk->n_rows_apart > input.view.shape[1]) {
       throw std::invalid_argument("the input has too few columns");
     }
     const double* by_row = weights.weights_for(rows.count);
@@ -63,7 +64,9 @@ PyObject* py_find_top(PyObject*, PyObject* arguments) {
   const auto find = [&] {
     for (Size row = begin; row < std::min(end, job.n_rows); ++row) select_top(job, row);
   };
-  if (!PyArg_ParseTuple(arguments, "O&KK", parse_record<TopJob>, &job, &begin, &end)) return nullptr;
+  if (!PyArg_ParseTuple(arguments, "O&KK", parse_record<TopJob>, &job, &begin, &end)) {
+    return nullptr;
+  }
   return run_unlocked(find) ? Py_BuildValue("") : nullptr;
 }
 

@@ -85,7 +85,9 @@ class CellMap {
 
   size_t place_of(const Key& key) const {
     size_t place = key.hash() & (slots.size() - 1);
-    while (slots[place].is_used && !(slots[place].key == key)) place = (place + 1) & (slots.size() - 1);
+    while (slots[place].is_used && !(slots[place].key == key)) {
+      place = (place + 1) & (slots.size() - 1);
+    }
     return place;
   }
 

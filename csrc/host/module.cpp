@@ -55,14 +55,15 @@ PyObject* py_memo_of_cells(PyObject*, PyObject* array) {
     if (!held->cells.open(array, PyBUF_STRIDES, "bhilqO")) throw PythonError();
     const Py_buffer& view = held->cells.view;
     held->cells.require_shape(view.shape[0], 1);
-    held->memo = std::make_unique<ColumnMemo>(
-        FixedCells{static_cast<const char*>(view.buf), view.shape[0], view.strides[0], view.itemsize});
+    held->memo = std::make_unique<ColumnMemo>(FixedCells{
+        static_cast<const char*>(view.buf), view.shape[0], view.strides[0], view.itemsize});
   });
   return done ? to_capsule(std::move(held)) : nullptr;
 }
 
 PyObject* py_memo_of_text(PyObject*, PyObject* capsule) {
-  auto* stream = static_cast<ArrowArrayStream*>(PyCapsule_GetPointer(capsule, "arrow_array_stream"));
+  auto* stream =
+      static_cast<ArrowArrayStream*>(PyCapsule_GetPointer(capsule, "arrow_array_stream"));
   std::unique_ptr<HeldMemo> held;
   const auto import = [&] {
     if (auto text = std::make_unique<ArrowText>(*stream); text->is_text()) {

@@ -22,5 +22,9 @@ struct TotalsJob {
 
   INLINE Size first_row(Size strip) const { return n_rows * strip / n_strips; }
   INLINE Word segment_of(Size row) const { return segments ? segments[row] : 0; }
-  INLINE double* totals_of(Size strip, Word s) const { return totals + (strip * n_segments + s) * 2 * width; }
+  INLINE double* totals_of(Size strip, Word segment) const;
 };
+
+INLINE double* TotalsJob::totals_of(Size strip, Word segment) const {
+  return totals + (strip * n_segments + segment) * 2 * width;
+}

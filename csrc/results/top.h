@@ -48,7 +48,9 @@ class TopValues {
 
   // The heap has its worst at the top.
   INLINE void sift_up(Word at, int place) {
-    for (; at && beats(places[(at - 1) / 2], place); at = (at - 1) / 2) places[at] = places[(at - 1) / 2];
+    for (; at && beats(places[(at - 1) / 2], place); at = (at - 1) / 2) {
+      places[at] = places[(at - 1) / 2];
+    }
     places[at] = place;
   }
 

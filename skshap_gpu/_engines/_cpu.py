@@ -72,4 +72,4 @@ def _divide(program: Program, encoded: EncodedRows, options: RunOptions) -> tupl
         n_rows / (8 * n_threads) if n_threads > 1 else n_rows,
     )
     step = min(round_up(max(1, int(step)), cpu_module().TILE_ROWS), options.most_rows or n_rows)
-    return min(n_threads, -(-n_rows // step)), step
+    return n_threads, step

@@ -16,7 +16,7 @@ from skshap_gpu._layout._program import Program
 
 @dataclass(slots=True)  # freezing would add a twentieth to the time for one row
 class RunOptions:
-    """How a call may use the machine. Only the engine changes a bit of the result."""
+    """How a call may use the machine. Nothing here but the engine affects the result."""
 
     engine: Engine
     n_threads: int

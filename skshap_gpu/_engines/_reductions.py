@@ -57,11 +57,8 @@ def find_top(block: Any, sign: int, top_values: NDArray[Any], n_threads: int) ->
         find_top_on_gpu(job, n_threads)
         return places
     packed, step = job.on_host(), max(1, _CELLS_PER_TASK // max(1, width))
-    starts = range(0, n_rows, step)
     native = cpu_module()
-    share_out(
-        starts, min(n_threads, len(starts)), lambda at: native.find_top(packed, at, at + step)
-    )
+    share_out(range(0, n_rows, step), n_threads, lambda at: native.find_top(packed, at, at + step))
     return places
 
 
@@ -87,7 +84,7 @@ class Totals:
         job = TotalsJob(block, segments, totals, len(block), width, n_segments, n_strips, is_double)
         if on_host:
             packed, native = job.on_host(), cpu_module()
-            n_threads = min(n_threads, n_strips, 1 + block.size // _CELLS_PER_TASK)
+            n_threads = min(n_threads, 1 + block.size // _CELLS_PER_TASK)
             share_out(range(n_strips), n_threads, lambda strip: native.add_strip(packed, strip))
         else:
             from skshap_gpu._engines._cuda._reductions import add_totals_on_gpu

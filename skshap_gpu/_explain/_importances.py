@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from skshap_gpu._engines._cpu import CpuEngine
 from skshap_gpu._engines._engine import RunOptions
 from skshap_gpu._explain._explainer import Explainer
-from skshap_gpu._forest import Floats
+from skshap_gpu._forest import Floats, Indices
 from skshap_gpu._inputs import Table
 from skshap_gpu._inputs._arrays import UsedValuesTable
 from skshap_gpu._layout._columns import Columns, Pairs
@@ -49,9 +49,7 @@ class Importances:
         """By input column, or None if the model's features cannot be traced to those."""
         sample, sources = self.sample, features.sources
         if sample is not None and sources is not None:
-            used = explainer.ensemble.credited
-            inputs, group_of = np.unique(sources[used]), np.zeros(len(sources), np.int64)
-            group_of[used] = inputs.searchsorted(sources[used])
+            inputs, group_of = _credited_groups(explainer.ensemble, sources)
             importances = np.zeros(len(features.input_names))
             if len(inputs):
                 columns = Columns(group_of, len(inputs), len(explainer.request.outputs))
@@ -71,10 +69,7 @@ def strongest_pairs(
     meeting = np.unique(np.sort(meeting[:, meeting[0] != meeting[1]], axis=0), axis=1)
     chosen: list[tuple[int, int]] = []
     if meeting.size:
-        # Groups that the trees never use need no column of their own.
-        used = explainer.ensemble.credited
-        groups, group_of = np.unique(columns.group_of[used]), np.zeros_like(columns.group_of)
-        group_of[used] = groups.searchsorted(columns.group_of[used])
+        groups, group_of = _credited_groups(explainer.ensemble, columns.group_of)
         candidates = tuple((a, b) for a, b in groups.searchsorted(meeting).T.tolist())
         lean = Columns(group_of, len(groups), columns.n_outputs, candidates)
         sizes = _mean_sizes(trial, sample, lean, n_threads)[len(groups) :]
@@ -83,6 +78,14 @@ def strongest_pairs(
     taken = set(chosen)
     others = (p for p in itertools.combinations(range(columns.n_groups), 2) if p not in taken)
     return (*chosen, *itertools.islice(others, count - len(chosen)))
+
+
+def _credited_groups(ensemble: Ensemble, group_of: Indices) -> tuple[Indices, Indices]:
+    """The groups that the trees use, since no other needs a column, and each feature's place
+    among them."""
+    places, used = np.zeros(len(group_of), np.int64), ensemble.credited
+    groups, places[used] = np.unique(group_of[used], return_inverse=True)
+    return groups, places
 
 
 def _mean_sizes(

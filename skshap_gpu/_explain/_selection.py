@@ -11,10 +11,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._explain._column_names import name_columns
 from skshap_gpu._forest import Indices, Labels
 from skshap_gpu._inputs._options import is_flag, is_integer, is_listing
 from skshap_gpu._layout._columns import Columns, Pairs
 from skshap_gpu._models._features import Features
+
+_ONE_SIDE = " A binary model explains its second class. Negate its values for the first."
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +32,7 @@ class Selection:
     @cached_property
     def column_names(self) -> NDArray[np.object_]:
         """Kept, because ``set_output`` asks for them at every call."""
-        return np.array(self.columns.names(self.group_names, self.output_labels), object)
+        return np.array(name_columns(self.columns, self.group_names, self.output_labels), object)
 
     @cached_property
     def by_group(self) -> Columns:
@@ -137,9 +140,7 @@ def chosen_outputs(outputs: Any, labels: Labels | None, classes: Any) -> Indices
         elif takes_positions and is_integer(output) and 0 <= output < len(known):
             chosen.append(int(output))
         else:
-            binary = " A binary model explains its second class." * (
-                classes is not None and not labels
-            )
+            binary = _ONE_SIDE * (classes is not None and not labels)
             raise ValueError(f"outputs lists {output!r}, but the model's are {known}.{binary}")
     if not chosen or len(set(chosen)) < len(chosen):
         raise ValueError(f"outputs must list at least one output, and each once; got {outputs!r}.")

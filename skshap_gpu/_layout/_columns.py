@@ -1,8 +1,7 @@
-"""Which output columns exist, what adds up to each, and their names."""
+"""Which output columns exist, and what adds up to each."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,9 +13,6 @@ from skshap_gpu._forest import Flags, Floats, Indices
 from skshap_gpu._layout._ragged import spread, starts_of
 
 Pairs = tuple[tuple[int, int], ...]
-
-# XGBoost or LightGBM refuses these in a feature's name.
-_ILLEGAL_IN_NAMES = re.compile(r'[\[\]{}<:,"]')
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,21 +122,6 @@ class Columns:
             places = self.kept.searchsorted(places[is_kept])
         return sums, output[sums] * self.block_width + places, factors
 
-    def names(self, group_names: Sequence[str], labels: Sequence[Hashable] | None) -> list[str]:
-        """``labels`` names the outputs, or is None if the model has only one."""
-        block = list(group_names)
-        pairs = self.pairs
-        if isinstance(pairs, str):
-            pairs = tuple(zip(*np.triu_indices(self.n_groups, 1), strict=True))
-        if pairs:
-            block = [f"{name}*{name}" for name in block]
-            block += [f"{group_names[a]}*{group_names[b]}" for a, b in pairs]
-        block += ["bias"] * self.include_bias
-        prefixes = ["shap_"]
-        if labels is not None:
-            prefixes = [f"shap_{_ILLEGAL_IN_NAMES.sub('_', str(label))}_" for label in labels]
-        return _made_unique([prefix + name for prefix in prefixes for name in block])
-
     def _groups_credited(self, players: Indices) -> tuple[Indices, Indices, Floats | float]:
         """(which of the players, a group, its share)."""
         if not self.shared:
@@ -162,16 +143,3 @@ class Columns:
         order = np.argsort(listed)
         place = order[listed.searchsorted(low * n + high, sorter=order).clip(max=len(order) - 1)]
         return np.where(listed[place] == low * n + high, place, -1)
-
-
-def _made_unique(names: list[str]) -> list[str]:
-    taken, seen, unique = set(names), set(), []
-    for name in names:
-        candidate, copy = name, 1
-        while name in seen and candidate in taken:
-            copy += 1
-            candidate = f"{name}_{copy}"
-        seen.add(name)
-        taken.add(candidate)
-        unique.append(candidate)
-    return unique

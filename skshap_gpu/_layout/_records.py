@@ -34,10 +34,6 @@ def _structs() -> dict[str, tuple[int, str]]:
     return {name: (int(least or 1), body) for least, name, body in _STRUCT.findall(_text())}
 
 
-def record_names() -> list[str]:
-    return list(_structs())
-
-
 @cache
 def constant(name: str) -> int:
     (value,) = re.findall(rf"\b{name} = (\w+)[,;]", _text())

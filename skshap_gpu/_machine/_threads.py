@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Generic, TypeVar
@@ -41,16 +41,16 @@ def map_on_threads(
     def answer(index: int) -> None:
         answers[index] = work(tasks[index])
 
-    share_out(range(len(tasks)), min(n_threads, len(tasks)), answer)
+    share_out(range(len(tasks)), n_threads, answer)
     return [answers[index] for index in range(len(tasks))]
 
 
-def share_out(tasks: Iterable[_Task], n_workers: int, work: Callable[[_Task], None]) -> None:
+def share_out(tasks: Sequence[_Task], n_workers: int, work: Callable[[_Task], None]) -> None:
     """Calls ``work`` for each task, on the calling thread and on others.
 
     An error or Ctrl-C drops the remaining tasks, and is raised once every worker has stopped.
     """
-    if n_workers <= 1:
+    if (n_workers := min(n_workers, len(tasks))) <= 1:
         for task in tasks:
             work(task)
     else:

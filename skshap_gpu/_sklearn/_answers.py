@@ -77,7 +77,7 @@ class Call:
     def by_feature(self, columns: Columns) -> Any:
         n_axes = 2 if columns.pairs == "matrix" else 1
         shape = (self.table.n_rows, columns.n_outputs, *[columns.n_groups] * n_axes)
-        return outputs_last(self.dense(columns).reshape(shape))
+        return _outputs_last(self.dense(columns).reshape(shape))
 
     def top(
         self, selection: Selection, k: int, direction: str, exclude: Any
@@ -92,7 +92,7 @@ class Call:
             excluded = np.flatnonzero(np.isin(columns.kept, excluded))
         top = TopFeatures(self.table, columns.n_outputs, names, k, direction, excluded)
         self.run(columns, top)
-        return outputs_last(top.names), outputs_last(top.values)
+        return _outputs_last(top.names), _outputs_last(top.values)
 
     def summary(self, selection: Selection, by: Any) -> Bunch:
         if not self.table.n_rows:
@@ -110,7 +110,7 @@ class Call:
         return found
 
 
-def outputs_last(values: Any) -> Any:
+def _outputs_last(values: Any) -> Any:
     """From (rows, outputs, ...) to shap's order, which has no axis for a single output."""
     if values.shape[1] == 1:
         return values[:, 0]

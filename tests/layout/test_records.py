@@ -5,14 +5,14 @@ import subprocess
 import sysconfig
 from importlib.resources import files
 
-from skshap_gpu._layout._records import record, record_names
+from skshap_gpu._layout._records import _structs, record
 from skshap_gpu._machine._native import source_files
 
 
 def test_every_size_and_offset():
     headers = [name for name in source_files() if name.endswith("records.h")]
     lines = ["#include <cstddef>", *(f'#include "{name}"' for name in headers)]
-    structs = {name: record(name) for name in record_names() if name != "Split"}
+    structs = {name: record(name) for name in _structs() if name != "Split"}
     structs |= {f"Split<{width}>": record("Split", width) for width in (1, 4)}
     for struct, dtype in structs.items():
         lines.append(f"static_assert(sizeof({struct}) == {dtype.itemsize});")

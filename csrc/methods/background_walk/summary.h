@@ -115,7 +115,8 @@ inline void tabulate(const BackgroundWalk& method, const Leaf& leaf, float* tabl
 // Returns the groups of one chunk's leaves, and fills in their tables and their place among
 // those groups. Chunks can be summarized at the same time.
 inline std::vector<Word> summarize(const Encoding& encoding, BackgroundWalk method,
-                                   const Rows& background, const double* weights, Word chunk_index) {
+                                   const Rows& background, const double* weights,
+                                   Word chunk_index) {
   const Chunk& chunk = method.walk.chunks[chunk_index];
   const Word first_leaf = method.forks[chunk.begin].first_leaf;
   const Word end_leaf = method.forks[chunk.end - 1].end_leaf;

@@ -146,7 +146,9 @@ INLINE void walk_background(const BackgroundWalk& method, const Tile& tile, cons
   for (Word i = 0; i < method.n_rows_apart; ++i) {
     PerRow<float> weights;
     column.position = column.feature = method.first_weight + i;
-    EACH(lane, kLanes) weights.at[lane] = float(value_at(rows, row_within(rows, first_row + lane), column));
+    EACH(lane, kLanes) {
+      weights.at[lane] = float(value_at(rows, row_within(rows, first_row + lane), column));
+    }
     tile.scratch[i] = bit_cast<Floats>(weights);
   }
   for_each_leaf(method, tile, chunk, [&](Word, const Leaf& leaf, const Patterns& patterns) {

@@ -68,7 +68,8 @@ INLINE void climb_steps(const Patch& patch, const KeyBlock& keys, int part, Offs
   KeyPart sums[Parts] = {};
   for (Word i = 0; i < patch.n_steps; ++i) {
     const Step step = patch.steps[i];
-    const short size = short(step.signed_rise() * Offsets::kPerEntry), below = short(step.key() - 1);
+    const short size = short(step.signed_rise() * Offsets::kPerEntry);
+    const short below = short(step.key() - 1);
     const KeyPart rise = KeyPart{} + size, last_below = KeyPart{} + below;
     const KeyPart* key = keys.column(patch.columns[patch.step_axes[i]]) + part;
     EACH(j, Parts) sums[j] += key[j] > last_below ? rise : KeyPart{};
@@ -84,7 +85,9 @@ INLINE void find_entries(const Tables& tables, const Patch& patch, const KeyBloc
   for (; part + 8 <= n_parts; part += 8) {
     climb_steps<8>(patch, keys, part, offsets);
     // Many rows will want most of the table, so it is fetched bit by bit in the meantime.
-    EACH(i, kPartKeys / 2) PREFETCH(tables.entries + std::min(wanted += 2, (&patch)[1].first_entry));
+    EACH(i, kPartKeys / 2) {
+      PREFETCH(tables.entries + std::min(wanted += 2, (&patch)[1].first_entry));
+    }
   }
   for (; part < n_parts; ++part) climb_steps<1>(patch, keys, part, offsets);
   for (int axis = 0; patch.mapped_axes >> axis; ++axis) {
@@ -106,7 +109,9 @@ inline void count_rows(const Tables& tables, Word begin, Word end, const KeyBloc
     find_entries(tables, *patch, keys, offsets);
     if (weights) {
       double* own = counts + patch->first_entry;
-      for (int row = 0; row < keys.n_rows; ++row) own[offsets.of_row[row] / Offsets::kPerEntry] += weights[row];
+      for (int row = 0; row < keys.n_rows; ++row) {
+        own[offsets.of_row[row] / Offsets::kPerEntry] += weights[row];
+      }
       continue;
     }
     Word tally[kMostEntries] = {};
@@ -117,10 +122,10 @@ inline void count_rows(const Tables& tables, Word begin, Word end, const KeyBloc
   }
 }
 
-using Sums = Eight<float>;
+using EntrySums = Eight<float>;
 
 // Eight rows' sums, turned from one row in each to one lane in each.
-INLINE void transpose(Sums (&sums)[kEntryLanes]) {
+INLINE void transpose(EntrySums (&sums)[kEntryLanes]) {
 #if VECTOR_BYTES >= 32
   __m256 pairs[8], quads[8];
   EACH(i, 4) {
@@ -139,12 +144,12 @@ INLINE void transpose(Sums (&sums)[kEntryLanes]) {
 #else
   float turned[kEntryLanes][kEntryLanes];
   EACH(row, kEntryLanes) EACH(lane, kEntryLanes) turned[lane][row] = sums[row][lane];
-  EACH(lane, kEntryLanes) sums[lane] = Sums::from(turned[lane]);
+  EACH(lane, kEntryLanes) sums[lane] = EntrySums::from(turned[lane]);
 #endif
 }
 
 // 0 in the lanes that are flushed, and 1 in the others.
-INLINE Sums kept_lanes(Word flushed) {
+INLINE EntrySums kept_lanes(Word flushed) {
   static constexpr auto kByHalf = [] {
     std::array<float, 16 * 4> kept{};
     for (int i = 0; i < 16 * 4; ++i) kept[i] = !(i / 4 >> i % 4 & 1);
@@ -152,19 +157,19 @@ INLINE Sums kept_lanes(Word flushed) {
   }();
   float kept[kEntryLanes];
   EACH(half, 2) memcpy(kept + 4 * half, &kByHalf[4 * (flushed >> 4 * half & 15)], sizeof kept / 2);
-  return Sums::from(kept);
+  return EntrySums::from(kept);
 }
 
 class TableReader {
  public:
   TableReader(const Tables& tables, const Encoding& encoding, Size capacity)
-      : tables(tables), keys(encoding, capacity), lanes(new Sums[capacity]) {}
+      : tables(tables), keys(encoding, capacity), lanes(new EntrySums[capacity]) {}
 
   // Writes each folded slot's sums for the rows, with `stride` floats from one slot to the next.
   void read(const Rows& rows, Size first_row, int count, float* slots, Size stride) {
     keys.load(rows, first_row, count);
     is_written.assign(tables.n_folded_slots, false);
-    std::fill_n(lanes.get(), keys.padded_rows(), Sums{});
+    std::fill_n(lanes.get(), keys.padded_rows(), EntrySums{});
     const Patch* const end = tables.patches + tables.chunks[tables.n_chunks - 1].end;
     for (const Patch* patch = tables.patches; patch < end;) {
       int n = 0;
@@ -187,11 +192,11 @@ class TableReader {
     }
     const float* table[Count];
     EACH(i, Count) table[i] = tables.entries[patches[i].first_entry].lanes;
-    Sums* const sums = lanes.get();
+    EntrySums* const sums = lanes.get();
     const int n_rows = keys.n_rows;
     for (int row = 0; row < n_rows; ++row) {
-      Sums sum = sums[row];
-      EACH(i, Count) sum = sum + Sums::from(table[i] + 2 * Size(offsets[i].of_row[row]));
+      EntrySums sum = sums[row];
+      EACH(i, Count) sum = sum + EntrySums::from(table[i] + 2 * Size(offsets[i].of_row[row]));
       sums[row] = sum;
     }
   }
@@ -209,26 +214,27 @@ class TableReader {
     const Word flushed = patch.flushed_lanes, first = first_flushes(patch);
     float* to[kEntryLanes];
     EACH(lane, kEntryLanes) {
-      to[lane] = flushed >> lane & 1 ? slots + tables.folded_slots[patch.slots[lane]] * stride : nullptr;
+      to[lane] =
+          flushed >> lane & 1 ? slots + tables.folded_slots[patch.slots[lane]] * stride : nullptr;
     }
-    const Sums keep = kept_lanes(flushed);
-    Sums* const sums = lanes.get();
+    const EntrySums keep = kept_lanes(flushed);
+    EntrySums* const sums = lanes.get();
     const int n_rows = keys.padded_rows();
     for (int row = 0; row < n_rows; row += kEntryLanes) {
-      Sums turned[kEntryLanes];
+      EntrySums turned[kEntryLanes];
       EACH(i, kEntryLanes) turned[i] = sums[row + i], sums[row + i] = turned[i] * keep;
       transpose(turned);
       EACH(lane, kEntryLanes) {
         if (!(flushed >> lane & 1)) continue;
-        if (!(first >> lane & 1)) turned[lane] = turned[lane] + Sums::from(to[lane] + row);
-        memcpy(to[lane] + row, &turned[lane], sizeof(Sums));
+        if (!(first >> lane & 1)) turned[lane] = turned[lane] + EntrySums::from(to[lane] + row);
+        memcpy(to[lane] + row, &turned[lane], sizeof(EntrySums));
       }
     }
   }
 
   const Tables tables;
   KeyBlock keys;
-  const std::unique_ptr<Sums[]> lanes;  // by row
+  const std::unique_ptr<EntrySums[]> lanes;  // by row
   std::vector<Byte> is_written;         // by folded slot
   Offsets offsets[kAtOnce];
 };

@@ -24,7 +24,7 @@ inline void read_row(const Tables& tables, const Encoding& encoding, const Rows&
   // Entries are all over the memory, so many are asked for before the first is used.
   constexpr Word kAhead = 64;
   const Word n_patches = tables.chunks[tables.n_chunks - 1].end;
-  Sums sum{};
+  EntrySums sum{};
   for (Word first = 0; first < n_patches; first += kAhead) {
     const Patch* patches = tables.patches + first;
     const Word count = std::min(kAhead, n_patches - first);
@@ -33,10 +33,12 @@ inline void read_row(const Tables& tables, const Encoding& encoding, const Rows&
       PREFETCH(entries[i] = tables.entries + find_entry(tables, patches[i], row_keys));
     }
     for (Word i = 0; i < count; ++i) {
-      sum = sum + Sums::from(entries[i]->lanes);
+      sum = sum + EntrySums::from(entries[i]->lanes);
       const Word flushed = patches[i].flushed_lanes;
       for (int lane = 0; flushed >> lane; ++lane) {
-        if (flushed >> lane & 1) slots[tables.folded_slots[patches[i].slots[lane]] * stride] += sum[lane];
+        if (flushed >> lane & 1) {
+          slots[tables.folded_slots[patches[i].slots[lane]] * stride] += sum[lane];
+        }
       }
       sum = sum * kept_lanes(flushed);
     }

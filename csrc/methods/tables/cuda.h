@@ -27,8 +27,8 @@ static_assert(sizeof(Page) == PAGE_BYTES, "as Python counted");
 
 INLINE void start_copy(void* to, const void* from) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(Word(__cvta_generic_to_shared(to))),
-               "l"(from));
+  const Word address = Word(__cvta_generic_to_shared(to));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from));
 #else
   *static_cast<float4*>(to) = *static_cast<const float4*>(from);
 #endif
@@ -45,7 +45,8 @@ INLINE void finish_copies() {
 INLINE void stage(Page& page, const Tables& tables, Word first_patch, Word n_patches,
                   Word first_entry, Word end_entry) {
   constexpr Word kPieces = kStagedEntry / sizeof(float4), kAtOnce = TABLE_THREADS / kPieces;
-  const float4* from = reinterpret_cast<const float4*>(tables.entries + first_entry) + threadIdx.x % 2;
+  const float4* from =
+      reinterpret_cast<const float4*>(tables.entries + first_entry) + threadIdx.x % 2;
   NO_UNROLL for (Word i = threadIdx.x / kPieces; i < end_entry - first_entry; i += kAtOnce) {
     start_copy(&page.entries[i * kPieces + threadIdx.x % kPieces], from + 2 * i);
   }
@@ -105,7 +106,8 @@ class TableReader {
       if (!(axes >> axis & 1)) continue;
       const Short* column = places.keys + Size(patch.columns[axis]) * kTileRows;
       EACH(quad, QUADS) {
-        const uint2 four = __ldg(reinterpret_cast<const uint2*>(column + quad * places.next_quad_keys));
+        const uint2 four =
+            __ldg(reinterpret_cast<const uint2*>(column + quad * places.next_quad_keys));
         keys[axis][2 * quad] = four.x, keys[axis][2 * quad + 1] = four.y;
       }
     }
@@ -127,7 +129,8 @@ class TableReader {
       if (!(axes >> axis & 1)) continue;
       const Byte* map = maps + patch.maps[axis];
       EACH(i, kRows / 2) {
-        entries[i] += __ldg(map + (keys[axis][i] & 0xffff)) | __ldg(map + (keys[axis][i] >> 16)) << 16;
+        const TwoRows both = keys[axis][i];
+        entries[i] += __ldg(map + (both & 0xffff)) | __ldg(map + (both >> 16)) << 16;
       }
     }
   }
@@ -139,7 +142,8 @@ class TableReader {
     EACH(row, kRows) {
       const Word address = __dp2a_lo(entries[row / 2], Word(kStagedEntry) << row % 2 * 8, start);
       EACH(half, 2) {
-        const float4 four = *static_cast<const float4*>(__cvta_shared_to_generic(address ^ half * 16));
+        const float4 four =
+            *static_cast<const float4*>(__cvta_shared_to_generic(address ^ half * 16));
         float(&to)[4] = sums[row][half];
         to[0] += four.x, to[1] += four.y, to[2] += four.z, to[3] += four.w;
       }
@@ -186,13 +190,17 @@ class TableReader {
 };
 
 // Takes the block's rows through a chunk. A thread with no rows only helps to copy.
-INLINE void read_chunk(const Tables& tables, const Chunk& chunk, const Places& places, bool has_rows) {
+INLINE void read_chunk(const Tables& tables, const Chunk& chunk, const Places& places,
+                       bool has_rows) {
   extern __shared__ Page pages[];
   const auto patches_from = [&](Word patch) { return min(Word(PAGE_PATCHES), chunk.end - patch); };
-  const auto entry_at = [&](Word patch) { return tables.patches[min(patch, chunk.end)].first_entry; };
+  const auto entry_at = [&](Word patch) {
+    return tables.patches[min(patch, chunk.end)].first_entry;
+  };
   Word next_entry = entry_at(chunk.begin + PAGE_PATCHES);
   Word end_entry = entry_at(chunk.begin + 2 * PAGE_PATCHES);
-  stage(pages[0], tables, chunk.begin, patches_from(chunk.begin), entry_at(chunk.begin), next_entry);
+  stage(pages[0], tables, chunk.begin, patches_from(chunk.begin), entry_at(chunk.begin),
+        next_entry);
 
   TableReader reader(places, tables.maps);
   for (Word patch = chunk.begin, turn = 0; patch < chunk.end; patch += PAGE_PATCHES, turn ^= 1) {

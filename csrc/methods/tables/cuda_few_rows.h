@@ -20,7 +20,8 @@ INLINE void read_chunk_for_row(const Tables& tables, const Chunk& chunk, const S
     __syncthreads();
     if (threadIdx.x < count) {
       const Patch& patch = tables.patches[first + threadIdx.x];
-      const Entry entry = tables.entries[find_entry(tables, patch, RowKeys<Short>{keys, kTileRows})];
+      const Entry entry =
+          tables.entries[find_entry(tables, patch, RowKeys<Short>{keys, kTileRows})];
       Found& own = found[threadIdx.x];
       EACH(i, kEntryLanes) own.lanes[i] = entry.lanes[i], own.slots[i] = patch.slots[i];
       own.flushed_lanes = patch.flushed_lanes, own.first_flushes = patch.first_flushes;

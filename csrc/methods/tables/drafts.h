@@ -98,7 +98,8 @@ class Drafts {
     }
     Condition own = axes.condition_of(test);
     const bool is_leaf[] = {test.first_is_leaf(), test.second_is_leaf()};
-    const Word children[] = {split + 1, split + 1 + (is_leaf[0] ? 0 : Word(source.sizes[split + 1]))};
+    const Word children[] = {split + 1,
+                             split + 1 + (is_leaf[0] ? 0 : Word(source.sizes[split + 1]))};
     Draft drafts[2];
     for (int side = 0; side < 2; ++side, own.starts_inside = !own.starts_inside) {
       onward.edge = 2 * split + side;
@@ -183,8 +184,9 @@ class Drafts {
     for (Size i = hosts.size(); i-- > hosts.size() - std::min<Size>(hosts.size(), kMergeWindow);) {
       Draft& host = hosts[i];
       // Each new column at least doubles the entries.
-      const Size at_least = std::max(Size(host.n_entries) << count_bits(guest.sketch & ~host.sketch),
-                                     Size(guest.n_entries) << count_bits(host.sketch & ~guest.sketch));
+      const Size at_least =
+          std::max(Size(host.n_entries) << count_bits(guest.sketch & ~host.sketch),
+                   Size(guest.n_entries) << count_bits(host.sketch & ~guest.sketch));
       const Word most = Word(std::min<double>(kMostEntries, host.n_entries * least_growth - 0.5));
       if (at_least > most || !join(host, guest, most, trial)) continue;
       axes.forget_since(size_before);

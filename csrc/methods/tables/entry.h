@@ -9,7 +9,9 @@ struct RowKeys {
   const Key* keys;
   Size stride;
 
-  INLINE int on_axis(const Patch& patch, int axis) const { return keys[patch.columns[axis] * stride]; }
+  INLINE int on_axis(const Patch& patch, int axis) const {
+    return keys[patch.columns[axis] * stride];
+  }
 };
 
 template <class Key>
@@ -32,7 +34,8 @@ INLINE int total_rise(const Patch& patch, const RowKeys<int>& row) {
     Ints steps;
     memcpy(&steps, patch.steps + first, sizeof steps);
     const __m128i axes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(patch.step_axes + first));
-    const Ints keys = Ints(_mm256_permutevar8x32_epi32(__m256i(by_axis), _mm256_cvtepu8_epi32(axes)));
+    const Ints keys =
+        Ints(_mm256_permutevar8x32_epi32(__m256i(by_axis), _mm256_cvtepu8_epi32(axes)));
     const Ints rises = Ints(_mm256_sign_epi32(__m256i(steps >> 16 & (kSign - 1)), __m256i(steps)));
     totals += rises & (keys >= (steps & (kSign - 1)));
   };
@@ -49,7 +52,9 @@ template <class Key>
 INLINE Word find_entry(const Tables& tables, const Patch& patch, const RowKeys<Key>& row) {
   int entry = total_rise(patch, row);
   for (int axis = 0; patch.mapped_axes >> axis; ++axis) {
-    if (patch.mapped_axes >> axis & 1) entry += tables.maps[patch.maps[axis] + row.on_axis(patch, axis)];
+    if (patch.mapped_axes >> axis & 1) {
+      entry += tables.maps[patch.maps[axis] + row.on_axis(patch, axis)];
+    }
   }
   return patch.first_entry + entry;
 }

@@ -19,7 +19,9 @@ class Registers {
 
   Registers() { held.fill(kFree); }
 
-  int find(Size item) const { return int(std::find(held.begin(), held.end(), item) - held.begin()); }
+  int find(Size item) const {
+    return int(std::find(held.begin(), held.end(), item) - held.begin());
+  }
 
   // Finds a place for each of `items`, and calls evict(place) before one is given to another.
   template <class Evict>
@@ -55,7 +57,8 @@ class TablePlan {
  public:
   // The patches, with their entries and maps, take at most `budget` bytes. Many chunks let a few
   // thousand rows keep a whole GPU busy, but each has slots to write and to add up.
-  TablePlan(const TableSource& source, Word first_split, Word end_split, Size budget, double least_chunks)
+  TablePlan(const TableSource& source, Word first_split, Word end_split, Size budget,
+            double least_chunks)
       : source(source), drafts(this->source), bytes_left(budget) {
     drafts.cut_trees(first_split, end_split);
     const int n_sheets = source.wants_all_pairs ? 4 : 1;  // the usual number
@@ -94,8 +97,8 @@ class TablePlan {
     const std::vector<Size> columns(group.columns, group.columns + group.n_columns);
     std::vector<bool> is_started(members.size());
     for (Size first = 0; first < terms.size(); first += kEntryLanes) {
-      const std::vector<Term> sheet(terms.begin() + first,
-                                    terms.begin() + std::min<Size>(first + kEntryLanes, terms.size()));
+      const std::vector<Term> sheet(
+          terms.begin() + first, terms.begin() + std::min<Size>(first + kEntryLanes, terms.size()));
       bool is_held = false;
       for (Size i = 0; i < members.size(); ++i) {
         const Draft& draft = drafts.all[members[i]];
@@ -124,7 +127,8 @@ class TablePlan {
       for (const Word other : players) {
         const Term term = term_of(player, other);
         const auto is_in = [&](Word index) { return has_term(drafts.all[index], term); };
-        if (is_wanted(player, other) && std::any_of(group.drafts.begin(), group.drafts.end(), is_in)) {
+        if (is_wanted(player, other) &&
+            std::any_of(group.drafts.begin(), group.drafts.end(), is_in)) {
           terms.push_back(term);
         }
       }
@@ -143,8 +147,9 @@ class TablePlan {
 
   bool has_term(const Draft& draft, Term term) const {
     const auto has = [&](Word player) {
-      return std::any_of(draft.axes, draft.axes + draft.n_axes,
-                         [&](const Axis& axis) { return source.columns[axis.column].player == player; });
+      return std::any_of(draft.axes, draft.axes + draft.n_axes, [&](const Axis& axis) {
+        return source.columns[axis.column].player == player;
+      });
     };
     return has(Word(term >> 32)) && has(Word(term));
   }
@@ -209,7 +214,8 @@ class TablePlan {
     patch.mapped_axes |= 1 << place;
     const Size start = patch.maps[place] = Word(maps.size());
     for (Word i = 0; i < axis.n_runs; ++i) {
-      const Word end = i + 1 < axis.n_runs ? runs[i + 1].first_key : drafts.axes.n_keys(axis.column);
+      const Word end =
+          i + 1 < axis.n_runs ? runs[i + 1].first_key : drafts.axes.n_keys(axis.column);
       maps.resize(start + end, Byte(runs[i].cell * stride));
     }
   }

@@ -122,7 +122,7 @@ class WarpMemory:
         return keys_at, path_at, path_at + self.path * shape.shared_path
 
 
-def choose_walk_shape(encoding: Encoding, method: WalkMethod, card: Card) -> WalkShape:
+def _choose_walk_shape(encoding: Encoding, method: WalkMethod, card: Card) -> WalkShape:
     kernel, depth = method.kernel(), method.walk.depth
     height, has_stack = min(kernel.inline_height, depth), kernel.frame_floats > 0
     n_warps = min(kernel.n_warps, card.shared_bytes // _LEAST_WARP_BYTES)
@@ -163,7 +163,7 @@ class Shape:
 
     @classmethod
     def of(cls, program: Program, card: Card) -> Shape:
-        walk = choose_walk_shape(program.encoding, program.walk, card) if program.walk else None
+        walk = _choose_walk_shape(program.encoding, program.walk, card) if program.walk else None
         return cls(TableShape.of(card) if program.tables else None, walk)
 
     @property

@@ -58,7 +58,6 @@ def row_bytes(program: Program, shape: Shape) -> dict[str, int]:
 
 class Launch(NamedTuple):
     kernel: Any
-    struct: str  # the name of its first argument, among the program's
     grid: int
     block: tuple[int, ...]
     shared_bytes: int = 0
@@ -93,14 +92,15 @@ class Launches:
 
         columns = constant("kEncodeColumns")
         grid = padded // shape.tile_rows * -(-program.encoding.n_columns // columns)
-        self.launches = [
-            Launch(self._kernel("encode_keys"), "encoding", grid, (WARP_THREADS, columns))
-        ]
+        # In order, by the name of each kernel's first argument among the program's structs.
+        self.launches = {
+            "encoding": Launch(self._kernel("encode_keys"), grid, (WARP_THREADS, columns))
+        }
         self._add_tables(program, shape, n_rows)
         self._add_walk(program, shape, n_tiles)
         grid = n_tiles * -(-program.columns.count // constant("kAssembleColumns"))
         block = (WARP_THREADS, constant("kAssembleWarps"))
-        self.launches.append(Launch(self._kernel("assemble_columns"), "assembly", grid, block))
+        self.launches["assembly"] = Launch(self._kernel("assemble_columns"), grid, block)
 
         *offsets, self.n_bytes = lay_end_to_end(self._sizes.values())
         self._set(**dict(zip(self._sizes, offsets, strict=True)))
@@ -119,7 +119,7 @@ class Launches:
         self._set(n_table_slots=len(tables.sums))
         if (grid := n_rows * tables.n_chunks) <= _MOST_FEW_ROWS_BLOCKS:
             kernel, block = self._kernel("read_tables_for_few_rows"), (constant("kFewRowsThreads"),)
-            self.launches.append(Launch(kernel, tables.name, grid, block))
+            self.launches[tables.name] = Launch(kernel, grid, block)
             return
         n_warps, at_once = -(-n_rows // own.warp_rows), self._card.n_multiprocessors
 
@@ -133,9 +133,7 @@ class Launches:
         )
         self._set(warps_with_rows=warps_with_rows)
         kernel, grid = self._kernel("read_tables"), n_blocks(warps_with_rows)
-        self.launches.append(
-            Launch(kernel, tables.name, grid, (own.table_threads,), own.shared_bytes)
-        )
+        self.launches[tables.name] = Launch(kernel, grid, (own.table_threads,), own.shared_bytes)
 
     def _add_walk(self, program: Program, shape: Shape, n_tiles: int) -> None:
         if not (method := program.walk) or not (own := shape.walk):
@@ -161,4 +159,4 @@ class Launches:
         )
         n_blocks = max(1, n_blocks)
         self._sizes |= {"next_job": 4, "scratch": n_blocks * scratch, "paths": n_blocks * paths}
-        self.launches.append(Launch(kernel, method.name, n_blocks, block, shared_bytes))
+        self.launches[method.name] = Launch(kernel, n_blocks, block, shared_bytes)

@@ -55,6 +55,6 @@ def _find_kernel(name: str, device: int) -> Any:
 def _run(name: str, job: Struct, n_threads: int) -> None:
     cupy.cuda.runtime.setDevice(device := cupy.cuda.Device().id)
     kernel = _find_kernel(name, device)
-    launch = Launch(kernel, "", -(-n_threads // _BLOCK_THREADS), (_BLOCK_THREADS,))
+    launch = Launch(kernel, -(-n_threads // _BLOCK_THREADS), (_BLOCK_THREADS,))
     launch.queue(job.pack(lambda array: array.ctypes.data))
     cupy.cuda.get_current_stream().synchronize()

@@ -103,5 +103,5 @@ class ResidentProgram:
         batch["rows"], batch["weights"] = rows, weights_at
         batch["output"], batch["output_is_double"] = output_at, target.itemsize == 8
         runtime.setDevice(self.device)  # the driver needs a context on a new thread too
-        for launch in launches.launches:
-            launch.queue(self._arguments[launch.struct], batch)
+        for struct, launch in launches.launches.items():
+            launch.queue(self._arguments[struct], batch)
