@@ -16,10 +16,6 @@
 #include <thread>
 #include <vector>
 
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
-
 #if defined(__SSE2__) || defined(_M_X64)
 #include <emmintrin.h>
 #endif
@@ -27,9 +23,8 @@
 class CopyCrew {
  public:
   // The calling thread is one of the `n_threads`.
-  CopyCrew(int n_threads, char* output, size_t output_size) : board(std::make_shared<Board>()) {
-    board->unmapped = reinterpret_cast<uintptr_t>(output);
-    board->output_end = board->unmapped + output_size;
+  CopyCrew(int n_threads, char* output, size_t output_size)
+      : board(std::make_shared<Board>(reinterpret_cast<uintptr_t>(output), output_size)) {
     hire(board, 1, n_threads - 1);
   }
 
@@ -37,6 +32,22 @@ class CopyCrew {
   ~CopyCrew() {
     board->dismissed = true;
     while (board->n_mapping) wait_a_moment();
+  }
+
+  bool is_within_output(const void* end) const {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(end);
+    return board->output_start < address && address <= board->output_end;
+  }
+
+  // Must come before any write to the output, since mapping writes to it too.
+  void map_up_to(const void* end) {
+    while (n_mapped < board->pages_before(reinterpret_cast<uintptr_t>(end))) {
+      if (board->is_mapped[n_mapped]) {
+        ++n_mapped;
+      } else if (board->has_helper || !map_page(*board)) {
+        wait_a_moment();
+      }
+    }
   }
 
   // Calls task(i) for each i below `count`, and returns when all are done.
@@ -50,14 +61,23 @@ class CopyCrew {
 
  private:
   using Clock = std::chrono::steady_clock;
+  static constexpr uintptr_t kSmallPage = 4096, kPage = 2 << 20;
 
   // What the threads share. It lasts as long as any of them.
   struct Board {
+    Board(uintptr_t start, size_t size)
+        : output_start(start), output_end(start + size), is_mapped(pages_before(output_end)) {}
+
+    size_t pages_before(uintptr_t end) const {
+      return (end + kPage - 1) / kPage - output_start / kPage;
+    }
+
+    const uintptr_t output_start, output_end;
+    std::vector<std::atomic<bool>> is_mapped;
+    std::atomic<size_t> next_page{0};
     const std::function<void(int64_t)>* task = nullptr;
     std::atomic<int64_t> unclaimed{0}, unfinished{0}, n_mapping{0};
-    std::atomic<uintptr_t> unmapped;
-    uintptr_t output_end;
-    std::atomic<bool> dismissed{false};
+    std::atomic<bool> has_helper{false}, dismissed{false};
   };
 
   // Each helper starts two more, so that the caller pays for only one.
@@ -75,8 +95,9 @@ class CopyCrew {
   }
 
   static void help(Board& board) {
+    board.has_helper = true;
     for (auto last_busy = Clock::now(); !board.dismissed;) {
-      if (take_task(board) || map_pages(board)) {
+      if (take_task(board) || map_page(board)) {
         last_busy = Clock::now();
       } else if (Clock::now() - last_busy < std::chrono::milliseconds(1)) {
         wait_a_moment();  // the next copy usually comes sooner than a sleeper wakes
@@ -103,24 +124,22 @@ class CopyCrew {
     return true;
   }
 
-  static bool map_pages([[maybe_unused]] Board& board) {
-#ifdef __linux__
-    constexpr uintptr_t kPage = 4096, kHugePage = 2 << 20;
-    constexpr int kPopulateWrite = 23;  // kernels before 5.14 refuse it, which does no harm
-    uintptr_t start = board.unmapped, end;
-    do {
-      if (start >= board.output_end) return false;
-      end = std::min((start / kHugePage + 1) * kHugePage, board.output_end);
-    } while (!board.unmapped.compare_exchange_weak(start, end));
-    start -= start % kPage;
+  // By touching it. Linux has a call for this, but that keeps new threads from starting meanwhile.
+  static bool map_page(Board& board) {
+    if (board.next_page >= board.is_mapped.size()) return false;
+    const size_t page = board.next_page++;
+    if (page >= board.is_mapped.size()) return false;
+    const uintptr_t first = (board.output_start / kPage + page) * kPage;
+    const uintptr_t end = std::min(first + kPage, board.output_end);
     ++board.n_mapping;
-    if (!board.dismissed) madvise(reinterpret_cast<void*>(start), end - start, kPopulateWrite);
+    for (uintptr_t at = std::max(first, board.output_start); at < end && !board.dismissed;) {
+      *reinterpret_cast<volatile char*>(at) = 0;
+      at += kSmallPage - at % kSmallPage;
+    }
     --board.n_mapping;
-    return true;
-#else
-    return false;
-#endif
+    return board.is_mapped[page] = true;
   }
 
   const std::shared_ptr<Board> board;
+  size_t n_mapped = 0;  // of the first pages, as far as the caller has seen
 };

@@ -14,6 +14,26 @@ struct Piece {
   int64_t first_row = 0;
 };
 
+// A result is larger than the caches, and not read again soon. These stores pass them by.
+inline void stream(char* to, const char* from, size_t size) {
+#if defined(__SSE2__) || defined(_M_X64)
+  constexpr size_t kLine = 64;
+  const size_t head = std::min(size, (kLine - reinterpret_cast<uintptr_t>(to) % kLine) % kLine);
+  memcpy(to, from, head);
+  for (to += head, from += head, size -= head; size >= kLine; to += kLine, from += kLine) {
+    const auto line = reinterpret_cast<const __m128i*>(from);
+    const __m128i a = _mm_loadu_si128(line), b = _mm_loadu_si128(line + 1);
+    const __m128i c = _mm_loadu_si128(line + 2), d = _mm_loadu_si128(line + 3);
+    const auto target = reinterpret_cast<__m128i*>(to);
+    _mm_stream_si128(target, a), _mm_stream_si128(target + 1, b);
+    _mm_stream_si128(target + 2, c), _mm_stream_si128(target + 3, d);
+    size -= kLine;
+  }
+  _mm_sfence();
+#endif
+  memcpy(to, from, size);
+}
+
 template <class From, class To>
 void copy_as(const Piece& piece, int64_t begin, int64_t end, To* to) {
   int64_t row = begin / piece.n_columns, column = begin % piece.n_columns;
@@ -70,10 +90,17 @@ std::vector<std::vector<int64_t>> concatenate(CopyCrew& crew, const std::vector<
     }
     to += size;
   }
+  const bool is_result = crew.is_within_output(to);
+  if (is_result) crew.map_up_to(to);
   std::atomic<bool> lacks_memory{false};
   crew.share(tasks.size(), [&](int64_t i) {
     Task& task = tasks[i];
     const Piece& piece = pieces[task.piece];
+    const bool is_long_run = piece.n_rows == 1 && piece.column_stride == 1 && tasks.size() > 1;
+    if (is_result && sizeof(To) == 1 && is_long_run) {
+      char* const bytes = reinterpret_cast<char*>(task.to);
+      return stream(bytes + task.begin, piece.data + task.begin, task.end - task.begin);
+    }
     if (!piece.memo) return copy_range(piece, task.begin, task.end, task.to);
     try {
       piece.memo->read(piece.first_row + task.begin, piece.first_row + task.end,

@@ -17,7 +17,7 @@ Piece = NDArray[Any] | tuple[object, int, int]
 
 
 class Copier:
-    """See csrc/host/copy_crew.h. ``output`` is a fresh array that the call is going to fill."""
+    """See csrc/host/copy_crew.h. ``output`` is a fresh array that only this will fill."""
 
     def __init__(
         self, most_threads: int = 1, traffic: int = 0, output: NDArray[Any] | None = None

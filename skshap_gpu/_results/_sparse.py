@@ -31,7 +31,7 @@ class Sparse(Dense):
 
     def take(self, rows: slice, block: Any, options: RunOptions) -> None:
         indices = self._indices[rows].view(np.uint8)
-        with Copier(options.n_threads, indices.nbytes) as copier:
+        with Copier(options.n_threads, indices.nbytes, indices) as copier:
             stored = np.broadcast_to(self._stored.view(np.uint8), indices.shape)
             copier.concatenate([stored], indices)
 

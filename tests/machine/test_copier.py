@@ -31,6 +31,19 @@ def test_many_copies_by_one_crew():
     assert (output == VALUES.astype(np.float32).ravel()).all()
 
 
+@pytest.mark.parametrize("n_threads", [1, 4])
+def test_bytes_reach_a_result_in_any_order_and_at_any_address(n_threads):
+    source = np.random.default_rng(0).integers(1, 256, (1, 7_000_003), np.uint8)
+    memory = np.full((1, source.size + 12), 9, np.uint8)
+    output = memory[:, 5:-7]
+    with Copier(n_threads, 2**30, output) as copier:
+        for start in (2_500_001, 0, 5_000_002):
+            part = np.s_[:, start : start + 2_500_001]
+            copier.copy(source[part], output[part])
+    assert_array_equal(output, source)
+    assert (np.delete(memory, np.s_[5:-7]) == 9).all()
+
+
 def test_pieces_must_fill_the_target_exactly():
     target = np.zeros((2, 3))
     with Copier(1, 0, target) as copier, pytest.raises(ValueError, match="add up"):
