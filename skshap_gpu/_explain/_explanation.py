@@ -15,11 +15,13 @@ from skshap_gpu._models._ensemble import Ensemble
 _GAP = "(missing)"  # shap's scatter plot cannot sort a column that mixes text with NaN
 
 
-def import_shap() -> Any:
+def import_shap(caller: str = "explain") -> Any:
     try:
         import shap
     except ImportError as error:
-        raise ImportError("explain needs the shap package. Run `pip install shap`.") from error
+        raise ImportError(
+            f"{caller} needs the shap package. Run `pip install shap`, or use shap_values."
+        ) from error
     return shap
 
 
@@ -29,11 +31,7 @@ def build_explanation(
     """``values`` is shaped as shap shapes values, or interaction values."""
     has_outputs = len(expected) > 1
     base_values = np.tile(expected, (table.n_rows, 1))
-    data, stand_ins = _shown_values(ensemble, selection, table)
-    display_data = None
-    if stand_ins:  # a waterfall would show the NaN, which in data keeps a group grey in a beeswarm
-        display_data = data.astype(object)
-        display_data[:, list(stand_ins)] = list(stand_ins.values())
+    data, display_data = shown_data(ensemble, selection, table)
     return import_shap().Explanation(
         values,
         base_values=base_values if has_outputs else base_values[:, 0],
@@ -42,6 +40,19 @@ def build_explanation(
         feature_names=list(selection.group_names),
         output_names=list(map(str, selection.output_labels or ())) if has_outputs else None,
     )
+
+
+def shown_data(
+    ensemble: Ensemble, selection: Selection, table: Table
+) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """An explanation's ``data`` and ``display_data``."""
+    data, stand_ins = _shown_values(ensemble, selection, table)
+    if not stand_ins:
+        return data, None
+    # A waterfall would show the NaN, which in data keeps a group grey in a beeswarm.
+    display_data = data.astype(object)
+    display_data[:, list(stand_ins)] = list(stand_ins.values())
+    return data, display_data
 
 
 def _shown_values(

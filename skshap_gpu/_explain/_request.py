@@ -15,6 +15,10 @@ from skshap_gpu._models._ensemble import Ensemble
 _PASS_A_BACKGROUND = "Pass a table, or a number of rows such as background=100."
 
 
+class RequestError(ValueError):
+    """The model cannot give those units, or not with that background."""
+
+
 @dataclass(frozen=True, eq=False)
 class Request:
     outputs: Indices
@@ -34,27 +38,27 @@ def make_request(
     model_output: str,
 ) -> Request:
     if ensemble.why_no_raw_output and model_output == "raw":
-        units = "probability" if _gives_probabilities(ensemble) else "response"
-        raise ValueError(
+        units = "probability" if ensemble.gives_probabilities else "response"
+        raise RequestError(
             f"{ensemble.why_no_raw_output}, so it has no raw output. Set "
             f'model_output="{units}" with a background, or explain its members one by one.'
         )
     is_linked, banzhaf = False, attribution == "banzhaf"
     if model_output != "raw":
         wanted = f'model_output="{model_output}"'
-        check_links(ensemble, wanted, model_output == "probability")
+        _check_links(ensemble, wanted, model_output == "probability")
         is_linked = any(term.link.stages for term in ensemble.terms)
         if background is None and (is_linked or model_output == "probability"):
-            raise ValueError(f"{wanted} needs a background. {_PASS_A_BACKGROUND}")
+            raise RequestError(f"{wanted} needs a background. {_PASS_A_BACKGROUND}")
         if banzhaf and is_linked:
-            raise ValueError(
+            raise RequestError(
                 f"{wanted} rescales values that add up, and Banzhaf values do not. Use "
                 'attribution="shapley" or model_output="raw".'
             )
     if background is not None:
         _refuse_combinations(ensemble, "Values against a background", "Leave the background out")
     elif not all(member.forest.has_cover for member in ensemble.members):
-        raise ValueError(
+        raise RequestError(
             "This model does not record how many rows reached each node, which path-dependent "
             "values need. Pass a background, or train it with XGBoost 3.2 or later."
         )
@@ -63,16 +67,16 @@ def make_request(
 
 
 def loss_request(ensemble: Ensemble, request: Request, is_classifier: bool) -> Request:
-    check_links(ensemble, "loss_values", is_classifier)
+    _check_links(ensemble, "loss_values", is_classifier)
     if request.background is None:
-        raise ValueError(f"loss_values needs a background. {_PASS_A_BACKGROUND}")
+        raise RequestError(f"loss_values needs a background. {_PASS_A_BACKGROUND}")
     if request.banzhaf:
-        raise ValueError(
+        raise RequestError(
             "loss_values rescales values that add up, and Banzhaf values do not. Use "
             'attribution="shapley".'
         )
     if request.has_offset:
-        raise ValueError(
+        raise RequestError(
             "This model takes an offset, so its loss depends on each row's, which loss_values is "
             "not given. To explain the error per unit of exposure, fit another transformer on a "
             "model that was trained on y / exposure, with the exposure as sample_weight."
@@ -81,16 +85,16 @@ def loss_request(ensemble: Ensemble, request: Request, is_classifier: bool) -> R
     return replace(request, outputs=np.zeros(1, np.int64), is_linked=True, loss=loss)
 
 
-def check_links(ensemble: Ensemble, wanted: str, needs_probabilities: bool) -> None:
+def _check_links(ensemble: Ensemble, wanted: str, needs_probabilities: bool) -> None:
     for link in (term.link for term in ensemble.terms):
         if needs_probabilities and not link.gives_probabilities:
             other = '"raw"' if link.stages is None or link == IDENTITY else '"response" or "raw"'
-            raise ValueError(
+            raise RequestError(
                 f"{wanted} needs a classifier whose link gives probabilities, but this model's "
                 f'link is "{link.name}". Explain its output, with model_output={other}.'
             )
         if link.stages is None:
-            raise ValueError(
+            raise RequestError(
                 f'{wanted} cannot follow this model\'s link, "{link.name}". Explain its raw '
                 'output, with model_output="raw".'
             )
@@ -100,13 +104,9 @@ def check_pairs(ensemble: Ensemble) -> None:
     _refuse_combinations(ensemble, "Interactions", "Ask for no interactions")
 
 
-def _gives_probabilities(ensemble: Ensemble) -> bool:
-    return all(term.link.gives_probabilities for term in ensemble.terms)
-
-
 def _refuse_combinations(ensemble: Ensemble, wanted: str, remedy: str) -> None:
     if any(member.has_combinations for member in ensemble.members):
-        raise ValueError(
+        raise RequestError(
             f"{wanted} need each split to test one column, but this CatBoost model splits on "
             f"statistics of combinations of columns. {remedy}, or train it with "
             "max_ctr_complexity=1."

@@ -52,10 +52,16 @@ class RecordTable(LabelledCells):
         cells = np.array(self.source)
         cells[np.equal(cells, None)] = np.nan  # type: ignore[call-overload]
         frame = pandas.DataFrame(cells, columns=self.header and list(self.header), dtype=object)
-        # A column of gaps alone could be text or numbers, and objects pass for either.
-        typed = frame.columns[frame.notna().any()]
-        frame[typed] = frame[typed].infer_objects()
-        return frame
+        return with_own_types(frame)
+
+
+def with_own_types(frame: Any) -> Any:
+    """For a pandas frame whose cells all became objects."""
+    typed = frame.infer_objects()
+    # A column of gaps alone could be text or numbers, and objects pass for either.
+    for column in np.flatnonzero(frame.isna().all()):
+        typed.isetitem(column, frame.iloc[:, [column]])
+    return typed
 
 
 def _is_column(value: Any) -> bool:

@@ -25,10 +25,11 @@ _LINK_OF_RAW = {"predict": IDENTITY, "predict_proba": PROBABILITY}
 
 
 def check_blend(model: Any, blend: Blend, ensemble: Ensemble, table: Table | None) -> None:
+    # Without a raw output it is explained only through its links, which have a probe of their own.
     if blend.method is None or ensemble.why_no_raw_output:
         return
     name = type(model).__name__
-    if (rows := _made_up_rows(ensemble)) is None and table is not None:
+    if (rows := made_up_rows(ensemble)) is None and table is not None:
         rows = table.take(slice(_N_ROWS)).on_host()
     if rows is None:
         if is_subclass_of_wrapper(model):
@@ -45,14 +46,14 @@ def check_blend(model: Any, blend: Blend, ensemble: Ensemble, table: Table | Non
             raise
         if blend.how == "vote" or ensemble.link == _LINK_OF_RAW[blend.method]:
             ours = ensemble.predict_raw(rows)
-            theirs = _as_table(predicted, ours.shape[1])
+            theirs = by_output(predicted, ours.shape[1])
         else:
-            ours, theirs = _as_table(_from_members(blend, rows)), _as_table(predicted)
+            ours, theirs = by_output(_from_members(blend, rows)), by_output(predicted)
     sizes = [np.abs(theirs[np.isfinite(theirs)]), np.abs(ensemble.members[0].forest.base)]
     check_agreement(ours, theirs, _TOLERANCE * np.concatenate(sizes).max(), name)
 
 
-def _made_up_rows(ensemble: Ensemble) -> Table | None:
+def made_up_rows(ensemble: Ensemble) -> Table | None:
     """Numbers at the splits, if the model takes an array of numbers."""
     for member in ensemble.members:
         steps = [] if member.steps is None else [step for _, step in member.steps.steps]
@@ -75,13 +76,13 @@ def _from_members(blend: Blend, rows: Table) -> Any:
         X = private_copy(rows)
         if blend.columns is not None:
             X = check_array(X, "csr", dtype=None, ensure_all_finite=False)[:, blend.columns[place]]
-        predictions.append(_as_table(getattr(predictor, blend.method)(X)))
+        predictions.append(by_output(getattr(predictor, blend.method)(X)))
     if blend.how == "side by side":
         return blend.finish(np.hstack(predictions))
     return blend.finish(np.average(predictions, axis=0, weights=blend.shares))
 
 
-def _as_table(predicted: Any, n_outputs: int | None = None) -> Floats:
+def by_output(predicted: Any, n_outputs: int | None = None) -> Floats:
     """(rows, outputs). To come to ``n_outputs``, binary targets lose their first class."""
     targets = predicted if isinstance(predicted, list) else [predicted]
     blocks = [np.asarray(target, np.float64).reshape(len(target), -1) for target in targets]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from skshap_gpu._forest import Floats, Indices, Link
 from skshap_gpu._forest._predict import predict_raw
+from skshap_gpu._forest._stages import trace
 from skshap_gpu._inputs import Table
 from skshap_gpu._inputs._arrays import UsedValuesTable
 from skshap_gpu._inputs._encoded import EncodedRows
@@ -68,6 +69,10 @@ class Ensemble:
             return self.terms[0].link
         names = dict.fromkeys(term.link.name for term in self.terms)
         return Link(f"{' or '.join(names)} for each member")
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return all(term.link.gives_probabilities for term in self.terms)
 
     @cached_property
     def has_steps(self) -> bool:
@@ -135,11 +140,26 @@ class Ensemble:
 
     def predict_raw(self, table: Table) -> Floats:
         """(rows, outputs), in float64."""
-        values = self.used_values(table)
-        raw = np.zeros((table.n_rows, self.n_outputs))
-        for member, run in zip(self.members, self.used_runs, strict=True):
-            raw += predict_raw(member.forest, values[:, run], member.used)
-        return raw
+        return sum(self.raw_by_term(table), np.zeros((table.n_rows, self.n_outputs)))
+
+    def raw_by_term(self, table: Table) -> Iterator[Floats]:
+        values, runs = self.used_values(table), iter(self.used_runs)
+        for term in self.terms:
+            raw = np.zeros((table.n_rows, self.n_outputs))
+            for member in term.members:
+                raw += predict_raw(member.forest, values[:, next(runs)], member.used)
+            yield raw
+
+    def through_links(self, raw_by_term: Sequence[Floats]) -> Floats:
+        """The prediction. Every link must have stages."""
+        prediction = np.zeros_like(raw_by_term[0])
+        for term, raw in zip(self.terms, raw_by_term, strict=True):
+            assert term.link.stages is not None
+            fed = slice(term.outputs.start, term.outputs.stop)
+            prediction[:, fed] += (
+                term.weight * trace(term.link.stages, raw[:, fed] / term.weight)[-1]
+            )
+        return prediction
 
 
 def _used_block(member: Model, encoded: EncodedRows) -> Any:

@@ -8,8 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.feature_extraction import DictVectorizer
-from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 
 from skshap_gpu._forest import Header, Indices
 from skshap_gpu._forest._headers import text_names
@@ -17,6 +15,7 @@ from skshap_gpu._inputs import Table
 from skshap_gpu._inputs._no_rows import NoRows
 from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._model import Model
+from skshap_gpu._models._pipelines._first_step import columns_of, first_step
 from skshap_gpu._models._pipelines._provenance import UntraceableError, trace
 
 
@@ -35,23 +34,16 @@ def default_names(count: int) -> list[str]:
     return [f"x{i}" for i in range(count)]
 
 
-def stated_columns(ensemble: Ensemble) -> NoRows:
-    """The columns that it was trained on, by its own account."""
-    found: list[NoRows] = []
-    for member in ensemble.members:
-        if member.steps is None:
-            found.append(NoRows(member.n_features, member.rules.feature_names))
-        elif hasattr(first := member.steps.steps[0][1], "n_features_in_"):
-            names = getattr(first, "feature_names_in_", None)
-            found.append(NoRows(first.n_features_in_, None if names is None else tuple(names)))
-        elif isinstance(first, CountVectorizer | HashingVectorizer | DictVectorizer):
-            found.append(NoRows(1, None))  # a document
-    if not found:
-        raise ValueError(
-            "This pipeline's first step does not record which columns it takes. Pass a few rows "
-            "to fit."
-        )
-    return next((columns for columns in found if columns.names), found[0])
+def stated_columns(ensemble: Ensemble) -> NoRows | None:
+    """The columns that it was trained on, if it has an account of them."""
+    stated = (
+        NoRows(member.n_features, member.rules.feature_names)
+        if member.steps is None
+        else columns_of(first_step(member.steps.steps))
+        for member in ensemble.members
+    )
+    found = [columns for columns in stated if columns is not None]
+    return next((columns for columns in found if columns.names), found[0] if found else None)
 
 
 def aligned(ensemble: Ensemble, table: Table) -> Ensemble:

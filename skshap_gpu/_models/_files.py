@@ -23,13 +23,15 @@ def is_path(estimator: Any) -> bool:
     return isinstance(estimator, str | os.PathLike)
 
 
+def has_path(estimator: Any) -> bool:
+    return any(map(is_path, estimator if isinstance(estimator, list | tuple) else [estimator]))
+
+
 def load_if_saved(estimator: Any) -> Any:
     """The model for a path, and the models for the paths in a list. Anything else as it is."""
     if is_path(estimator):
         return _load(Path(estimator))
-    if isinstance(estimator, list | tuple) and any(map(is_path, estimator)):
-        return list(map(load_if_saved, estimator))
-    return estimator
+    return list(map(load_if_saved, estimator)) if has_path(estimator) else estimator
 
 
 def _load(path: Path) -> Any:

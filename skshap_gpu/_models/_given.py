@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
-
-from sklearn.feature_extraction import DictVectorizer, FeatureHasher
-from sklearn.pipeline import Pipeline
 
 from skshap_gpu._forest import Header
 from skshap_gpu._inputs import Table, as_table
@@ -15,15 +12,21 @@ from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._inputs._records import RecordTable, are_records
 from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._features import Features
-from skshap_gpu._models._pipelines._wrappers import thaw, unwrap
+from skshap_gpu._models._pipelines._first_step import (
+    columns_of,
+    first_step,
+    takes_dicts,
+    takes_table,
+)
+from skshap_gpu._models._pipelines._wrappers import is_trained, unwrap
 from skshap_gpu._models._wrappers import wrapper_of
 
 
 def table_for_fit(X: Any, estimator: Any, header: Header | None = None) -> Table:
     """Records become a frame, with ``header`` or else the first one's keys."""
     if are_records(X) or are_documents(X):
-        first = _first_step(estimator)
-        if are_records(X) and not _takes_dicts(first):
+        first = next((step for step in _first_steps(estimator) if step is not None), None)
+        if are_records(X) and not takes_dicts(first):
             return PandasTable(RecordTable.of(X, header).as_frame())
         if first is not None:
             return _documents(X)
@@ -31,11 +34,8 @@ def table_for_fit(X: Any, estimator: Any, header: Header | None = None) -> Table
 
 
 def table_for_model(X: Any, ensemble: Ensemble, features: Features) -> Table:
-    is_one_unnamed = len(features.input_names) == 1 and features.input_header is None
-    if (
-        is_one_unnamed
-        and ensemble.has_steps
-        and (are_records(X) or are_documents(X) or isinstance(X, str))
+    if _is_one_column_for_steps(ensemble, features) and (
+        _takes_no_table(ensemble) if are_records(X) else are_documents(X) or isinstance(X, str)
     ):
         return _documents(X)
     if not are_records(X):
@@ -53,23 +53,41 @@ def table_for_model(X: Any, ensemble: Ensemble, features: Features) -> Table:
     return as_table(frame if records.header else frame.to_numpy())
 
 
+def states_columns(estimator: Any) -> bool:
+    """If not, a fitted model can only be read along with a table."""
+    return any(step is None or columns_of(step) is not None for step in _first_steps(estimator))
+
+
+def may_take_documents(estimator: Any) -> bool:
+    """By the account of a fitted model's first steps."""
+    return not any(step is None or takes_table(step) for step in _first_steps(estimator))
+
+
+def takes_documents(ensemble: Ensemble, features: Features) -> bool:
+    return _is_one_column_for_steps(ensemble, features) and _takes_no_table(ensemble)
+
+
+def _is_one_column_for_steps(ensemble: Ensemble, features: Features) -> bool:
+    return len(features.input_names) == 1 and features.input_header is None and ensemble.has_steps
+
+
+def _takes_no_table(ensemble: Ensemble) -> bool:
+    return not any(
+        m.steps is None or takes_table(first_step(m.steps.steps)) for m in ensemble.members
+    )
+
+
 def _documents(X: Any) -> Table:
     if isinstance(X, str):
         raise TypeError("X is a single text. Pass a list of documents, such as [X].")
     return DocumentTable([X] if isinstance(X, Mapping) else X)
 
 
-def _first_step(estimator: Any) -> Any:
-    """Of the estimator's pipeline, or of that of a member."""
+def _first_steps(estimator: Any) -> Iterator[Any]:
+    """Of the estimator's pipeline, or of each member's. None stands for one that has no steps."""
     steps, model = unwrap(estimator)
-    if not steps:
-        members = wrapper.given(model) if (wrapper := wrapper_of(model)) else ()
-        return next((step for m in members if (step := _first_step(m)) is not None), None)
-    step = thaw(steps[0][1])
-    while isinstance(step, Pipeline):
-        step = thaw(step.steps[0][1])
-    return step
-
-
-def _takes_dicts(step: Any) -> bool:
-    return isinstance(step, DictVectorizer | FeatureHasher)
+    if steps or (wrapper := wrapper_of(model)) is None or wrapper.makes_array:
+        yield first_step(steps)
+    else:
+        for member in wrapper.blend(model).members if is_trained(model) else wrapper.given(model):
+            yield from _first_steps(member)

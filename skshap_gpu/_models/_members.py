@@ -18,6 +18,7 @@ from skshap_gpu._models._blends import (
     with_outputs,
 )
 from skshap_gpu._models._ensemble import Ensemble
+from skshap_gpu._models._link_probe import Predictor
 from skshap_gpu._models._model import Model
 from skshap_gpu._models._pipelines._drawn import ArrayColumns
 from skshap_gpu._models._pipelines._steps import Steps
@@ -35,6 +36,7 @@ class Member:
     ensemble: Ensemble
     classes: Any
     output_labels: Labels | None  # as a reader gives them
+    predictors: tuple[Predictor, ...] = ()  # the outermost objects in it
 
 
 def drawing_steps(model: Any, wrapper: Wrapper, blend: Blend) -> tuple[Steps, list[Steps]]:
@@ -55,8 +57,7 @@ def blended(model: Any, blend: Blend, members: list[Member], steps: list[Steps])
     if blend.how == "vote":
         parts = [_votes(p, m.model, model.classes_) for p, m in zip(parts, members, strict=True)]
     elif blend.columns is not None and hasattr(model, "classes_"):
-        n_classes = len(model.classes_)
-        parts = [_for_classes(p, m.classes, n_classes) for p, m in zip(parts, members, strict=True)]
+        parts = [_for_classes(p, m.classes, model) for p, m in zip(parts, members, strict=True)]
     elif blend.how != "side by side":
         _check_classes(members, name)
     if blend.member_link is not None:
@@ -119,10 +120,17 @@ def _votes(ensemble: Ensemble, tree: Any, classes: Any) -> Ensemble:
     return Ensemble.of(replace(member, forest=forest))
 
 
-def _for_classes(ensemble: Ensemble, own: Any, n_classes: int) -> Ensemble:
+def _for_classes(ensemble: Ensemble, own: Any, bagging: Any) -> Ensemble:
     """A bagged member knows classes by their positions, and may not have met them all."""
-    if len(own) == n_classes or ensemble.link != PROBABILITY:
+    if len(own) == (n_classes := len(bagging.classes_)):
         return ensemble
+    if ensemble.link != PROBABILITY:
+        absent = np.delete(bagging.classes_, np.asarray(own, np.int64)).tolist()[0]
+        raise ValueError(
+            f"A member of this {type(bagging).__name__} never met the class {absent!r}, so the "
+            "members' outputs do not match and have no mean. Train each on rows of every class, "
+            "with a larger max_samples or with the rarest classes merged."
+        )
     factors, offset = np.eye(n_classes)[np.asarray(own, np.int64)], np.zeros(n_classes)
     if len(own) == 2:  # only the second has an output
         factors, offset = np.diff(factors, axis=0), factors[0]

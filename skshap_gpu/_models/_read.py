@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import copy
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +20,8 @@ from skshap_gpu._models._blend_probe import check_blend
 from skshap_gpu._models._blends import after_steps
 from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._features import aligned, stated_columns
-from skshap_gpu._models._files import load_if_saved
+from skshap_gpu._models._files import is_path, load_if_saved
+from skshap_gpu._models._link_probe import Predictor, Units, check_predictions
 from skshap_gpu._models._members import Member, blended, drawing_steps
 from skshap_gpu._models._model import Model
 from skshap_gpu._models._pipelines._steps import run_steps
@@ -41,6 +45,8 @@ class Trained:
     ensemble: Ensemble
     classes: Any  # None unless it is a classifier
     output_labels: Labels | None  # None for a single output
+    # Raises unless the model's own prediction, in those units, is that of its trees and links.
+    check_predictions: Callable[[Units], None]
     has_offset: bool = False
 
 
@@ -49,15 +55,50 @@ def read(estimator: Any, table: Table | None = None) -> Trained:
 
     Without a table, ``stated_columns`` gives one that has no rows.
     """
-    estimator = load_if_saved(thaw(estimator))
+    estimator = load_if_saved(given := thaw(estimator))
     check_explainable(estimator)
     whole = _read(estimator, table, {})
     classes, labels = whole.classes, whole.output_labels
     if labels is None and (n_outputs := whole.ensemble.n_outputs) > 1:
         by_class = classes is not None and np.ndim(classes[0]) == 0 and len(classes) == n_outputs
         labels = tuple(np.asarray(classes).tolist() if by_class else range(n_outputs))
-    ensemble = aligned(whole.ensemble, table or stated_columns(whole.ensemble))
-    return Trained(estimator, ensemble, classes, labels)
+    if (columns := table or stated_columns(whole.ensemble)) is None:
+        raise ValueError(
+            "This pipeline's first step does not record which columns it takes. Pass a few rows "
+            "to fit."
+        )
+    check = partial(_check_predictions, _users_own(given, *whole.predictors), table)
+    return Trained(estimator, aligned(whole.ensemble, columns), classes, labels, check)
+
+
+def check_again(estimator: Any, table: Table, units: Units) -> None:
+    """``check_predictions``, long after ``read``. The model may have been trained again since, so
+    it is compared with the trees that it has now."""
+    estimator = thaw(estimator)
+    if isinstance(estimator, list | tuple):
+        for member in estimator:
+            check_again(member, table, units)
+    elif not is_path(estimator) and library_of(estimator) != "pyspark":
+        # A model that fit trained may take the table only as fit coded it.
+        for rows in (table.take(slice(_ROWS_FOR_COLUMNS)), None):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    trained = read(estimator, rows)
+            except (TypeError, ValueError):
+                continue
+            return trained.check_predictions(units)
+
+
+def _users_own(given: Any, predictor: Predictor) -> list[Predictor]:
+    """A file has no method of its own, and the class that it is loaded as may not apply a link."""
+    if isinstance(given, list | tuple):
+        return [own for item, own in zip(given, predictor.inner, strict=True) if not is_path(item)]
+    return [] if is_path(given) else [predictor]
+
+
+def _check_predictions(predictors: list[Predictor], table: Table | None, units: Units) -> None:
+    for predictor in predictors:
+        check_predictions(predictor, table, units)
 
 
 def given_offset(trained: Trained) -> Trained:
@@ -101,7 +142,11 @@ def _read(estimator: Any, table: Table | None, copies: dict[int, Any]) -> Member
     else:
         found = _read_wrapper(model, wrapper, table, copies)
     classes = getattr(model, "classes_", None) if is_classifier(model) else found.classes
-    return Member(model, after_steps(steps, found.ensemble), classes, found.output_labels)
+    ensemble = after_steps(steps, found.ensemble)
+    predictor = Predictor(model, found.ensemble, found.predictors)
+    if thaw(estimator) is not model:
+        predictor = Predictor(thaw(estimator), ensemble, (predictor,))
+    return Member(model, ensemble, classes, found.output_labels, (predictor,))
 
 
 def _read_wrapper(
@@ -119,7 +164,7 @@ def _read_wrapper(
     whole = blended(model, blend, members, own_steps)
     whole = replace(whole, ensemble=after_steps(shared, whole.ensemble))
     check_blend(model, blend, whole.ensemble, table)
-    return whole
+    return replace(whole, predictors=tuple(p for member in members for p in member.predictors))
 
 
 def _read_trees(model: Any, table: Table | None) -> tuple[Ensemble, Labels | None]:

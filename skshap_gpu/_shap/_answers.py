@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from skshap_gpu._explain._explanation import build_explanation, import_shap
+from skshap_gpu._explain._explanation import import_shap, shown_data
 from skshap_gpu._forest import Floats
 from skshap_gpu._inputs import Table, array_module, to_host
 from skshap_gpu._models._features import default_names
 from skshap_gpu._models._pipelines._wrappers import unwrap
 from skshap_gpu._models._readers import library_of
 from skshap_gpu._shap._rows import Rows
+from skshap_gpu._sklearn._inside import Inside
 from skshap_gpu._sklearn._transformer import ShapTransformer
 
 
@@ -30,7 +31,7 @@ class Answers:
 
     @property
     def n_features(self) -> int:
-        return len(self.transformer._fitted.selection.group_names)
+        return len(Inside(self.transformer).selection.group_names)
 
     @property
     def has_both_classes(self) -> bool:
@@ -38,7 +39,7 @@ class Answers:
         transformer = self.transformer
         if transformer.n_outputs_ > 1 or self.model_output == "log_loss":
             return False
-        is_share = transformer._fitted.explainer.ensemble.link.name == "probability"
+        is_share = Inside(transformer).ensemble.link.name == "probability"
         has_two = len(getattr(transformer, "classes_", (0, 1))) == 2
         return has_two and (is_share or self.model_output == "predict_proba")
 
@@ -81,17 +82,10 @@ class Answers:
     def explanation(
         self, rows: Rows, table: Table, values: Any, base: Any, names: list[Any] | None
     ) -> Any:
-        fitted = self.transformer._fitted
+        inside = Inside(self.transformer)
         values, data, display_data = to_host(values), rows.source, None
         if not sparse.issparse(values):
-            shown = build_explanation(
-                fitted.explainer.ensemble,
-                fitted.selection,
-                table.on_host(),
-                np.broadcast_to(0.0, values.shape[:2]),
-                np.zeros(1),
-            )
-            data, display_data = shown.data, shown.display_data
+            data, display_data = shown_data(inside.ensemble, inside.selection, table.on_host())
         row = 0 if rows.is_single else slice(None)
         return import_shap().Explanation(
             values[row] if rows.is_single else values,
@@ -106,10 +100,10 @@ class Answers:
         return self.library == "lightgbm" and sparse.issparse(rows.source) and has_two_axes
 
     def _feature_names(self, rows: Rows, table: Table, given: list[Any] | None) -> Any:
-        fitted = self.transformer._fitted
-        if not fitted.explainer.ensemble.has_steps and table.header is not None:
+        inside = Inside(self.transformer)
+        if not inside.ensemble.has_steps and table.header is not None:
             return list(table.header)
-        known = list(rows.names or fitted.selection.group_names)
+        known = list(rows.names or inside.selection.group_names)
         return list(given or ()) or (None if known == default_names(len(known)) else known)
 
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from skshap_gpu._forest import Floats
+from skshap_gpu._inputs._records import with_own_types
 from skshap_gpu._models._wrappers import class_names
-from skshap_gpu._shap._rows import Rows, as_rows, with_own_types
+from skshap_gpu._shap._rows import Rows, as_rows
 
 
 def as_background(data: Any, takes_documents: bool) -> tuple[Rows, Floats | None]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from skshap_gpu._shap._transformers import Transformers
-from skshap_gpu._sklearn._contract import _without_spark
+from skshap_gpu._sklearn._pickles import without_spark
 
 FORMAT = 1
 
@@ -19,7 +19,7 @@ _TRANSFORMERS = ("model", "background", "weights", "model_output", "usual")
 
 def to_state(attributes: dict[str, Any]) -> dict[str, Any]:
     stored = {name: getattr(attributes["_transformers"], name) for name in _TRANSFORMERS}
-    stored["model"] = _without_spark(stored["model"])
+    stored["model"] = without_spark(stored["model"])
     state = attributes | {"_format": FORMAT, "_transformers": stored}
     if callable(state["expected_value"]):  # a method, whose private name stays out
         state["expected_value"] = None

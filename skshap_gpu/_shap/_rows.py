@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from skshap_gpu._forest import Header
+from skshap_gpu._inputs._records import with_own_types
 from skshap_gpu._models._wrappers import class_names
 
 
@@ -34,20 +35,14 @@ def as_rows(X: Any, takes_documents: bool = False) -> Rows:
         return Rows(X)
     if "pandas.Series" in kinds:
         return Rows(with_own_types(X.to_frame().T), is_single=True)
+    if "polars.Series" in kinds:  # which has no labels for its cells
+        X = X.to_numpy() if X.dtype.is_numeric() else X.to_list()
     if isinstance(X, list | tuple):
         is_row = len(X) > 0 and all(cell is None or np.isscalar(cell) for cell in X)
         return Rows([X] if is_row else X, is_row)
     if getattr(X, "ndim", None) == 1 and hasattr(X, "reshape"):
         return Rows(X.reshape(1, -1), is_single=True)
     return Rows(X)
-
-
-def with_own_types(frame: Any) -> Any:
-    """For a frame whose cells all became objects. A column of gaps, which may be text, stays."""
-    typed = frame.infer_objects()
-    for column in np.flatnonzero(frame.isna().all()):
-        typed.isetitem(column, frame.iloc[:, [column]])
-    return typed
 
 
 def _from_dmatrix(matrix: Any) -> Rows:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import copy
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from sklearn.pipeline import Pipeline
-
+from skshap_gpu._explain._request import RequestError
 from skshap_gpu._forest import Floats
+from skshap_gpu._forest._headers import check_header
 from skshap_gpu._inputs import Table
-from skshap_gpu._models._given import table_for_model
-from skshap_gpu._models._pipelines._wrappers import unwrap
-from skshap_gpu._models._readers._first_trees import first_trees
+from skshap_gpu._models._features import stated_columns
+from skshap_gpu._models._given import may_take_documents, table_for_fit, takes_documents
+from skshap_gpu._models._pipelines._wrappers import thaw, unwrap
+from skshap_gpu._models._read import read
+from skshap_gpu._models._readers import library_of
+from skshap_gpu._shap._first_trees import first_trees, in_place_of, to_best_round
 from skshap_gpu._shap._rows import Rows
+from skshap_gpu._shap._same_model import check_same_trees
+from skshap_gpu._sklearn._inside import Inside
 from skshap_gpu._sklearn._transformer import ShapTransformer
 
 
@@ -30,20 +34,27 @@ class Transformers:
     # One more, for the last tree limit or table that needed its own.
     _latest: tuple[Hashable, ShapTransformer] | None = field(default=None, init=False)
 
-    def fit(self, model: Any, X: Any, **run_options: Any) -> ShapTransformer:
+    def fit(
+        self, model: Any, X: Any, checks_predictions: bool = True, **run_options: Any
+    ) -> ShapTransformer:
         transformer = ShapTransformer(
             model, background=self.background, model_output=self.model_output, **run_options
         )
-        if self.weights is not None:
-            transformer._background_weights = self.weights
         try:
-            return transformer.fit(X)
-        except (TypeError, ValueError) as error:
-            if "background" in str(error):
-                error.add_note("TreeExplainer's background is data, which takes rows and no count.")
-            if '"response"' in str(error):
-                error.add_note('TreeExplainer\'s name for "response" is "predict".')
+            return Inside(transformer).fit(X, self.weights, checks_predictions)
+        except RequestError as error:
+            error.add_note(
+                "TreeExplainer's background is data, which takes rows and no count, and its name "
+                'for "response" is "predict".'
+            )
             raise
+
+    def takes_documents(self) -> bool:
+        """Whether a 1-D X is many rows, and not one."""
+        if self.usual is None:
+            return may_take_documents(self.model)
+        usual = Inside(self.usual)
+        return takes_documents(usual.ensemble, usual.selection.features)
 
     def for_rows(
         self, rows: Rows, tree_limit: int | None, **run_options: Any
@@ -51,34 +62,63 @@ class Transformers:
         """A transformer that is the caller's to change, and the rows as it reads them."""
         if self.usual is None:
             self.usual = self.fit(self.model, rows.source, **run_options)
-        fitted = self.usual._fitted
-        table = table_for_model(rows.source, fitted.explainer.ensemble, fitted.selection.features)
-        _check_columns(self.usual, table, rows)
-        levels = _unknown_levels(self.usual, table)
-        transformer = self.usual
+        table = Inside(transformer := self.usual).table(rows.source)
+        check_rows(transformer, table, rows)
+        levels = _unknown_levels(transformer, table)
         if (key := (tree_limit, levels)) != (None, None):
             if (latest := self._latest) is None or latest[0] != key:
-                model = self.usual.estimator if tree_limit is None else self._cut(tree_limit)
-                has_steps = fitted.explainer.ensemble.has_steps
-                needs_rows = levels is not None or (has_steps and self.background is None)
-                X = rows.source if needs_rows else None
-                latest = self._latest = key, self.fit(model, X, **run_options)
+                again = self._fit_again(Inside(transformer), rows, *key, **run_options)
+                latest = self._latest = key, again
             transformer = latest[1]
-        return _for_one_call(transformer, table, run_options), table
+        return Inside(transformer).copy_for(table, sparse_output=True, **run_options), table
 
-    def _cut(self, tree_limit: int) -> Any:
+    def _fit_again(
+        self,
+        usual: Inside,
+        rows: Rows,
+        tree_limit: int | None,
+        levels: Hashable,
+        **run_options: Any,
+    ) -> ShapTransformer:
+        """From the user's object, which they may have trained again since."""
+        needs_rows = levels is not None or (usual.ensemble.has_steps and self.background is None)
+        X = rows.source if needs_rows else None
+        model = _as_it_is_now(usual.transformer.estimator, self.model)
+        given = self.background if X is None else X
+        table = None if given is None else table_for_fit(given, model)
+        with warnings.catch_warnings(action="ignore"):  # the fit below gives them
+            check_same_trees(usual.ensemble, read(model, table).ensemble)
+        if tree_limit is not None:
+            model = self._cut(usual, tree_limit)
+        return self.fit(model, X, usual.checks_predictions, **run_options)
+
+    def _cut(self, usual: Inside, tree_limit: int) -> Any:
         steps, model = unwrap(self.model)
         cut = first_trees(model, None if tree_limit < 0 else tree_limit)
-        return Pipeline([*steps, ("first trees", cut)]) if steps else cut
+        if steps and library_of(model):  # its own copy of them is as they were
+            steps = usual.ensemble.members[0].steps.steps
+        return in_place_of(self.model, steps, cut)
 
 
-def _check_columns(transformer: ShapTransformer, table: Table, rows: Rows) -> None:
-    """Ahead of the transformer, whose messages speak of a call to ``fit``."""
-    for member in transformer._fitted.explainer.ensemble.members:
+def _as_it_is_now(explained: Any, model: Any) -> Any:
+    """What was explained is the model itself, or a copy that stops at its best round."""
+    if isinstance(explained, list | tuple):
+        return list(map(_as_it_is_now, explained, thaw(model)))
+    return model if explained is model else to_best_round(model)
+
+
+def check_rows(transformer: ShapTransformer, table: Table, rows: Rows) -> None:
+    """Ahead of the transformer, whose messages speak of a call to ``fit``, and which does not see
+    the names of a ``DMatrix`` or a ``Pool``."""
+    ensemble = Inside(transformer).ensemble
+    for member in ensemble.members:
         if member.steps is None:
             member.rules.check_columns(
                 member.n_features, table.n_columns, rows.names or table.header
             )
+    stated = stated_columns(ensemble) if rows.names and ensemble.has_steps else None
+    if stated is not None and stated.n_columns == table.n_columns:
+        check_header(rows.names, stated.header, "the table that the model was trained on")
 
 
 def _unknown_levels(transformer: ShapTransformer, table: Table) -> Hashable:
@@ -86,7 +126,7 @@ def _unknown_levels(transformer: ShapTransformer, table: Table) -> Hashable:
 
     Returns what such a table declares, or None if the model needs nothing from it.
     """
-    for member in transformer._fitted.explainer.ensemble.members:
+    for member in Inside(transformer).ensemble.members:
         if not member.rules.arrays_hold_codes or (member.steps is None and not table.label_columns):
             continue
         columns = set(member.forest.feature[member.forest.is_categorical].tolist())
@@ -96,16 +136,3 @@ def _unknown_levels(transformer: ShapTransformer, table: Table) -> Hashable:
         if table.n_rows and not member.rules.labels.keys() >= columns:
             return tuple((c, table.declared_levels(c)) for c in table.label_columns)
     return None
-
-
-def _for_one_call(
-    transformer: ShapTransformer, table: Table, run_options: dict[str, Any]
-) -> ShapTransformer:
-    own = copy.copy(transformer)
-    own.__dict__.update(run_options, sparse_output=True)
-    # shap takes frames and arrays by turns, of which scikit-learn would warn. Columns in another
-    # order are still refused.
-    own.__dict__.pop("feature_names_in_", None)
-    if table.names:
-        own.feature_names_in_ = np.array(table.names, object)
-    return own

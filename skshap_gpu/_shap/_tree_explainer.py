@@ -14,7 +14,7 @@ from skshap_gpu._models._given import table_for_fit
 from skshap_gpu._shap import _options, _pickles
 from skshap_gpu._shap._answers import Answers
 from skshap_gpu._shap._rows import Rows, as_rows
-from skshap_gpu._shap._setup import set_up, takes_documents
+from skshap_gpu._shap._setup import set_up
 
 
 class TreeExplainer:
@@ -127,7 +127,7 @@ class TreeExplainer:
             Always on the host. This is the only method that needs shap installed.
         """
         start = time.perf_counter()
-        import_shap()
+        import_shap("Calling a TreeExplainer")
         _options.warn_of_approximate(approximate)
         answers, rows, table = self._prepare(X, None)
         values, base = answers.values(rows, y, interactions)
@@ -199,7 +199,7 @@ class TreeExplainer:
 
     def _prepare(self, X: Any, tree_limit: Any) -> tuple[Answers, Rows, Table]:
         transformers, tree_limit = self._transformers, _options.settle_tree_limit(tree_limit)
-        rows = as_rows(X, takes_documents(transformers.model, transformers.usual))
+        rows = as_rows(X, transformers.takes_documents())
         if rows.has_offset:
             warnings.warn(
                 f"The offset in this {type(X).__name__} changes no value, and expected_value is "

@@ -9,14 +9,14 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.frozen import FrozenEstimator
 
+from skshap_gpu._forest import Floats
 from skshap_gpu._machine._threads import count_threads
 from skshap_gpu._models._files import is_path
-from skshap_gpu._models._pipelines._wrappers import is_trained, needs_target, thaw
-from skshap_gpu._models._readers import library_of
+from skshap_gpu._models._pipelines._wrappers import is_trained, needs_target
 from skshap_gpu._models._wrappers import is_collection
 from skshap_gpu._sklearn._fit import Fitted
 from skshap_gpu._sklearn._parameters import RUNTIME_RULES, check_parameters
-from skshap_gpu._sklearn._pickles import FORMAT, check_format, from_state, to_state
+from skshap_gpu._sklearn._pickles import FORMAT, check_format, from_state, to_state, without_spark
 from skshap_gpu._sklearn._training._copies import fresh_copy
 from skshap_gpu._sklearn._training._routing import make_router
 
@@ -30,6 +30,10 @@ class TransformerContract(TransformerMixin, BaseEstimator):
     cv: Any
     n_jobs: int | None
     _fitted: Fitted
+    # What TreeExplainer may set, which are no parameters: a weight for each row of the background,
+    # and whether the model is an object of the user's, whose own prediction links must reproduce.
+    _background_weights: Floats | None = None
+    _checks_predictions: bool = True
 
     def _count_threads(self) -> int:
         check_parameters(self, RUNTIME_RULES)
@@ -94,7 +98,7 @@ class TransformerContract(TransformerMixin, BaseEstimator):
         if "_fitted" in state:
             state["_fitted"] = to_state(self._fitted, self._count_threads())
         for name in state.keys() & {"estimator", "estimator_"}:
-            state[name] = _without_spark(state[name])
+            state[name] = without_spark(state[name])
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -115,16 +119,6 @@ def _cloned_estimator(estimator: Any) -> Any:
     if isinstance(estimator, FrozenEstimator | list | tuple) or is_path(estimator):
         return estimator
     return FrozenEstimator(estimator)
-
-
-def _without_spark(estimator: Any) -> Any:
-    """A Spark model lives in its session, so a pickle has only its trees and its name."""
-    model = thaw(estimator)
-    if isinstance(model, list | tuple) and any(library_of(m) == "pyspark" for m in model):
-        return list(map(_without_spark, model))
-    return (
-        f"<{type(model).__name__}, left in Spark>" if library_of(model) == "pyspark" else estimator
-    )
 
 
 def _refuse_changes(fitted: Any, params: dict[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,8 @@ class Fitted:
     explainer: Explainer
     selection: Selection
     importances: Importances
+    # Those in which the model's own prediction has been found to be that of its trees.
+    checked_units: set[str] = field(default_factory=set)
 
     def __deepcopy__(self, _memo: object) -> Fitted:
         return self
@@ -73,7 +75,9 @@ def read_without_rows(settings: Settings) -> tuple[Trained, Table]:
             )
     if settings.background is None:
         trained = obtain_model(settings, None, None)
-        return trained, stated_columns(trained.ensemble)
+        stated = stated_columns(trained.ensemble)
+        assert stated is not None  # or it could not have been read
+        return trained, stated
     # A background shows the columns and their labels as well as X would.
     background = _as_rows(settings.background, "background", settings.estimator)
     columns = NoRows(background.n_columns, background.names)
@@ -124,7 +128,8 @@ def prepare(settings: Settings, table: Table, trained: Trained) -> Fitted:
 
     columns = replace(columns, pairs=chosen_pairs(settings.interactions, names, strongest))
     labels = labels and tuple(labels[output] for output in outputs)
-    return Fitted(explainer, Selection(columns, features, names, labels), Importances(sample))
+    selection = Selection(columns, features, names, labels)
+    return Fitted(explainer, selection, Importances(sample), {settings.model_output})
 
 
 def make_explainer(
@@ -147,6 +152,8 @@ def make_explainer(
     request = make_request(
         ensemble, outputs, background, settings.attribution, settings.model_output
     )
+    if settings.model_output != "raw" and settings.checks_predictions:
+        trained.check_predictions(settings.model_output)
     request = replace(request, weights=settings.background_weights, has_offset=trained.has_offset)
     return Explainer(ensemble, request)
 

@@ -16,9 +16,9 @@ from skshap_gpu._sklearn._training._targets import as_target
 
 def loss_classes(ensemble: Ensemble, estimator: Any, classes: Any) -> list[Any] | None:
     """None for a regressor. A booster's classes are their positions."""
-    has_probabilities = all(term.link.gives_probabilities for term in ensemble.terms)
     is_regressor = classes is None and (
-        not has_probabilities or any(isinstance(m, RegressorMixin) for m in tree_models(estimator))
+        not ensemble.gives_probabilities
+        or any(isinstance(m, RegressorMixin) for m in tree_models(estimator))
     )
     names = {term.link.name for term in ensemble.terms}
     is_one_target = ensemble.n_outputs == 1 or not (

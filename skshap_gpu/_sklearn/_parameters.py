@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Literal
 
 from sklearn.utils import check_random_state
 
@@ -80,7 +80,8 @@ class Settings:
     background: Any
     attribution: str
     background_weights: Any  # None, or one for each row of a table, with a sum of 1
-    model_output: str
+    model_output: Literal["raw", "probability", "response"]
+    checks_predictions: bool
     interactions: Any
     feature_groups: Any
     outputs: Any
@@ -97,7 +98,8 @@ def settle(transformer: Any, default_model_params: dict[str, Any]) -> Settings:
         seed = int(seed if is_integer(seed) else check_random_state(seed).randint(2**31))
     resolved: dict[str, Any] = {
         "default_model_params": default_model_params,
-        "background_weights": getattr(transformer, "_background_weights", None),
+        "background_weights": transformer._background_weights,
+        "checks_predictions": transformer._checks_predictions,
         "n_threads": count_threads(transformer.n_jobs),
         "seed": seed,
     }

@@ -17,6 +17,8 @@ from skshap_gpu._explain._request import Request
 from skshap_gpu._explain._selection import Selection
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._features import Features
+from skshap_gpu._models._pipelines._wrappers import thaw
+from skshap_gpu._models._readers import library_of
 from skshap_gpu._models._state import (
     are_positions,
     ensemble_from_state,
@@ -54,6 +56,16 @@ def to_state(fitted: Fitted, n_threads: int) -> dict[str, Any]:
         # Worked out now, so that the sample of the user's rows stays out of the pickle.
         "importances": fitted.importances.get(explainer, selection.features, n_threads),
     }
+
+
+def without_spark(estimator: Any) -> Any:
+    """A Spark model lives in its session, so a pickle has only its trees and its name."""
+    model = thaw(estimator)
+    if isinstance(model, list | tuple) and any(library_of(m) == "pyspark" for m in model):
+        return list(map(without_spark, model))
+    return (
+        f"<{type(model).__name__}, left in Spark>" if library_of(model) == "pyspark" else estimator
+    )
 
 
 def check_format(number: Any) -> None:

@@ -17,7 +17,10 @@ from skshap_gpu._engines._engine import RunOptions
 from skshap_gpu._explain._explanation import build_explanation, import_shap
 from skshap_gpu._inputs import Table
 from skshap_gpu._models._features import names_for_inputs
+from skshap_gpu._models._files import has_path
 from skshap_gpu._models._given import table_for_fit, table_for_model
+from skshap_gpu._models._link_probe import Units
+from skshap_gpu._models._read import check_again
 from skshap_gpu._sklearn._answers import Call
 from skshap_gpu._sklearn._contract import TransformerContract
 from skshap_gpu._sklearn._fit import obtain_model, plan_training, prepare, read_without_rows
@@ -400,7 +403,9 @@ class ShapTransformer(TransformerContract):
         explainer, known = call.explainer, getattr(self, "classes_", None)
         classes = loss_classes(explainer.ensemble, getattr(self, "estimator_", None), known)
         call = replace(call, explainer=explainer.of_loss(classes is not None))
-        return call.losses(self._fitted.selection, loss_labels(y, call.table.n_rows, classes))
+        labels = loss_labels(y, call.table.n_rows, classes)
+        self._check_predictions("response" if classes is None else "probability", call.table)
+        return call.losses(self._fitted.selection, labels)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """Return the names of ``transform``'s columns.
@@ -485,6 +490,15 @@ class ShapTransformer(TransformerContract):
         if training is None or self.cv is None:
             return None
         return OutOfFold(settings, training, arguments.for_splitter, fitted, trained.classes)
+
+    def _check_predictions(self, units: Units, table: Table) -> None:
+        """For units that ``fit`` was not asked for."""
+        if self._checks_predictions and units not in self._fitted.checked_units and table.n_rows:
+            model = (
+                self.estimator if has_path(self.estimator) else getattr(self, "estimator_", None)
+            )
+            check_again(model, table, units)
+            self._fitted.checked_units.add(units)
 
     def _check_input(self, X: Any) -> Table:
         if not self.__sklearn_is_fitted__():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from sklearn.base import OutlierMixin
@@ -14,7 +15,7 @@ from skshap_gpu._models._readers import is_fitted
 from skshap_gpu._models._wrappers import class_names, is_collection
 
 
-def is_search(estimator: Any) -> bool:
+def _is_search(estimator: Any) -> bool:
     has_parts = all(hasattr(estimator, name) for name in ("estimator", "refit", "error_score"))
     return has_parts and not is_collection(estimator)  # a CVBooster claims every attribute
 
@@ -31,7 +32,7 @@ def unwrap(estimator: Any) -> tuple[list[tuple[str, Any]], Any]:
         steps, model = unwrap(last)
         head = [step for step in estimator.steps[:-1] if not is_skipped(step[1])]
         return [*head, *((f"{name}_{n}", step) for n, step in steps)], model
-    if is_search(estimator):
+    if _is_search(estimator):
         if not estimator.refit:
             raise ValueError(
                 f"This {type(estimator).__name__} keeps no model to explain. Set refit=True."
@@ -40,11 +41,20 @@ def unwrap(estimator: Any) -> tuple[list[tuple[str, Any]], Any]:
     return [], estimator
 
 
+def layers(estimator: Any) -> Iterator[Any]:
+    """Each pipeline and search that ``unwrap`` passes through, and then the model."""
+    yield (estimator := thaw(estimator))
+    if isinstance(estimator, Pipeline) and estimator.steps:
+        yield from layers(estimator.steps[-1][1])
+    elif _is_search(estimator):
+        yield from layers(getattr(estimator, "best_estimator_", estimator.estimator))
+
+
 def find_search(estimator: Any) -> Any:
     """The search that an unfitted ``estimator`` is or ends in, if any."""
     if isinstance(estimator, Pipeline) and estimator.steps:
         return find_search(estimator.steps[-1][1])
-    return estimator if is_search(estimator) else None
+    return estimator if _is_search(estimator) else None
 
 
 def is_trained(estimator: Any) -> bool:
@@ -55,7 +65,7 @@ def is_trained(estimator: Any) -> bool:
         return hasattr(estimator, "estimator_") or is_trained(estimator.estimator)
     if isinstance(estimator, Pipeline) and estimator.steps:
         return is_trained(estimator.steps[-1][1])
-    if is_search(estimator):
+    if _is_search(estimator):
         return hasattr(estimator, "cv_results_")
     return estimator is not None and is_fitted(estimator)
 

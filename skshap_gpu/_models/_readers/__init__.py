@@ -28,6 +28,7 @@ __all__ = [
     "check_supported",
     "is_fitted",
     "library_of",
+    "may_skip_trees",
     "read_model",
 ]
 
@@ -81,6 +82,11 @@ def is_fitted(model: Any) -> bool:
     except (AttributeError, TypeError, ValueError):
         return False
     return True
+
+
+def may_skip_trees(model: Any) -> bool:
+    """Whether its ``predict`` may stop short of a row's last trees."""
+    return library_of(model) == "lightgbm" and _lightgbm.may_skip_trees(model)
 
 
 def check_supported(model: Any) -> None:

@@ -7,12 +7,15 @@ import numpy as np
 from skshap_gpu._forest import Floats
 
 
-def check_agreement(ours: Floats, theirs: Floats, tolerance: float, owner: str) -> None:
+def find_difference(ours: Floats, theirs: Floats, tolerance: float | Floats) -> str | None:
     if ours.shape != theirs.shape:
-        difference = f"{ours.shape[1]} outputs where it gives {theirs.shape[1]}"
-    elif (wrong := ~np.isclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=True)).any():
-        difference = f"{ours[wrong][0]:.9g} where it gives {theirs[wrong][0]:.9g}"
-    else:
+        return f"{ours.shape[1]} outputs where it gives {theirs.shape[1]}"
+    wrong = ~np.isclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=True)
+    return f"{ours[wrong][0]:.9g} where it gives {theirs[wrong][0]:.9g}" if wrong.any() else None
+
+
+def check_agreement(ours: Floats, theirs: Floats, tolerance: float | Floats, owner: str) -> None:
+    if (difference := find_difference(ours, theirs, tolerance)) is None:
         return
     raise ValueError(
         f"The trees read from this {owner} do not reproduce its predictions (on a test row, they "

@@ -38,6 +38,10 @@ _LINKS = {
     "poisson": "log",
     "gamma": "log",
     "tweedie": "log",
+    **dict.fromkeys(
+        ("regression", "regression_l1", "huber", "fair", "quantile", "mape"), "identity"
+    ),
+    **dict.fromkeys(("lambdarank", "rank_xendcg", "custom"), "identity"),
 }
 _MAX_OUTPUTS = 2**20
 # The parts of decision_type.
@@ -56,8 +60,7 @@ def columns(model: Any) -> tuple[int, list[str]]:
 
 def read(model: Any, table: LabelSource) -> Reading:
     booster = model if _is_booster(model) else model.booster_
-    if not _is_booster(model):  # a Booster's predict takes nothing from its parameters
-        _warn_of_cut_predictions(model.get_params())
+    _warn_of_cut_predictions(model)
     text = booster.model_to_string()  # Like predict, this stops at the best round.
     forest, rules = convert(text, table)
     divisor = _divisor(_header(text), forest.n_trees)
@@ -88,8 +91,14 @@ def convert(text: str, table: LabelSource) -> tuple[Forest, InputRules]:
     )
 
 
-def _warn_of_cut_predictions(params: dict[str, Any]) -> None:
-    if str(params.get("pred_early_stop")).lower() in ("true", "+"):
+def may_skip_trees(model: Any) -> bool:
+    # A Booster's predict takes nothing from its parameters.
+    params = {} if _is_booster(model) else model.get_params()
+    return str(params.get("pred_early_stop")).lower() in ("true", "+")
+
+
+def _warn_of_cut_predictions(model: Any) -> None:
+    if may_skip_trees(model):
         warnings.warn(
             "This LightGBM model has pred_early_stop, so its predict may skip a row's last trees. "
             "The values explain all the trees, and add up to "
@@ -124,7 +133,7 @@ def _forest(header: Fields, trees: list[Fields]) -> Forest:
     require(0 < n_outputs <= _MAX_OUTPUTS and len(trees) % n_outputs == 0, "whole rounds")
     objective, *options = header.get("objective", "custom").split(" ")
     settings = {key: value for key, _, value in (option.partition(":") for option in options)}
-    link = "square root" if "sqrt" in settings else _LINKS.get(objective, "identity")
+    link = "square root" if "sqrt" in settings else _LINKS.get(objective, f"that of {objective}")
     return build_forest(
         _nodes(trees, _divisor(header, len(trees))),
         n_features=int(header["max_feature_idx"]) + 1,

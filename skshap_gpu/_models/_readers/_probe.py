@@ -7,12 +7,12 @@ that we misread into an error, where it would otherwise give wrong values.
 from __future__ import annotations
 
 import warnings
-from typing import NoReturn
 
 import numpy as np
 
 from skshap_gpu._forest import IDENTITY, LEAF, ZERO_BAND, Floats, Forest, Indices, InputRules
 from skshap_gpu._forest._predict import predict_raw
+from skshap_gpu._models._readers._agreement import check_agreement
 from skshap_gpu._models._readers._reading import Reading
 
 _N_ROWS = 96
@@ -36,11 +36,7 @@ def check_reading(reading: Reading, library: str) -> None:
         with warnings.catch_warnings(action="ignore"):
             theirs = reading.predict(rows)
         ours = predict_raw(forest, values, probe.features)
-        if theirs.shape != ours.shape:
-            _mismatch(library, f"{ours.shape[1]} outputs where it gives {theirs.shape[1]}")
-        wrong = ~(np.abs(ours - theirs) <= tolerance)
-        if wrong.any():
-            _mismatch(library, f"{ours[wrong][0]:.9g} where it gives {theirs[wrong][0]:.9g}")
+        check_agreement(ours, theirs, tolerance, f"{library} model")
 
 
 class ProbeRows:
@@ -127,12 +123,3 @@ def _tolerance(forest: Forest, sums_in_float32: bool) -> Floats:
     np.add.at(n_terms, outputs, 1)
     step = np.finfo(np.float32).eps if sums_in_float32 else 64 * np.finfo(np.float64).eps
     return n_terms * largest_sum * float(step)
-
-
-def _mismatch(library: str, difference: str) -> NoReturn:
-    raise ValueError(
-        f"The trees read from this {library} model do not reproduce its predictions (on a test "
-        f"row, they give {difference}), so their SHAP values would be wrong. Either the model's "
-        f"class changes how it predicts, or this version of {library} stores models in a new way: "
-        "upgrade skshap_gpu, or report this with the output of skshap_gpu.show_versions()."
-    )

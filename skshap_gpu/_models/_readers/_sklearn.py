@@ -41,6 +41,13 @@ _BITSET_SPLIT, _HASH_SPLIT = 1, 2
 _BITSET_WORDS = 8
 # A hashed split is listed label by label, and about half of these tests add a member to a set.
 _MAX_HASH_TESTS = 2**27
+_LINKS = {
+    "IdentityLink": IDENTITY,
+    "LogLink": Link("log"),
+    "LogitLink": logistic(),
+    "HalfLogitLink": logistic(slope=2.0),
+    "MultinomialLogit": Link("softmax"),
+}
 
 
 def is_fitted(model: Any) -> bool:
@@ -102,7 +109,7 @@ def _read_gradient_boosting(model: Any) -> Reading:
         base=_constant_start(model),
         tree_output=np.tile(np.arange(n_outputs), n_rounds),
         float32_input=True,
-        link=_boosting_link(model, n_outputs),
+        link=_boosting_link(model),
     )
     rules = _rules(model, {}, accepts_nan=get_tags(model).input_tags.allow_nan, accepts_inf=False)
 
@@ -125,7 +132,7 @@ def _read_histogram_boosting(model: Any) -> Reading:
         n_features=model.n_features_in_,
         base=np.ravel(model._baseline_prediction),
         tree_output=np.arange(len(trees)) % n_outputs,
-        link=_boosting_link(model, n_outputs),
+        link=_boosting_link(model),
     )
     rules = _rules(model, labels, sparse_absent="error")
     return _reading(model, forest, rules, lambda model, X: model._raw_predict(X, n_threads=1))
@@ -232,12 +239,10 @@ def _outputs(model: Any) -> tuple[list[int], list[int], Labels | None]:
     return targets, positions, names if model.n_outputs_ > 1 else None
 
 
-def _boosting_link(model: Any, n_outputs: int) -> Link:
-    if not is_classifier(model):
-        return Link("log") if model.loss in ("poisson", "gamma") else IDENTITY
-    if n_outputs > 1:
-        return Link("softmax")
-    return logistic(slope=2.0 if model.loss == "exponential" else 1.0)
+def _boosting_link(model: Any) -> Link:
+    """From the loss that it was trained with, since ``loss`` may be an object."""
+    name = type(model._loss.link).__name__
+    return _LINKS.get(name, Link(name))
 
 
 def _constant_start(model: Any) -> Floats:

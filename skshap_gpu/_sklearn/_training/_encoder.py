@@ -28,7 +28,7 @@ _ILLEGAL_NAMES = {
 
 
 class TrainingEncoder:
-    """Learns each column's levels from ``data``, and codes any table by them."""
+    """Learns each column's levels from ``table``, and codes any table by them."""
 
     def __init__(self, model: Any, table: Table, fit_params: dict[str, Any]) -> None:
         self._library, self._params = library_of(model), model.get_params()

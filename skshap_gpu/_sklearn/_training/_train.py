@@ -17,10 +17,11 @@ from skshap_gpu._inputs import Table, as_table
 from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._models._blends import after_steps
 from skshap_gpu._models._features import aligned
+from skshap_gpu._models._link_probe import Units
 from skshap_gpu._models._model import Model
 from skshap_gpu._models._pipelines._steps import fit_steps, is_skipped, private_copy, run_steps
 from skshap_gpu._models._pipelines._wrappers import is_trained, unwrap
-from skshap_gpu._models._read import Trained, given_offset, is_classifier, read
+from skshap_gpu._models._read import Trained, check_again, given_offset, is_classifier, read
 from skshap_gpu._models._readers import library_of
 from skshap_gpu._models._wrappers import wrapper_of
 from skshap_gpu._sklearn._training._copies import fresh_copy, spread_seed
@@ -139,7 +140,7 @@ def _fit(estimator: Any, training: TrainingSet) -> Trained:
 
 
 def _encoded_for(model: Any, table: Table) -> list[Any]:
-    """The tree models to code the table for. None if a wrapper is to get it as it is."""
+    """The tree models to code the table for. Empty if a wrapper is to get it as it is."""
     if (wrapper := wrapper_of(model)) is None:
         return [model]
     # Only a pandas frame tells the members of its categories with no argument to their fit.
@@ -189,7 +190,18 @@ def _fit_pipeline(pipeline: Pipeline, training: TrainingSet) -> Trained:
     steps = [step for step in pipeline.steps[:-1] if not is_skipped(step[1])]
     # Copies, as the user may go on to refit estimator_.
     ensemble = after_steps(copy.deepcopy(steps), replace(trained.ensemble, places=None))
-    return replace(trained, estimator=pipeline, ensemble=aligned(ensemble, given))
+
+    def check_predictions(units: Units) -> None:
+        trained.check_predictions(units)
+        if type(pipeline) is not Pipeline:  # a subclass may do more than run its steps
+            check_again(pipeline, given, units)
+
+    return replace(
+        trained,
+        estimator=pipeline,
+        ensemble=aligned(ensemble, given),
+        check_predictions=check_predictions,
+    )
 
 
 def _divide_params(

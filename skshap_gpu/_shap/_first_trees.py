@@ -7,6 +7,10 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from sklearn.pipeline import Pipeline
+
+from skshap_gpu._models._pipelines._steps import Steps
+from skshap_gpu._models._pipelines._wrappers import thaw, unwrap
 from skshap_gpu._models._readers import _ubjson, library_of
 
 # A scikit-learn forest's lists of one entry for each tree. An isolation forest has all four.
@@ -25,14 +29,30 @@ def first_trees(model: Any, limit: int | None) -> Any:
         return cut(model, limit)
     if limit is None and library_of(model):
         return model
+    if limit is None and isinstance(model, list | tuple):
+        return [_every_tree(member) for member in model]
     raise ValueError(
         f"tree_limit counts the trees of one model of XGBoost, LightGBM, CatBoost or scikit-learn, "
         f"and cannot cut a {type(model).__name__}. Leave it out, or explain one member."
     )
 
 
+def _every_tree(member: Any) -> Any:
+    steps, model = unwrap(member)
+    return in_place_of(member, steps, first_trees(model, None))
+
+
+def in_place_of(estimator: Any, steps: Steps, cut: Any) -> Any:
+    """The steps and then ``cut``. A subclass of ``Pipeline`` keeps its ways of predicting."""
+    if not isinstance(pipeline := thaw(estimator), Pipeline):
+        pipeline = Pipeline([])
+    return _with(pipeline, steps=[*steps, ("first trees", cut)]) if steps else cut
+
+
 def to_best_round(model: Any) -> Any:
     """Only XGBoost's Booster goes on past the best round that it has recorded."""
+    if isinstance(model := thaw(model), list | tuple):
+        return list(map(to_best_round, model))
     if library_of(model) != "xgboost" or hasattr(model, "get_booster"):
         return model
     best = model.attr("best_iteration")

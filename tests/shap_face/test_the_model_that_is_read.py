@@ -1,0 +1,80 @@
+"""Which trees are explained, and which columns they are taken to have."""
+
+import numpy as np
+import pytest
+from face_helpers import ARRAY, SCORE, X, assert_same, fitted
+from model_zoo import xgb_stopped_early
+from sklearn.base import clone
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfTransformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeRegressor
+
+from skshap_gpu import ShapTransformer, TreeExplainer
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+@pytest.mark.parametrize("has_steps", [False, True])
+@pytest.mark.parametrize(("library", "holder"), [("xgboost", "DMatrix"), ("catboost", "Pool")])
+def test_a_librarys_own_table_keeps_its_names(library, holder, has_steps):
+    hold, model = getattr(pytest.importorskip(library), holder), fitted(library, "regression")
+    if has_steps:
+        model = make_pipeline(StandardScaler(), clone(model)).fit(X, SCORE)
+    reordered = hold(X.iloc[:9, ::-1])
+    with pytest.raises(ValueError, match="another order"):
+        TreeExplainer(model, reordered)
+    with pytest.raises(ValueError, match="another order"):
+        TreeExplainer(model).shap_values(reordered)
+    assert_same(TreeExplainer(model, hold(X[:9])).expected_value, model.predict(X[:9]).mean())
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost", "catboost", "forest"])
+def test_a_model_that_is_trained_again_is_never_taken_for_the_first(library):
+    model = clone(fitted(library, "regression")).fit(X, SCORE)
+    explainer = TreeExplainer(model)
+    before = explainer.shap_values(X)
+    model.fit(X, -SCORE)
+    with pytest.raises(ValueError, match="Make a new TreeExplainer"):
+        explainer.shap_values(X, tree_limit=-1)
+    assert_same(explainer.shap_values(X), before)
+
+
+def test_steps_that_are_fitted_again_stay_as_they_were():
+    model = make_pipeline(StandardScaler(), DecisionTreeRegressor(max_depth=3)).fit(X, SCORE)
+    explainer = TreeExplainer(model)
+    model[0].fit(X + 1)
+    assert_same(explainer.shap_values(X, tree_limit=-1), explainer.shap_values(X))
+
+
+def test_a_booster_in_a_list_stops_where_it_does_alone():
+    model, rows = xgb_stopped_early()
+    alone, listed = TreeExplainer(model.get_booster()), TreeExplainer([model.get_booster()])
+    for limit in (None, -1):
+        assert_same(*(each.shap_values(rows, tree_limit=limit) for each in (listed, alone)))
+
+
+def test_one_column_of_numbers_is_no_list_of_documents():
+    column = ARRAY[:, :1]
+    model = make_pipeline(StandardScaler(), DecisionTreeRegressor(max_depth=3)).fit(column, SCORE)
+    transformer = ShapTransformer(model).fit(column)
+    expected = transformer.transform(column[:1])
+    assert_same(TreeExplainer(model).shap_values(column[0]), expected[0])
+    assert_same(transformer.transform([{"x0": column[0, 0]}]), expected)
+
+
+@pytest.mark.parametrize(
+    "step", [HashingVectorizer(n_features=8), make_pipeline(CountVectorizer(), TfidfTransformer())]
+)
+def test_a_vectorizer_needs_no_rows(step):
+    documents = ["aa bb cc", "dd ee", "bb ff", "cc dd"]
+    model = make_pipeline(step, DecisionTreeRegressor()).fit(documents, [0, 1, 2, 3])
+    assert_same(ShapTransformer(model).fit().expected_value_, [1.5])
+    assert_same(TreeExplainer(model).expected_value, [1.5])
+    assert len(TreeExplainer(model, documents).shap_values(documents)) == 4
+
+
+def test_a_polars_series_is_one_row():
+    polars, explainer = pytest.importorskip("polars"), TreeExplainer(fitted("lightgbm", "binary"))
+    row = np.array([np.nan, *ARRAY[0, 1:]])
+    found = explainer.shap_values(polars.Series([None, *row[1:]]))
+    assert_same(found, explainer.shap_values(row))
