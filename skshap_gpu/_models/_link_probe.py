@@ -21,7 +21,7 @@ from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._features import stated_columns
 from skshap_gpu._models._pipelines._steps import private_copy
 from skshap_gpu._models._pipelines._wrappers import layers, unwrap
-from skshap_gpu._models._readers import library_of, may_skip_trees
+from skshap_gpu._models._readers import library_of, may_skip_trees, may_sort_outputs
 from skshap_gpu._models._readers._agreement import find_difference
 from skshap_gpu._models._support import tree_models
 from skshap_gpu._models._wrappers import is_collection
@@ -111,7 +111,7 @@ def _compare(predictor: Predictor, method: str, rows: Table, units: Units) -> bo
     ours = ensemble.through_links(raw)
     if method == "predict" and ensemble.link.name == "softmax" and theirs.shape[1] == 1:
         return False  # it gives the class
-    if _sorts_outputs(estimator):
+    if ensemble.n_outputs > 1 and any(map(may_sort_outputs, tree_models(estimator))):
         ours, theirs = np.sort(ours), np.sort(theirs)
     tolerance = _tolerance(ensemble, raw, ours)
     if (difference := find_difference(ours, theirs, tolerance)) is None:
@@ -137,16 +137,6 @@ def _predict(estimator: Any, method: str, rows: Table, units: Units) -> Any:
         matrix = sys.modules["xgboost"].DMatrix(X, enable_categorical=True, nthread=1)
         return estimator.predict(matrix, validate_features=False)
     return getattr(estimator, method)(X)
-
-
-def _sorts_outputs(estimator: Any) -> bool:
-    """XGBoost 3.4 puts quantiles that cross in order, which the values are known not to follow."""
-    return any(
-        library_of(model) == "xgboost"
-        and "reg:quantileerror"
-        in (model.get_params() if hasattr(model, "get_booster") else {}).values()
-        for model in tree_models(estimator)
-    )
 
 
 def _tolerance(ensemble: Ensemble, raw: list[Floats], predicted: Floats) -> Floats:

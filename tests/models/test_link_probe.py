@@ -113,6 +113,12 @@ def test_a_boosters_probabilities(objective):
     assert_close(totals(transformer.fit(X), X), model.predict_proba(X))
 
 
+def test_quantiles_that_cross_are_no_alarm():
+    model = xgb_model(objective="reg:quantileerror", quantile_alpha=[0.49, 0.5, 0.51]).fit(X, Y)
+    for given in (model, model.get_booster()):
+        ShapTransformer(given, model_output="response").fit(X)
+
+
 def test_a_plain_catboost_predicts_its_raw_output_but_a_file_has_its_link(tmp_path):
     catboost, path = pytest.importorskip("catboost"), tmp_path / "model.cbm"
     model = cat_model(loss_function="Poisson").fit(X, Y)

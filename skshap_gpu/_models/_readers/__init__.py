@@ -29,6 +29,7 @@ __all__ = [
     "is_fitted",
     "library_of",
     "may_skip_trees",
+    "may_sort_outputs",
     "read_model",
 ]
 
@@ -87,6 +88,11 @@ def is_fitted(model: Any) -> bool:
 def may_skip_trees(model: Any) -> bool:
     """Whether its ``predict`` may stop short of a row's last trees."""
     return library_of(model) == "lightgbm" and _lightgbm.may_skip_trees(model)
+
+
+def may_sort_outputs(model: Any) -> bool:
+    """Whether its ``predict`` may put a row's outputs in order, which values do not follow."""
+    return library_of(model) == "xgboost" and _xgboost.has_quantiles(model)
 
 
 def check_supported(model: Any) -> None:

@@ -96,6 +96,12 @@ def convert(
     )
 
 
+def has_quantiles(model: Any) -> bool:
+    if _is_wrapper(model):
+        return bool(model.objective == "reg:quantileerror")
+    return '"reg:quantileerror"' in model.save_config()
+
+
 def _is_wrapper(model: Any) -> bool:
     return hasattr(model, "get_booster")
 
