@@ -67,9 +67,9 @@ class Units:
         """Where it can, the loss takes over before a probability is rounded."""
         (first, *others), stages = self.routes, self.routes[0].stages
         loss: Loss
-        if not others and self.n_outputs == 1 and stages and vars(stages[-1]) == vars(EXPIT):
+        if not others and self.n_outputs == 1 and stages[-1:] == (EXPIT,):
             loss = OfLogit()
-        elif not others and [stage.kind for stage in stages[-2:]] == [s.kind for s in SOFTMAX]:
+        elif not others and stages[-2:] == SOFTMAX:
             loss = OfLogProbabilities()
         else:
             return replace(self, loss=OfProbabilities())

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from skshap_gpu._forest._forest import LEAF, Forest, Indices
+from skshap_gpu._forest._arrays import Indices
+from skshap_gpu._forest._forest import LEAF, Forest
 
 _PLAIN_ARRAYS = (
     *("tree_output", "feature", "threshold", "missing_left", "zero_is_missing"),

@@ -9,11 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._forest._arrays import Flags, Floats, Indices
 from skshap_gpu._forest._links import IDENTITY, Link
-
-Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
-Flags = NDArray[np.bool_]
 
 LEAF = -1
 # LightGBM's idea of zero: anything this close to it.

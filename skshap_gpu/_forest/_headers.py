@@ -1,4 +1,4 @@
-"""Compares tables' column labels, which in pandas need not be text."""
+"""Compares tables' widths, and their column labels, which in pandas need not be text."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ def is_all_text(header: Header) -> bool:
     return all(isinstance(label, str) for label in header)
 
 
-def is_numbering(header: Header) -> bool:
+def _is_numbering(header: Header) -> bool:
     """Whether these are the labels that a frame gets when it is given none."""
     return header == tuple(range(len(header)))
 
@@ -31,6 +31,14 @@ def spelled_like(header: Header, stored: Header, underscores: bool = False) -> l
     return [text.replace(" ", "_") for text in texts] if underscores else texts
 
 
+def check_width(width: int, n_features: int) -> None:
+    if width != n_features:
+        raise ValueError(
+            f"X has {width} features, but the model is expecting {n_features} features as "
+            "input. Pass the columns that it was trained on."
+        )
+
+
 def check_header(
     given: Header | None, expected: Header | None, owner: str, underscores: bool = False
 ) -> None:
@@ -39,7 +47,7 @@ def check_header(
         return
     seen, wanted = spelled_like(given, expected, underscores), list(map(str, expected))
     reordered = sorted(seen) == sorted(wanted)
-    if not reordered and (is_numbering(given) or is_numbering(expected)):
+    if not reordered and (_is_numbering(given) or _is_numbering(expected)):
         return
     # Numbers in place of names, or names in place of numbers, say nothing either way.
     if is_all_text(given) != is_all_text(expected) and set(seen).isdisjoint(wanted):

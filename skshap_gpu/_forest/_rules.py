@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from skshap_gpu._forest._headers import Header, check_header
+from skshap_gpu._forest._headers import Header, check_header, check_width
 from skshap_gpu._forest._spellings import spelling
 
 Labels = tuple[Hashable, ...]
@@ -60,11 +60,7 @@ class InputRules:
 
     def check_columns(self, n_features: int, width: int, header: Header | None) -> None:
         """Raises unless a table of this width, with this header if any, suits the model."""
-        if width != n_features:
-            raise ValueError(
-                f"X has {width} features, but the model is expecting {n_features} features as "
-                "input. Pass the columns that it was trained on."
-            )
+        check_width(width, n_features)
         if header != self.header:
             owner = "the table that the model was trained on"
             check_header(header, self.feature_names, owner, self.spaces_as_underscores)

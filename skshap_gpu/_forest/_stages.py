@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
-Floats = NDArray[np.float64]
+from skshap_gpu._forest._arrays import Floats
+
 # From slopes with respect to a stage's outputs, to slopes with respect to its inputs.
 PullBack = Callable[[Floats], Floats]
 
@@ -77,7 +77,7 @@ class Affine(Curve):
         return lambda slopes: slopes * self.scale
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Named(Curve):
     kind = "named"
     name: str
@@ -157,7 +157,7 @@ class Inverse(Curve):
         return np.nan_to_num((self(x + step) - self(x - step)) / (2 * step))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class LogSoftmax(Stage):
     kind = "log softmax"
 

@@ -16,7 +16,7 @@ from skshap_gpu._inputs._no_rows import NoRows
 from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._model import Model
 from skshap_gpu._models._pipelines._first_step import columns_of, first_step
-from skshap_gpu._models._pipelines._provenance import UntraceableError, trace
+from skshap_gpu._models._pipelines._provenance import UntraceableError, trace_sources
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def _describe_member(model: Model, inputs: list[str]) -> Features:
         return Features(inputs, inputs, np.arange(model.n_features))
     names = _names_after_steps(model, inputs)
     try:
-        sources = trace(model.steps, inputs)[1]
+        sources = trace_sources(model.steps, inputs)[1]
     except UntraceableError as error:
         return Features(inputs, names, None, str(error))
     if len(sources) != model.n_features:

@@ -18,8 +18,8 @@ from skshap_gpu._models._pipelines._first_step import (
     takes_dicts,
     takes_table,
 )
-from skshap_gpu._models._pipelines._wrappers import is_trained, unwrap
-from skshap_gpu._models._wrappers import wrapper_of
+from skshap_gpu._models._pipelines._unwrap import is_trained, unwrap
+from skshap_gpu._models._wrappers._kinds import wrapper_of
 
 
 def table_for_fit(X: Any, estimator: Any, header: Header | None = None) -> Table:

@@ -16,15 +16,16 @@ import numpy as np
 
 from skshap_gpu._forest import Floats
 from skshap_gpu._inputs import Table, as_table
-from skshap_gpu._models._blend_probe import by_output, made_up_rows
+from skshap_gpu._models._classes import package_of
 from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._features import stated_columns
 from skshap_gpu._models._pipelines._steps import private_copy
-from skshap_gpu._models._pipelines._wrappers import layers, unwrap
+from skshap_gpu._models._pipelines._unwrap import layers, unwrap
 from skshap_gpu._models._readers import library_of, may_skip_trees, may_sort_outputs
 from skshap_gpu._models._readers._agreement import find_difference
-from skshap_gpu._models._support import tree_models
-from skshap_gpu._models._wrappers import is_collection
+from skshap_gpu._models._wrappers._kinds import is_collection
+from skshap_gpu._models._wrappers._probe import by_output, made_up_rows
+from skshap_gpu._models._wrappers._support import tree_models
 
 Units = Literal["probability", "response"]
 
@@ -74,7 +75,7 @@ def check_predictions(predictor: Predictor, table: Table | None, units: Units) -
 def _has_own(model: Any, method: str) -> bool:
     """Whether the method comes from elsewhere than a library whose ways are known."""
     owner = next((base for base in type(model).__mro__ if method in vars(base)), None)
-    is_foreign = owner is not None and owner.__module__.partition(".")[0] not in _KNOWN_PACKAGES
+    is_foreign = owner is not None and package_of(owner) not in _KNOWN_PACKAGES
     return is_foreign or method in getattr(model, "__dict__", ())
 
 

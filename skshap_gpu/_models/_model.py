@@ -54,7 +54,7 @@ class Model:
         shared = [column for columns in self.shared_credit.values() for column in columns]
         return np.union1d(players[players < self.n_features], np.array(shared, np.int64))
 
-    def check_columns(self, features: Table) -> None:
+    def _check_features(self, features: Table) -> None:
         try:
             self.rules.check_columns(self.n_features, features.n_columns, features.header)
         except ValueError as error:
@@ -67,7 +67,7 @@ class Model:
 
     def encode(self, features: Table) -> EncodedRows:
         """``features`` has been through the steps."""
-        self.check_columns(features)
+        self._check_features(features)
         if self.statistics is None:
             return features.encode(self.rules, self.used)
         return self.statistics.encode(features, self.rules, self.used[: -len(self.statistics)])

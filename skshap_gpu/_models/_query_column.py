@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from skshap_gpu._forest import LEAF
+from skshap_gpu._forest._arithmetic import among_features
 from skshap_gpu._inputs import Table, as_table
 from skshap_gpu._inputs._pandas import PandasTable
+from skshap_gpu._models._classes import class_names
 from skshap_gpu._models._readers import Reading, is_fitted
 
 _NAME = "qid"
@@ -18,7 +19,7 @@ _T = TypeVar("_T")
 
 
 def find_query_column(model: Any, table: Table) -> int | None:
-    if not any(base.__name__ == "XGBRanker" for base in type(model).__mro__):
+    if "xgboost.XGBRanker" not in class_names(model):
         return None
     header = table.header or ()
     is_extra = is_fitted(model) and table.n_columns == model.get_booster().num_features() + 1
@@ -39,10 +40,10 @@ def with_query_column(reading: Reading, place: int) -> Reading:
         return {column + (column >= place): value for column, value in by_column.items()}
 
     names = rules.feature_names
-    feature = np.where(forest.left == LEAF, 0, forest.feature + (forest.feature >= place))
+    places = np.delete(np.arange(forest.n_features + 1), place)
     return replace(
         reading,
-        forest=replace(forest, n_features=forest.n_features + 1, feature=feature),
+        forest=among_features(forest, places, forest.n_features + 1),
         rules=replace(
             rules,
             feature_names=names and (*names[:place], _NAME, *names[place:]),

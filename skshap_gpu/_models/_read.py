@@ -16,24 +16,24 @@ from sklearn.pipeline import Pipeline
 from skshap_gpu._forest import Labels
 from skshap_gpu._inputs import Table
 from skshap_gpu._inputs._no_rows import NoRows
-from skshap_gpu._models._blend_probe import check_blend
-from skshap_gpu._models._blends import after_steps
 from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._features import aligned, stated_columns
 from skshap_gpu._models._files import is_path, load_if_saved
 from skshap_gpu._models._link_probe import Predictor, Units, check_predictions
-from skshap_gpu._models._members import Member, blended, drawing_steps
 from skshap_gpu._models._model import Model
 from skshap_gpu._models._pipelines._steps import run_steps
-from skshap_gpu._models._pipelines._wrappers import is_trained, thaw, unwrap
+from skshap_gpu._models._pipelines._unwrap import is_trained, thaw, unwrap
 from skshap_gpu._models._query_column import (
     find_query_column,
     with_query_column,
     without_query_column,
 )
-from skshap_gpu._models._readers import Reading, check_columns, library_of, read_model
-from skshap_gpu._models._support import check_explainable, tree_models
-from skshap_gpu._models._wrappers import Wrapper, is_collection, wrapper_of
+from skshap_gpu._models._readers import Reading, check_model_takes, library_of, read_model
+from skshap_gpu._models._wrappers._blends import after_steps
+from skshap_gpu._models._wrappers._kinds import Wrapper, is_collection, wrapper_of
+from skshap_gpu._models._wrappers._members import Component, blended, drawing_steps
+from skshap_gpu._models._wrappers._probe import check_blend
+from skshap_gpu._models._wrappers._support import check_explainable, tree_models
 
 _ROWS_FOR_COLUMNS = 1024  # of a fitted pipeline's input, to see which columns it makes
 _LIBRARIES_WITH_OFFSETS = {"xgboost", "lightgbm", "catboost"}
@@ -126,32 +126,32 @@ def given_offset(trained: Trained) -> Trained:
     return replace(trained, ensemble=trained.ensemble.with_each(without_intercept))
 
 
-def is_classifier(model: Any) -> bool:
+def predicts_probabilities(model: Any) -> bool:
     # Older wrappers lack scikit-learn's tags.
     return not is_collection(model) and hasattr(model, "predict_proba")
 
 
-def _read(estimator: Any, table: Table | None, copies: dict[int, Any]) -> Member:
+def _read(estimator: Any, table: Table | None, copies: dict[int, Any]) -> Component:
     """``copies`` is the memo of the steps' copies, so that members go on sharing a step."""
     steps, model = unwrap(estimator)
     steps = [(name, copy.deepcopy(step, copies)) for name, step in steps]
     table = _output_of(steps, table)
     if (wrapper := wrapper_of(model)) is None:
         ensemble, labels = _read_trees(model, table)
-        found = Member(model, ensemble, None, labels)
+        found = Component(model, ensemble, None, labels)
     else:
         found = _read_wrapper(model, wrapper, table, copies)
-    classes = getattr(model, "classes_", None) if is_classifier(model) else found.classes
+    classes = getattr(model, "classes_", None) if predicts_probabilities(model) else found.classes
     ensemble = after_steps(steps, found.ensemble)
     predictor = Predictor(model, found.ensemble, found.predictors)
     if thaw(estimator) is not model:
         predictor = Predictor(thaw(estimator), ensemble, (predictor,))
-    return Member(model, ensemble, classes, found.output_labels, (predictor,))
+    return Component(model, ensemble, classes, found.output_labels, (predictor,))
 
 
 def _read_wrapper(
     model: Any, wrapper: Wrapper, table: Table | None, copies: dict[int, Any]
-) -> Member:
+) -> Component:
     if not is_trained(model):
         raise NotFittedError(f"This {type(model).__name__} is not fitted. Train it first.")
     blend = wrapper.blend(model)
@@ -178,7 +178,7 @@ def _read_trees(model: Any, table: Table | None) -> tuple[Ensemble, Labels | Non
 def _read_for_table(model: Any, table: Table) -> Reading:
     if (place := find_query_column(model, table)) is not None:
         table = without_query_column(table)
-    check_columns(model, table.n_columns, table.header)
+    check_model_takes(model, table.n_columns, table.header)
     reading = read_model(model, table)
     return reading if place is None else with_query_column(reading, place)
 

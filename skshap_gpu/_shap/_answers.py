@@ -12,7 +12,7 @@ from skshap_gpu._explain._explanation import import_shap, shown_data
 from skshap_gpu._forest import Floats
 from skshap_gpu._inputs import Table, array_module, to_host
 from skshap_gpu._models._features import default_names
-from skshap_gpu._models._pipelines._wrappers import unwrap
+from skshap_gpu._models._pipelines._unwrap import unwrap
 from skshap_gpu._models._readers import library_of
 from skshap_gpu._shap._rows import Rows
 from skshap_gpu._sklearn._inside import Inside

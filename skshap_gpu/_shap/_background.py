@@ -10,7 +10,7 @@ import numpy as np
 
 from skshap_gpu._forest import Floats
 from skshap_gpu._inputs._records import with_own_types
-from skshap_gpu._models._wrappers import class_names
+from skshap_gpu._models._classes import class_names
 from skshap_gpu._shap._rows import Rows, as_rows
 
 

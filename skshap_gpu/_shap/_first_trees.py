@@ -10,7 +10,7 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 
 from skshap_gpu._models._pipelines._steps import Steps
-from skshap_gpu._models._pipelines._wrappers import thaw, unwrap
+from skshap_gpu._models._pipelines._unwrap import thaw, unwrap
 from skshap_gpu._models._readers import _ubjson, library_of
 
 # A scikit-learn forest's lists of one entry for each tree. An isolation forest has all four.

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from skshap_gpu._forest import Header
 from skshap_gpu._inputs._records import with_own_types
-from skshap_gpu._models._wrappers import class_names
+from skshap_gpu._models._classes import class_names
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from sklearn.exceptions import NotFittedError
 
 from skshap_gpu._models._files import has_path, is_path, load_if_saved
 from skshap_gpu._models._given import may_take_documents, states_columns
-from skshap_gpu._models._pipelines._wrappers import is_trained, unwrap
-from skshap_gpu._models._read import is_classifier
-from skshap_gpu._models._support import check_explainable
-from skshap_gpu._models._wrappers import is_collection, wrapper_of
+from skshap_gpu._models._pipelines._unwrap import is_trained, unwrap
+from skshap_gpu._models._read import predicts_probabilities
+from skshap_gpu._models._wrappers._kinds import is_collection, wrapper_of
+from skshap_gpu._models._wrappers._support import check_explainable
 from skshap_gpu._shap._background import as_background
 from skshap_gpu._shap._first_trees import to_best_round
 from skshap_gpu._shap._options import TRANSFORMER_OUTPUTS
@@ -24,7 +24,7 @@ def set_up(model: Any, data: Any, model_output: str, **run_options: Any) -> Tran
     if not is_trained(model):
         raise NotFittedError(f"This {type(model).__name__} is not fitted. Train it first.")
     whole = load_if_saved(model)
-    if model_output == "predict" and is_classifier(unwrap(whole)[1]):
+    if model_output == "predict" and predicts_probabilities(unwrap(whole)[1]):
         raise ValueError(
             'model_output="predict" needs a regressor, as a class is no sum. Use "predict_proba" '
             'or "raw".'
@@ -54,5 +54,5 @@ def _transformer_output(model: Any, model_output: str) -> str:
     inner = unwrap(model)[1]
     if model_output == "log_loss" and wrapper_of(inner) and not is_collection(inner):
         # A mean of predictions has a loss, but may have no raw output.
-        return "probability" if is_classifier(inner) else "response"
+        return "probability" if predicts_probabilities(inner) else "response"
     return TRANSFORMER_OUTPUTS[model_output]

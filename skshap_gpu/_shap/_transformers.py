@@ -13,7 +13,7 @@ from skshap_gpu._forest._headers import check_header
 from skshap_gpu._inputs import Table
 from skshap_gpu._models._features import stated_columns
 from skshap_gpu._models._given import may_take_documents, table_for_fit, takes_documents
-from skshap_gpu._models._pipelines._wrappers import thaw, unwrap
+from skshap_gpu._models._pipelines._unwrap import thaw, unwrap
 from skshap_gpu._models._read import read
 from skshap_gpu._models._readers import library_of
 from skshap_gpu._shap._first_trees import first_trees, in_place_of, to_best_round

@@ -12,8 +12,8 @@ from sklearn.frozen import FrozenEstimator
 from skshap_gpu._forest import Floats
 from skshap_gpu._machine._threads import count_threads
 from skshap_gpu._models._files import is_path
-from skshap_gpu._models._pipelines._wrappers import is_trained, needs_target
-from skshap_gpu._models._wrappers import is_collection
+from skshap_gpu._models._pipelines._unwrap import is_trained, needs_target
+from skshap_gpu._models._wrappers._kinds import is_collection
 from skshap_gpu._sklearn._fit import Fitted
 from skshap_gpu._sklearn._parameters import RUNTIME_RULES, check_parameters
 from skshap_gpu._sklearn._pickles import FORMAT, check_format, from_state, to_state, without_spark

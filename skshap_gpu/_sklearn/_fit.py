@@ -20,9 +20,9 @@ from skshap_gpu._inputs._options import is_integer
 from skshap_gpu._layout._columns import Columns, Pairs
 from skshap_gpu._models._features import describe_features, stated_columns
 from skshap_gpu._models._given import table_for_fit
-from skshap_gpu._models._pipelines._wrappers import is_trained, needs_target
+from skshap_gpu._models._pipelines._unwrap import is_trained, needs_target
 from skshap_gpu._models._read import Trained, given_offset, read
-from skshap_gpu._models._support import check_explainable
+from skshap_gpu._models._wrappers._support import check_explainable
 from skshap_gpu._sklearn._parameters import Settings
 from skshap_gpu._sklearn._training._default_model import default_model, resolve_task
 from skshap_gpu._sklearn._training._routing import FitArguments

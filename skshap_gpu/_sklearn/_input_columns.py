@@ -24,7 +24,7 @@ def record_columns(transformer: Any, table: Table) -> None:
         transformer.feature_names_in_ = np.array(list(map(str, table.names)), object)
 
 
-def check_columns(transformer: Any, table: Table, features: Features) -> None:
+def check_columns_of_fit(transformer: Any, table: Table, features: Features) -> None:
     fit_header = features.input_header
     # scikit-learn's check takes longer than explaining a row, so it runs only if it may object.
     if table.header != fit_header or table.n_columns != transformer.n_features_in_:

@@ -15,12 +15,12 @@ from skshap_gpu._explain._selection import group_features
 from skshap_gpu._forest import Indices
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble
-from skshap_gpu._models._features import describe_features
+from skshap_gpu._models._features import Features, describe_features
 from skshap_gpu._results._dense import Dense
 from skshap_gpu._sklearn._answers import Call
 from skshap_gpu._sklearn._fit import Fitted, Training, make_explainer, obtain_model
 from skshap_gpu._sklearn._parameters import Settings
-from skshap_gpu._sklearn._training._folds import make_folds, match_groups
+from skshap_gpu._sklearn._training._folds import make_folds
 from skshap_gpu._sklearn._training._train import TrainingSet
 
 
@@ -81,5 +81,28 @@ class OutOfFold:
         if isinstance(self.settings.feature_groups, str):
             group_of = group_features("input", features)[0]
         else:
-            group_of = match_groups(features, selection.features, selection.columns.group_of)
+            group_of = _match_groups(features, selection.features, selection.columns.group_of)
         return explainer, replace(selection.columns, group_of=group_of)
+
+
+def _match_groups(fold: Features, whole: Features, group_of: Indices) -> Indices:
+    """The group of each of a fold's features. Its encoders may have met other levels."""
+    if fold.names == whole.names:
+        return group_of
+    by_name = dict(zip(whole.names, group_of.tolist(), strict=True))
+    by_source: dict[int, set[int]] = {}
+    for source, group in zip(
+        () if whole.sources is None else whole.sources, group_of, strict=False
+    ):
+        by_source.setdefault(source, set()).add(group)
+    groups = []
+    for feature, name in enumerate(fold.names):
+        shared = set() if fold.sources is None else by_source.get(fold.sources[feature], set())
+        if len(shared) != 1 and (name not in by_name or fold.sources is None):
+            raise ValueError(
+                f"A fold's pipeline makes the feature {name!r}, which matches no column of the "
+                'model trained on all rows. Use feature_groups="input", or fix the features that '
+                "the steps make, such as an encoder's categories."
+            )
+        groups.append(min(shared) if len(shared) == 1 else by_name[name])
+    return np.array(groups)

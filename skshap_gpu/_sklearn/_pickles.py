@@ -17,7 +17,7 @@ from skshap_gpu._explain._request import Request
 from skshap_gpu._explain._selection import Selection
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._features import Features
-from skshap_gpu._models._pipelines._wrappers import thaw
+from skshap_gpu._models._pipelines._unwrap import thaw
 from skshap_gpu._models._readers import library_of
 from skshap_gpu._models._state import (
     are_positions,

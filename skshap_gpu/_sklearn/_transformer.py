@@ -24,8 +24,8 @@ from skshap_gpu._models._read import check_again
 from skshap_gpu._sklearn._answers import Call
 from skshap_gpu._sklearn._contract import TransformerContract
 from skshap_gpu._sklearn._fit import obtain_model, plan_training, prepare, read_without_rows
-from skshap_gpu._sklearn._input_columns import check_columns, record_columns
-from skshap_gpu._sklearn._labels import loss_classes, loss_labels
+from skshap_gpu._sklearn._input_columns import check_columns_of_fit, record_columns
+from skshap_gpu._sklearn._loss_labels import loss_classes, loss_labels
 from skshap_gpu._sklearn._out_of_fold import OutOfFold
 from skshap_gpu._sklearn._parameters import settle
 from skshap_gpu._sklearn._training._routing import route
@@ -505,7 +505,7 @@ class ShapTransformer(TransformerContract):
             check_is_fitted(self)
         features = self._fitted.selection.features
         table = table_for_model(X, self._fitted.explainer.ensemble, features)
-        check_columns(self, table, features)
+        check_columns_of_fit(self, table, features)
         return table
 
     def _call(self, table: Table) -> Call:

@@ -1,1 +1,1 @@
-"""What lies between a user's table and the trees: wrappers, and a pipeline's earlier steps."""
+"""The way from a user's table to a model: the pipelines and searches around it, and their steps."""

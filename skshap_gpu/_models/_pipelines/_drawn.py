@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array
 
 from skshap_gpu._forest import Indices
-from skshap_gpu._forest._headers import check_header
+from skshap_gpu._forest._headers import check_header, check_width
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +27,7 @@ class ArrayColumns:
             X, accept_sparse="csr", dtype=None, ensure_all_finite=not self.accepts_gaps
         )
         names, expected = getattr(X, "column_names", getattr(X, "columns", None)), self.names
-        if array.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"X has {array.shape[1]} features, but the model is expecting "
-                f"{self.n_features_in_} features as input. Pass the columns that it was trained on."
-            )
+        check_width(array.shape[1], self.n_features_in_)
         given = None if names is None else tuple(names)
         check_header(given, expected, "the table that the model was trained on")
         return array if self.chosen is None else array[:, self.chosen]

@@ -25,10 +25,10 @@ class UntraceableError(ValueError):
     pass
 
 
-def trace(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
+def trace_sources(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
     """The names of a fitted step's outputs, and the position of the input behind each."""
     if isinstance(step, FrozenEstimator):
-        return trace(step.estimator, names)
+        return trace_sources(step.estimator, names)
     if _is_identity(step):
         return list(names), np.arange(len(names))
     if isinstance(step, ArrayColumns):
@@ -37,7 +37,7 @@ def trace(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
     if isinstance(step, Pipeline):
         sources = np.arange(len(names))
         for _, inner in step.steps:
-            names, inner_sources = trace(inner, names)
+            names, inner_sources = trace_sources(inner, names)
             sources = sources[inner_sources]
         return list(names), sources
     if isinstance(step, ColumnTransformer):
@@ -83,7 +83,7 @@ def _trace_branches(
         if step == "drop" or not len(positions):
             continue
         try:
-            inner_names, inner_sources = trace(step, [names[i] for i in positions])
+            inner_names, inner_sources = trace_sources(step, [names[i] for i in positions])
         except UntraceableError:
             if len(positions) > 1 or prefix not in widths:
                 raise

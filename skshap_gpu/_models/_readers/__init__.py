@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skshap_gpu._forest import Header, InputRules
 from skshap_gpu._forest._headers import spelled_like
+from skshap_gpu._models._classes import class_names
 from skshap_gpu._models._readers import _catboost, _lightgbm, _sklearn, _spark, _xgboost
 from skshap_gpu._models._readers._names import given_names
 from skshap_gpu._models._readers._probe import check_reading
@@ -24,7 +25,7 @@ from skshap_gpu._models._readers._statistics_probe import check_statistics
 __all__ = [
     "LabelSource",
     "Reading",
-    "check_columns",
+    "check_model_takes",
     "check_supported",
     "is_fitted",
     "library_of",
@@ -41,6 +42,11 @@ _READERS: dict[str, ModuleType] = {
     "sklearn": _sklearn,
     "pyspark": _spark,
 }
+_LIBRARIES = {
+    f"{library}.{name}": library
+    for library, reader in _READERS.items()
+    for name in reader.MODEL_CLASSES
+}
 
 
 def read_model(model: Any, table: LabelSource) -> Reading:
@@ -54,7 +60,7 @@ def read_model(model: Any, table: LabelSource) -> Reading:
     return reading
 
 
-def check_columns(model: Any, width: int, header: Header | None) -> None:
+def check_model_takes(model: Any, width: int, header: Header | None) -> None:
     """Raise ``ValueError`` for a table with the wrong columns, before a reader looks in it."""
     library = _fitted_library(model)
     n_features, stored = _READERS[library].columns(model)
@@ -67,11 +73,7 @@ def check_columns(model: Any, width: int, header: Header | None) -> None:
 
 def library_of(model: Any) -> str | None:
     """The library whose reader takes the model's class or one of its bases, if any does."""
-    for base in type(model).__mro__:
-        package = str(base.__module__).partition(".")[0]
-        if package in _READERS and base.__name__ in _READERS[package].MODEL_CLASSES:
-            return package
-    return None
+    return next(filter(None, map(_LIBRARIES.get, class_names(model))), None)
 
 
 def is_fitted(model: Any) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._forest import Floats, Labels
+from skshap_gpu._inputs._objects import plain_label
 from skshap_gpu._models._readers._format import RefusedModelError
 from skshap_gpu._models._readers._reading import LabelSource
 
@@ -16,7 +17,7 @@ Names = tuple[str, ...] | None
 
 
 def plain_labels(labels: Iterable[Any]) -> Labels:
-    return tuple(label.item() if isinstance(label, np.generic) else label for label in labels)
+    return tuple(map(plain_label, labels))
 
 
 def given_names(names: Sequence[str], *generated_prefixes: str) -> Names:

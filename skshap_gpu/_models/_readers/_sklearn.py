@@ -26,6 +26,7 @@ from skshap_gpu._forest import (
     Link,
     logistic,
 )
+from skshap_gpu._models._classes import nearest_class
 from skshap_gpu._models._readers._format import RefusedModelError, parsing, require
 from skshap_gpu._models._readers._names import labelled_rows, plain_labels
 from skshap_gpu._models._readers._nodes import (
@@ -60,7 +61,8 @@ def columns(model: Any) -> tuple[int, list[str]]:
 
 def read(model: Any, table: LabelSource) -> Reading:
     """The table is not needed, because these models keep their own labels."""
-    kind = next(base.__name__ for base in type(model).__mro__ if base.__name__ in _READERS)
+    kind = nearest_class(model, "sklearn", _READERS)
+    assert kind is not None
     with parsing("scikit-learn"):
         return _READERS[kind](model)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from skshap_gpu._forest import IDENTITY, LEAF, PROBABILITY, Floats, InputRules, Labels, logistic
+from skshap_gpu._models._classes import nearest_class
 from skshap_gpu._models._readers._format import parsing, require
 from skshap_gpu._models._readers._nodes import Nodes, build_forest, flatten, join_trees
 from skshap_gpu._models._readers._reading import LabelSource, Reading
@@ -30,7 +31,8 @@ def columns(model: Any) -> tuple[int, list[str]]:
 def read(model: Any, table: LabelSource) -> Reading:
     from pyspark.ml.linalg import Vectors
 
-    kind = next(base.__name__ for base in type(model).__mro__ if base.__name__ in MODEL_CLASSES)
+    kind = nearest_class(model, "pyspark", MODEL_CLASSES)
+    assert kind is not None
     is_boosted, is_classifier = kind.startswith("GBT"), "Classification" in kind
     has_shares = is_classifier and not is_boosted
     trees = export(model, is_ensemble=not kind.startswith("DecisionTree"))

@@ -13,7 +13,6 @@ from sklearn import model_selection
 
 from skshap_gpu._forest import Indices
 from skshap_gpu._inputs._options import is_integer, is_listing
-from skshap_gpu._models._features import Features
 from skshap_gpu._sklearn._training._copies import is_unseeded_splitter
 from skshap_gpu._sklearn._training._train import TrainingSet
 
@@ -78,26 +77,3 @@ def _rows_of(value: Any, rows: Indices, n_rows: int) -> Any:
     """Cuts a fit parameter down to a fold, if it has an entry for each row."""
     per_row = not sparse.issparse(value) and is_listing(value) and len(value) == n_rows
     return np.asarray(value)[rows] if per_row else value
-
-
-def match_groups(fold: Features, whole: Features, group_of: Indices) -> Indices:
-    """The group of each of a fold's features. Its encoders may have met other levels."""
-    if fold.names == whole.names:
-        return group_of
-    by_name = dict(zip(whole.names, group_of.tolist(), strict=True))
-    by_source: dict[int, set[int]] = {}
-    for source, group in zip(
-        () if whole.sources is None else whole.sources, group_of, strict=False
-    ):
-        by_source.setdefault(source, set()).add(group)
-    groups = []
-    for feature, name in enumerate(fold.names):
-        shared = set() if fold.sources is None else by_source.get(fold.sources[feature], set())
-        if len(shared) != 1 and (name not in by_name or fold.sources is None):
-            raise ValueError(
-                f"A fold's pipeline makes the feature {name!r}, which matches no column of the "
-                'model trained on all rows. Use feature_groups="input", or fix the features that '
-                "the steps make, such as an encoder's categories."
-            )
-        groups.append(min(shared) if len(shared) == 1 else by_name[name])
-    return np.array(groups)

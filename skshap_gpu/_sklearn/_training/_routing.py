@@ -15,7 +15,7 @@ from sklearn.utils.metadata_routing import (
 
 from skshap_gpu._inputs import to_host
 from skshap_gpu._inputs._options import is_integer
-from skshap_gpu._models._pipelines._wrappers import find_search, is_trained
+from skshap_gpu._models._pipelines._unwrap import find_search, is_trained
 
 _VALIDATION = ("X_val", "y_val")
 

@@ -15,15 +15,21 @@ from sklearn.utils.metadata_routing import process_routing
 
 from skshap_gpu._inputs import Table, as_table
 from skshap_gpu._inputs._pandas import PandasTable
-from skshap_gpu._models._blends import after_steps
 from skshap_gpu._models._features import aligned
 from skshap_gpu._models._link_probe import Units
 from skshap_gpu._models._model import Model
 from skshap_gpu._models._pipelines._steps import fit_steps, is_skipped, private_copy, run_steps
-from skshap_gpu._models._pipelines._wrappers import is_trained, unwrap
-from skshap_gpu._models._read import Trained, check_again, given_offset, is_classifier, read
+from skshap_gpu._models._pipelines._unwrap import is_trained, unwrap
+from skshap_gpu._models._read import (
+    Trained,
+    check_again,
+    given_offset,
+    predicts_probabilities,
+    read,
+)
 from skshap_gpu._models._readers import library_of
-from skshap_gpu._models._wrappers import wrapper_of
+from skshap_gpu._models._wrappers._blends import after_steps
+from skshap_gpu._models._wrappers._kinds import wrapper_of
 from skshap_gpu._sklearn._training._copies import fresh_copy, spread_seed
 from skshap_gpu._sklearn._training._early_stopping import early_stopping_settings
 from skshap_gpu._sklearn._training._encoder import TrainingEncoder
@@ -53,7 +59,7 @@ def train(estimator: Any, training: TrainingSet, seed: int | None) -> Trained:
     training = replace(training, table=training.table.on_host())
 
     classes = None
-    if training.target is not None and training.target.ndim == 1 and is_classifier(model):
+    if training.target is not None and training.target.ndim == 1 and predicts_probabilities(model):
         classes = find_classes(training.target)
         if _needs_class_codes(model, classes, training):
             _refuse_raw_validation(training, "the coding of the classes")

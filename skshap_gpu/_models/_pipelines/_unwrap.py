@@ -9,10 +9,11 @@ from sklearn.base import OutlierMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
+from skshap_gpu._models._classes import class_names
 from skshap_gpu._models._files import is_path
 from skshap_gpu._models._pipelines._steps import is_skipped
 from skshap_gpu._models._readers import is_fitted
-from skshap_gpu._models._wrappers import class_names, is_collection
+from skshap_gpu._models._wrappers._kinds import is_collection
 
 
 def _is_search(estimator: Any) -> bool:

@@ -15,7 +15,7 @@ from skshap_gpu._models._pipelines._drawn import ArrayColumns
 from skshap_gpu._models._pipelines._steps import private_copy
 from skshap_gpu._models._readers._agreement import check_agreement
 from skshap_gpu._models._readers._probe import ProbeRows
-from skshap_gpu._models._wrappers import Blend, is_subclass_of_wrapper
+from skshap_gpu._models._wrappers._kinds import Blend, is_subclass_of_wrapper
 
 _N_ROWS = 32
 _MOST_CELLS = 2**22

@@ -5,7 +5,7 @@ A new one needs a function that returns its ``Blend``, and an entry in ``_WRAPPE
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,8 +14,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 from skshap_gpu._forest import Floats, Indices, Labels, Link, logistic
 from skshap_gpu._forest._stages import Normalize
+from skshap_gpu._models._classes import class_names
 from skshap_gpu._models._ensemble import Ensemble
-from skshap_gpu._models._wrapper_links import Inner, calibrated_link, followed_by, inverse_link
+from skshap_gpu._models._wrappers._links import Inner, calibrated_link, followed_by, inverse_link
 
 
 @dataclass(frozen=True)
@@ -165,12 +166,6 @@ _WRAPPERS = {
     "builtins.list": Wrapper(lambda models: Blend(models, "pool", method=None), list, True),
     "builtins.tuple": Wrapper(lambda models: Blend(models, "pool", method=None), list, True),
 }
-
-
-def class_names(model: Any) -> Iterator[str]:
-    """Of its class and then the bases, as "package.Class". This imports no library."""
-    for base in type(model).__mro__:
-        yield f"{str(base.__module__).partition('.')[0]}.{base.__name__}"
 
 
 def wrapper_of(model: Any) -> Wrapper | None:

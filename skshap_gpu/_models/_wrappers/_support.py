@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from skshap_gpu._models._classes import class_names
 from skshap_gpu._models._files import is_path
-from skshap_gpu._models._pipelines._wrappers import is_trained, unwrap
+from skshap_gpu._models._pipelines._unwrap import is_trained, unwrap
 from skshap_gpu._models._readers import check_supported, library_of
-from skshap_gpu._models._wrappers import class_names, wrapper_of
+from skshap_gpu._models._wrappers._kinds import wrapper_of
 
 _ONE_MEMBER = "Explain one fitted member instead, such as model.estimators_[0]."
 _STACKING = (

@@ -10,7 +10,7 @@ from sklearn.base import RegressorMixin
 
 from skshap_gpu._forest import PROBABILITY
 from skshap_gpu._models._ensemble import Ensemble
-from skshap_gpu._models._support import tree_models
+from skshap_gpu._models._wrappers._support import tree_models
 from skshap_gpu._sklearn._training._targets import as_target
 
 

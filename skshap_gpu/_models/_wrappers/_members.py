@@ -10,26 +10,26 @@ import numpy as np
 from skshap_gpu._forest import IDENTITY, PROBABILITY, Labels
 from skshap_gpu._forest._arithmetic import among_features
 from skshap_gpu._forest._headers import check_header
-from skshap_gpu._models._blends import (
-    after_steps,
-    side_by_side,
-    through,
-    weighted_sum,
-    with_outputs,
-)
 from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._link_probe import Predictor
 from skshap_gpu._models._model import Model
 from skshap_gpu._models._pipelines._drawn import ArrayColumns
 from skshap_gpu._models._pipelines._steps import Steps
 from skshap_gpu._models._readers import library_of
-from skshap_gpu._models._support import tree_models
-from skshap_gpu._models._wrapper_links import Inner
-from skshap_gpu._models._wrappers import Blend, Wrapper
+from skshap_gpu._models._wrappers._blends import (
+    after_steps,
+    side_by_side,
+    through,
+    weighted_sum,
+    with_outputs,
+)
+from skshap_gpu._models._wrappers._kinds import Blend, Wrapper
+from skshap_gpu._models._wrappers._links import Inner
+from skshap_gpu._models._wrappers._support import tree_models
 
 
 @dataclass(frozen=True)
-class Member:
+class Component:
     """What was read from one of a wrapper's members, or from the wrapper."""
 
     model: Any  # the user's object, without the pipelines around it
@@ -50,7 +50,7 @@ def drawing_steps(model: Any, wrapper: Wrapper, blend: Blend) -> tuple[Steps, li
     return shared, [[("drawn", ArrayColumns(count, None, np.array(c)))] for c in blend.columns]
 
 
-def blended(model: Any, blend: Blend, members: list[Member], steps: list[Steps]) -> Member:
+def blended(model: Any, blend: Blend, members: list[Component], steps: list[Steps]) -> Component:
     name = type(model).__name__
     parts = [_on_drawn_columns(m.ensemble, own) for m, own in zip(members, steps, strict=True)]
     _check_inputs(parts, name)
@@ -66,10 +66,10 @@ def blended(model: Any, blend: Blend, members: list[Member], steps: list[Steps])
             parts[place] = through(blend.member_link(Inner(place, part, is_xgboost)), part)
 
     if blend.how == "side by side":
-        whole = Member(model, side_by_side(parts), None, blend.output_labels)
+        whole = Component(model, side_by_side(parts), None, blend.output_labels)
     else:
         known = next((member.classes for member in members if member.classes is not None), None)
-        whole = Member(model, _mean(parts, blend, name), known, members[0].output_labels)
+        whole = Component(model, _mean(parts, blend, name), known, members[0].output_labels)
     if len(whole.output_labels or ()) not in (0, whole.ensemble.n_outputs):
         whole = replace(whole, output_labels=tuple(range(whole.ensemble.n_outputs)))
     if blend.link is None:
@@ -155,7 +155,7 @@ def _check_inputs(parts: list[Ensemble], name: str) -> None:
         check_header(header, headers[0], f"the first member of this {name}")
 
 
-def _check_classes(members: list[Member], name: str) -> None:
+def _check_classes(members: list[Component], name: str) -> None:
     known = [
         np.hstack(list(member.classes)).tolist() for member in members if member.classes is not None
     ]

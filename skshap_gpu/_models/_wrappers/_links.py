@@ -44,15 +44,19 @@ class Inner:
 
 
 def followed_by(name: str, inner: Link, stages: Stages) -> Link:
-    own = None if inner.stages is None else inner.stages + stages
-    return Link(name, own_stages=own, ends_in_probability=inner.gives_probabilities)
+    return Link(
+        name, own_stages=_after(inner, stages), ends_in_probability=inner.gives_probabilities
+    )
 
 
 def inverse_link(name: str, transformer: Any, inner: Ensemble) -> Link:
     if inner.n_outputs > 1:  # the transformer may mix them
         return Link(f"{name}, for several targets")
-    link = followed_by(name, inner.link, (Inverse(copy.deepcopy(transformer)),))
-    return Link(name, own_stages=link.own_stages)
+    return Link(name, own_stages=_after(inner.link, (Inverse(copy.deepcopy(transformer)),)))
+
+
+def _after(inner: Link, stages: Stages) -> Stages | None:
+    return None if inner.stages is None else inner.stages + stages
 
 
 def calibrated_link(name: str, fold: Any, member: Inner) -> Link:
