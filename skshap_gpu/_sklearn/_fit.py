@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,20 +21,28 @@ from skshap_gpu._inputs._no_rows import NoRows
 from skshap_gpu._inputs._options import is_integer
 from skshap_gpu._layout._columns import Columns, Pairs
 from skshap_gpu._models._features import describe_features, stated_columns
+from skshap_gpu._models._files import has_path
 from skshap_gpu._models._given import table_for_fit
+from skshap_gpu._models._link_probe import Units
 from skshap_gpu._models._pipelines._unwrap import is_trained, needs_target
-from skshap_gpu._models._read import Trained, given_offset, read
+from skshap_gpu._models._read import Trained, check_again, given_offset, read
 from skshap_gpu._models._wrappers._support import check_explainable
-from skshap_gpu._sklearn._parameters import Settings
+from skshap_gpu._sklearn._input_columns import record_columns
+from skshap_gpu._sklearn._parameters import Settings, settle
 from skshap_gpu._sklearn._training._default_model import default_model, resolve_task
-from skshap_gpu._sklearn._training._routing import FitArguments
+from skshap_gpu._sklearn._training._routing import FitArguments, route
 from skshap_gpu._sklearn._training._targets import as_target
 from skshap_gpu._sklearn._training._train import TrainingSet, train
+
+_FITTED_ATTRIBUTES = (
+    *("_fitted", "estimator_", "classes_", "n_outputs_", "expected_value_"),
+    *("n_features_in_", "feature_names_in_"),
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """What ``fit`` works out. Copies of a transformer share it, as none can change it."""
+    """What ``fit`` works out. Copies of a transformer share it, as none can change its answers."""
 
     explainer: Explainer
     selection: Selection
@@ -52,6 +62,57 @@ class Training:
     rows: TrainingSet
 
 
+@contextmanager
+def all_or_nothing(transformer: Any) -> Iterator[None]:
+    """A fit that fails leaves nothing of itself, or of the last."""
+    _forget(transformer)
+    try:
+        yield
+    except BaseException:
+        _forget(transformer)
+        raise
+
+
+def _forget(transformer: Any) -> None:
+    for name in _FITTED_ATTRIBUTES:
+        vars(transformer).pop(name, None)
+
+
+def fit(
+    transformer: Any, table: Table | None, y: Any, fit_params: dict[str, Any]
+) -> tuple[Settings, Training | None, dict[str, Any]]:
+    """Sets the fitted attributes. Returns what folds need, with the splitter's arguments last."""
+    settings = settle(transformer, transformer._default_model_params())
+    if table is None:
+        arguments, training = route(transformer, fit_params), None
+        trained, table = _read_without_rows(settings)
+        record_columns(transformer, table)
+        fitted = _prepare(settings, table, trained)
+    else:
+        record_columns(transformer, table)
+        with table.device():
+            arguments = route(transformer, fit_params)
+            training = _plan_training(settings, table, y, arguments)
+            trained = obtain_model(settings, table, training)
+            fitted = _prepare(settings, table, trained)
+    columns = fitted.selection.columns
+    expected = fitted.explainer.expected_value(columns, settings.n_threads)
+    transformer.expected_value_, transformer.n_outputs_ = expected.copy(), columns.n_outputs
+    transformer.estimator_, transformer._fitted = trained.estimator, fitted
+    if trained.classes is not None:
+        transformer.classes_ = trained.classes
+    return settings, training, arguments.for_splitter
+
+
+def check_units(transformer: Any, units: Units, table: Table) -> None:
+    """Checks the model's own prediction, once, in units that ``fit`` was not asked for."""
+    checked, given = transformer._fitted.checked_units, transformer.estimator
+    if transformer._checks_predictions and units not in checked and table.n_rows:
+        model = given if has_path(given) else getattr(transformer, "estimator_", None)
+        check_again(model, table, units)
+        checked.add(units)
+
+
 def _is_explained_as_it_is(settings: Settings) -> bool:
     if settings.estimator is not None:
         check_explainable(settings.estimator)
@@ -63,7 +124,7 @@ def _is_explained_as_it_is(settings: Settings) -> bool:
     return is_trained(settings.estimator)
 
 
-def read_without_rows(settings: Settings) -> tuple[Trained, Table]:
+def _read_without_rows(settings: Settings) -> tuple[Trained, Table]:
     """The model, and a table that has its columns."""
     if not _is_explained_as_it_is(settings):
         raise ValueError("fit needs X to train the model. Pass X and y, or a fitted estimator.")
@@ -85,7 +146,7 @@ def read_without_rows(settings: Settings) -> tuple[Trained, Table]:
     return obtain_model(settings, background, None), columns
 
 
-def plan_training(
+def _plan_training(
     settings: Settings, table: Table, y: Any, arguments: FitArguments
 ) -> Training | None:
     """None for an estimator that is explained as it is."""
@@ -113,7 +174,7 @@ def obtain_model(settings: Settings, table: Table | None, training: Training | N
     return given_offset(trained) if settings.with_offset else trained
 
 
-def prepare(settings: Settings, table: Table, trained: Trained) -> Fitted:
+def _prepare(settings: Settings, table: Table, trained: Trained) -> Fitted:
     ensemble, labels = trained.ensemble, trained.output_labels
     sample = draw_sample(ensemble, table) if table.n_rows else None
     outputs = chosen_outputs(settings.outputs, labels, trained.classes)

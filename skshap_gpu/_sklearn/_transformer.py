@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -17,23 +15,13 @@ from skshap_gpu._engines._engine import RunOptions
 from skshap_gpu._explain._explanation import build_explanation, import_shap
 from skshap_gpu._inputs import Table
 from skshap_gpu._models._features import names_for_inputs
-from skshap_gpu._models._files import has_path
 from skshap_gpu._models._given import table_for_fit, table_for_model
-from skshap_gpu._models._link_probe import Units
-from skshap_gpu._models._read import check_again
 from skshap_gpu._sklearn._answers import Call
 from skshap_gpu._sklearn._contract import TransformerContract
-from skshap_gpu._sklearn._fit import obtain_model, plan_training, prepare, read_without_rows
-from skshap_gpu._sklearn._input_columns import check_columns_of_fit, record_columns
+from skshap_gpu._sklearn._fit import all_or_nothing, check_units, fit
+from skshap_gpu._sklearn._input_columns import check_columns_of_fit
 from skshap_gpu._sklearn._loss_labels import loss_classes, loss_labels
 from skshap_gpu._sklearn._out_of_fold import OutOfFold
-from skshap_gpu._sklearn._parameters import settle
-from skshap_gpu._sklearn._training._routing import route
-
-_FITTED_ATTRIBUTES = (
-    *("_fitted", "estimator_", "classes_", "n_outputs_", "expected_value_"),
-    *("n_features_in_", "feature_names_in_"),
-)
 
 
 class ShapTransformer(TransformerContract):
@@ -169,9 +157,8 @@ class ShapTransformer(TransformerContract):
         ----------
         X : table of shape (n_samples, n_features), default=None
             An array, a list of rows or of dicts, a data frame, a sparse matrix, a GPU array, or
-            documents for a ``Pipeline``. A fitted model
-            needs none, except for ``feature_importances_`` and for a number as ``background``
-            or ``interactions``.
+            documents for a ``Pipeline``. A fitted model needs none, except for
+            ``feature_importances_`` and for a number as ``background`` or ``interactions``.
         y : array-like, default=None
             The target. A fitted model needs none.
         **fit_params : dict
@@ -182,8 +169,8 @@ class ShapTransformer(TransformerContract):
         -------
         self : ShapTransformer
         """
-        with self._fitting():
-            self._fit(None if X is None else table_for_fit(X, self.estimator), y, fit_params)
+        with all_or_nothing(self):
+            fit(self, None if X is None else table_for_fit(X, self.estimator), y, fit_params)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
@@ -206,11 +193,13 @@ class ShapTransformer(TransformerContract):
         values : array of shape (n_samples, n_columns)
             As for ``transform``.
         """
-        with self._fitting():
+        with all_or_nothing(self):
             table = table_for_fit(X, self.estimator)
-            out_of_fold = self._fit(table, y, fit_params)
-        if out_of_fold is None:
+            settings, training, split_params = fit(self, table, y, fit_params)
+        if training is None or self.cv is None:
             return self._transform(table)
+        classes = getattr(self, "classes_", None)
+        out_of_fold = OutOfFold(settings, training, split_params, self._fitted, classes)
         with self._call(table).with_progress() as options, table.device():
             return out_of_fold.values(options, self.sparse_output)
 
@@ -404,7 +393,7 @@ class ShapTransformer(TransformerContract):
         classes = loss_classes(explainer.ensemble, getattr(self, "estimator_", None), known)
         call = replace(call, explainer=explainer.of_loss(classes is not None))
         labels = loss_labels(y, call.table.n_rows, classes)
-        self._check_predictions("response" if classes is None else "probability", call.table)
+        check_units(self, "response" if classes is None else "probability", call.table)
         return call.losses(self._fitted.selection, labels)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
@@ -451,54 +440,6 @@ class ShapTransformer(TransformerContract):
                 f"{features.why_no_sources}. Average abs(shap_values(X)) instead."
             )
         return importances.copy()
-
-    @contextmanager
-    def _fitting(self) -> Iterator[None]:
-        """A fit that fails leaves nothing of itself, or of the last."""
-        self._forget()
-        try:
-            yield
-        except BaseException:
-            self._forget()
-            raise
-
-    def _forget(self) -> None:
-        for name in _FITTED_ATTRIBUTES:
-            self.__dict__.pop(name, None)
-
-    def _fit(self, table: Table | None, y: Any, fit_params: dict[str, Any]) -> OutOfFold | None:
-        """Returns what ``fit_transform`` needs for ``cv``, if that is set."""
-        settings = settle(self, self._default_model_params())
-        if table is None:
-            arguments, training = route(self, fit_params), None
-            trained, table = read_without_rows(settings)
-            record_columns(self, table)
-            fitted = prepare(settings, table, trained)
-        else:
-            record_columns(self, table)
-            with table.device():
-                arguments = route(self, fit_params)
-                training = plan_training(settings, table, y, arguments)
-                trained = obtain_model(settings, table, training)
-                fitted = prepare(settings, table, trained)
-        columns = fitted.selection.columns
-        self.expected_value_ = fitted.explainer.expected_value(columns, settings.n_threads).copy()
-        self.estimator_, self.n_outputs_ = trained.estimator, columns.n_outputs
-        self._fitted = fitted
-        if trained.classes is not None:
-            self.classes_ = trained.classes
-        if training is None or self.cv is None:
-            return None
-        return OutOfFold(settings, training, arguments.for_splitter, fitted, trained.classes)
-
-    def _check_predictions(self, units: Units, table: Table) -> None:
-        """For units that ``fit`` was not asked for."""
-        if self._checks_predictions and units not in self._fitted.checked_units and table.n_rows:
-            model = (
-                self.estimator if has_path(self.estimator) else getattr(self, "estimator_", None)
-            )
-            check_again(model, table, units)
-            self._fitted.checked_units.add(units)
 
     def _check_input(self, X: Any) -> Table:
         if not self.__sklearn_is_fitted__():
