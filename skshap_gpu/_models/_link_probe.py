@@ -85,12 +85,17 @@ def _can_predict(estimator: Any) -> bool:
 
 
 def _rows_to_try(ensemble: Ensemble, table: Table | None, tries_steps: bool) -> Iterator[Table]:
-    """The user's come first, but the model's library may take fewer kinds of table than we do."""
+    """The model's library may take fewer kinds of table than we do, so there are several."""
+    made_up = made_up_rows(ensemble)
+    # Where we read labels, a library that is given another kind of frame may read codes.
+    has_labels = any(member.rules.labels for member in ensemble.members)
+    if made_up is not None and has_labels:
+        yield made_up
     if table is not None and table.n_rows:
         spaced = np.linspace(0, table.n_rows - 1, min(table.n_rows, _N_ROWS)).astype(np.int64)
         yield table.take(spaced).on_host()
-    if (rows := made_up_rows(ensemble)) is not None:
-        yield rows
+    if made_up is not None:
+        yield made_up
     elif tries_steps and (columns := stated_columns(ensemble)) is not None:
         numbers = np.random.default_rng(0).normal(size=(_N_ROWS, columns.n_columns))
         pandas = sys.modules.get("pandas") if columns.names else None

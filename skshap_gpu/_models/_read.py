@@ -80,7 +80,7 @@ def check_again(estimator: Any, table: Table, units: Units) -> None:
             check_again(member, table, units)
     elif not is_path(estimator) and library_of(estimator) != "pyspark":
         # A model that fit trained may take the table only as fit coded it.
-        for rows in (table.take(slice(_ROWS_FOR_COLUMNS)), None):
+        for rows in (table.take(slice(_ROWS_FOR_COLUMNS)).on_host(), None):
             try:
                 with warnings.catch_warnings(action="ignore"):
                     trained = read(estimator, rows)

@@ -84,13 +84,12 @@ class Transformers:
         needs_rows = levels is not None or (usual.ensemble.has_steps and self.background is None)
         X = rows.source if needs_rows else None
         model = _as_it_is_now(usual.transformer.estimator, self.model)
+        wanted = model if tree_limit is None else self._cut(usual, tree_limit)
         given = self.background if X is None else X
         table = None if given is None else table_for_fit(given, model)
         with warnings.catch_warnings(action="ignore"):  # the fit below gives them
             check_same_trees(usual.ensemble, read(model, table).ensemble)
-        if tree_limit is not None:
-            model = self._cut(usual, tree_limit)
-        return self.fit(model, X, usual.checks_predictions, **run_options)
+        return self.fit(wanted, X, usual.checks_predictions, **run_options)
 
     def _cut(self, usual: Inside, tree_limit: int) -> Any:
         steps, model = unwrap(self.model)

@@ -6,7 +6,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-from model_zoo import CASES, cat_model, lgb_model, numbers, thirds, xgb_model
+from model_zoo import CASES, cat_model, lgb_model, numbers, thirds, towns, xgb_model
 from sklearn import ensemble
 from sklearn._loss import HalfSquaredError, HalfTweedieLoss
 from sklearn._loss.link import LogLink
@@ -145,6 +145,15 @@ def test_offsets_and_coded_columns_are_no_alarm():
     transformer = ShapTransformer(model, background=3, model_output="response")
     transformer.fit(frame, Y, base_margin=X[:, 1])
     ShapTransformer(model, background=3).fit(frame, Y).loss_values(frame, Y)
+
+
+@NO_WARNINGS
+def test_labels_that_the_library_would_take_for_codes_are_no_alarm():
+    polars, (frame, y) = pytest.importorskip("polars"), towns([3, 0, 2, 1], gaps=False)
+    model = lgb_model().fit(frame, y)
+    rows = polars.DataFrame({name: frame[name].tolist() for name in frame})
+    transformer = ShapTransformer(model, model_output="response").fit(rows)
+    assert_close(totals(transformer, rows), model.predict(frame))
 
 
 def test_a_vote_that_is_sharpened():
