@@ -188,7 +188,7 @@ def tables(bench: Bench) -> Rows:
 
 
 def programs_of(shap: ShapTransformer) -> list[Any]:
-    return list(shap._fitted.explainer.planner.programs(shap._fitted.selection.columns, 1))
+    return list(shap._fitted.explainer.planners[0].programs(shap._fitted.selection.columns, 1))
 
 
 def count_splits(booster: Any) -> int:

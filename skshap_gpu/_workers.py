@@ -6,7 +6,6 @@ import copy
 import hashlib
 import pickle
 import threading
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from typing import Any
 import sklearn
 from sklearn.utils.validation import check_is_fitted
 
+from skshap_gpu._basics._warnings import warn
 from skshap_gpu._engines._devices import find_gpus, parse_device
 from skshap_gpu._explain._importances import Importances
 from skshap_gpu._machine._threads import count_threads
@@ -104,7 +104,7 @@ class WorkerModel:
             if not gpus.count:
                 return "auto"  # naming the GPU would turn the fall-back to the CPU into an error
             if problem := next(filter(None, map(gpus.unsupported.get, own_gpus)), ""):
-                warnings.warn(f"Running on the CPU: {problem}", RuntimeWarning, stacklevel=2)
+                warn(f"Running on the CPU: {problem}", RuntimeWarning)
                 return "cpu"  # the other cards are other tasks'
         return [f"cuda:{number}" for number in own_gpus]
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from skshap_gpu._basics._ragged import round_up
 from skshap_gpu._engines._engine import RunOptions
 from skshap_gpu._inputs._encoded import EncodedRows
 from skshap_gpu._layout._program import Program
-from skshap_gpu._layout._records import round_up
 from skshap_gpu._machine._native import cpu_module
 from skshap_gpu._machine._threads import share_out
 

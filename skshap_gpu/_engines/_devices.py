@@ -5,11 +5,11 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
-import warnings
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from skshap_gpu._basics._warnings import warn
 from skshap_gpu._engines._cpu import CpuEngine
 from skshap_gpu._engines._engine import Engine
 
@@ -63,7 +63,7 @@ def choose_engine(device: Any) -> Engine:
     if wanted:
         raise RuntimeError(f'device={device!r} needs a GPU: {gpus.problem} Or use device="cpu".')
     if gpus.is_broken:
-        warnings.warn(f"Running on the CPU: {gpus.problem}", RuntimeWarning, stacklevel=2)
+        warn(f"Running on the CPU: {gpus.problem}", RuntimeWarning)
     return CpuEngine()
 
 

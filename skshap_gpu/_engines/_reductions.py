@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._forest import Floats
-from skshap_gpu._layout._records import Struct
+from skshap_gpu._layout._structs import Struct
 from skshap_gpu._machine._native import cpu_module
 from skshap_gpu._machine._threads import share_out
 

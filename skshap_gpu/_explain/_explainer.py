@@ -10,16 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._engines._engine import RunOptions
-from skshap_gpu._explain._linked import Linked
-from skshap_gpu._explain._planner import Planner
+from skshap_gpu._explain._links._linked import Linked
+from skshap_gpu._explain._planner import Plan, Planner
 from skshap_gpu._explain._request import Request, check_pairs, loss_request
-from skshap_gpu._explain._sources import Plan
 from skshap_gpu._forest import Floats, Indices
 from skshap_gpu._inputs import Table, array_module
 from skshap_gpu._inputs._encoded import EncodedRows
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble
-from skshap_gpu._models._model import Model
 from skshap_gpu._results._result import Result
 
 # Every part reads a slab's rows again, and adds a block of its own to the first.
@@ -40,7 +38,7 @@ class Explainer:
         self.linked = Linked(ensemble, request, self.planners) if request.is_linked else None
         self._expected = expected
         self._of_loss: Explainer | None = None
-        self._plans: dict[Columns, list[tuple[Planner, Columns]]] = {}
+        self._plans: dict[Columns, Plan] = {}
         self._credited: dict[tuple[Columns, int], Columns] = {}
 
     def expected_value(self, columns: Columns, n_threads: int) -> Floats:
@@ -151,7 +149,7 @@ class Explainer:
         if target is None:
             block[...] = 0
 
-    def _plan(self, columns: Columns) -> list[tuple[Planner, Columns]]:
+    def _plan(self, columns: Columns) -> Plan:
         """Each member's planner, with ``columns`` in terms of that member's features."""
         if (plan := self._plans.get(columns)) is None:
             if columns.has_pairs:
@@ -165,18 +163,6 @@ class Explainer:
             )
             plan = self._plans.setdefault(columns, list(zip(self.planners, own, strict=True)))
         return plan
-
-    @property
-    def model(self) -> Model:
-        """For an ensemble of one."""
-        (member,) = self.ensemble.members
-        return member
-
-    @property
-    def planner(self) -> Planner:
-        """For an ensemble of one."""
-        (planner,) = self.planners
-        return planner
 
 
 def _for_member(ensemble: Ensemble, request: Request, run: slice) -> Request:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -176,6 +176,9 @@ class Planner:
             return order_splits(self.forest, self._keys(), outputs, self._centres(), width)
 
         return self._once(("splits", width), order)
+
+
+Plan = Sequence[tuple[Planner, Columns]]  # by member; through a link, the columns of one output
 
 
 def _comes_first(weighting: Weighting | None, index: int) -> bool:

@@ -11,9 +11,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._basics._options import is_flag, is_integer, is_listing
 from skshap_gpu._explain._column_names import name_columns
 from skshap_gpu._forest import Indices, Labels
-from skshap_gpu._inputs._options import is_flag, is_integer, is_listing
 from skshap_gpu._layout._columns import Columns, Pairs
 from skshap_gpu._models._features import Features
 

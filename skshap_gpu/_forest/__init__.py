@@ -1,6 +1,6 @@
 """The neutral tree ensemble that every reader produces and every method explains."""
 
-from skshap_gpu._forest._arrays import Flags, Floats, Indices
+from skshap_gpu._basics._arrays import Flags, Floats, Indices
 from skshap_gpu._forest._forest import LEAF, MAX_CATEGORY, ZERO_BAND, Forest
 from skshap_gpu._forest._headers import Header
 from skshap_gpu._forest._links import IDENTITY, PROBABILITY, Link, logistic

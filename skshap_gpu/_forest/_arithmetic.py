@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from skshap_gpu._forest._arrays import Indices
+from skshap_gpu._basics._arrays import Indices
 from skshap_gpu._forest._forest import LEAF, Forest
 
 _PLAIN_ARRAYS = (

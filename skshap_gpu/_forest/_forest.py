@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._forest._arrays import Flags, Floats, Indices
+from skshap_gpu._basics._arrays import Flags, Floats, Indices
 from skshap_gpu._forest._links import IDENTITY, Link
 
 LEAF = -1

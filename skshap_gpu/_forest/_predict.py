@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from skshap_gpu._forest._arrays import Flags, Floats, Indices
+from skshap_gpu._basics._arrays import Flags, Floats, Indices
 from skshap_gpu._forest._forest import LEAF, MAX_CATEGORY, ZERO_BAND, Forest
 
 _BLOCK_CELLS = 2**20  # rows x trees x leaf width in flight at once

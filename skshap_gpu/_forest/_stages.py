@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from skshap_gpu._forest._arrays import Floats
+from skshap_gpu._basics._arrays import Floats
 
 # From slopes with respect to a stage's outputs, to slopes with respect to its inputs.
 PullBack = Callable[[Floats], Floats]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable, Sequence
 from itertools import filterfalse, islice
+
+from skshap_gpu._basics._warnings import warn
 
 _LEAST_NUMBERS = 10  # fewer make a fair set of labels
 _FEW_STRAYS, _LABELS_PER_STRAY = 3, 10
@@ -20,12 +21,10 @@ def warn_of_strays(levels: Sequence[Hashable], what: str) -> None:
     most = max(_FEW_STRAYS, len(levels) // _LABELS_PER_STRAY)
     strays = list(islice(filterfalse(_reads_as_number, levels), most + 1))
     if 0 < len(strays) <= min(most, len(levels) - _LEAST_NUMBERS):
-        warnings.warn(
+        warn(
             f"{what} holds numbers as text, beside {strays[0]!r}, so each number is taken for a "
             "label of its own. Convert it to numbers with NaN for such cells or, if they are "
-            "labels, give it a categorical dtype that lists them.",
-            UserWarning,
-            stacklevel=2,
+            "labels, give it a categorical dtype that lists them."
         )
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable
 from numbers import Number
 
+from skshap_gpu._basics._warnings import warn
 from skshap_gpu._forest import InputRules
 from skshap_gpu._forest._spellings import spelling
 from skshap_gpu._inputs._label_hash import label_hash
@@ -66,7 +66,7 @@ def _check_new(
             )
             if index in rules.closed_columns:
                 raise ValueError(problem)
-            warnings.warn(problem, UserWarning, stacklevel=2)
+            warn(problem)
             return
     if index in rules.closed_columns:
         remedy = "set it to missing" if rules.accepts_nan else "replace it"

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import beta
 
+from skshap_gpu._basics._ragged import spread, starts_of
 from skshap_gpu._forest import Floats, Indices
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._keys import Keys
 from skshap_gpu._layout._method import Walk, WalkKernel, WalkMethod
-from skshap_gpu._layout._ragged import spread, starts_of
-from skshap_gpu._layout._records import constant, record
 from skshap_gpu._layout._slots import Slots
 from skshap_gpu._layout._splits import Splits
+from skshap_gpu._layout._structs import constant, record
 from skshap_gpu._machine._native import cpu_module
 from skshap_gpu._machine._threads import map_on_threads
 

@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
+from skshap_gpu._basics._ragged import spread, starts_of
 from skshap_gpu._forest import Flags, Floats, Indices
-from skshap_gpu._layout._ragged import spread, starts_of
 
 Pairs = tuple[tuple[int, int], ...]
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._basics._ragged import cut, spread
 from skshap_gpu._forest import Floats, Indices
 from skshap_gpu._layout import _background_walk as background_walk
 from skshap_gpu._layout._background_walk import Background
@@ -20,9 +21,8 @@ from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._keys import Keys
 from skshap_gpu._layout._path_walk import lay_out_path_walk, path_walk_work
 from skshap_gpu._layout._program import Part
-from skshap_gpu._layout._ragged import cut, spread
-from skshap_gpu._layout._records import record
 from skshap_gpu._layout._splits import Splits
+from skshap_gpu._layout._structs import record
 from skshap_gpu._layout._tables import TablePlan
 from skshap_gpu._machine._memory import lacks_memory
 

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import roots_legendre
 
+from skshap_gpu._basics._ragged import round_up, spread, starts_of
 from skshap_gpu._forest import Indices
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._keys import Keys
 from skshap_gpu._layout._method import Walk, WalkKernel, WalkMethod
-from skshap_gpu._layout._ragged import spread, starts_of
-from skshap_gpu._layout._records import record, round_up
 from skshap_gpu._layout._slots import Slots
 from skshap_gpu._layout._splits import Splits
+from skshap_gpu._layout._structs import record
 
 # The quadrature points per pass that are compiled for each width. The CPU driver lists them.
 POINTS_BY_WIDTH = {1: (1, 2, 3, 4, 6, 8), 4: (2, 4)}

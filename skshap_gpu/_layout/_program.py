@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._basics._ragged import starts_of
 from skshap_gpu._forest import Floats
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._keys import Encoding
 from skshap_gpu._layout._method import Method, Sums, WalkMethod
-from skshap_gpu._layout._ragged import starts_of
-from skshap_gpu._layout._records import Struct, record
+from skshap_gpu._layout._structs import Struct, record
 from skshap_gpu._layout._tables import Tables
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._basics._ragged import spread, starts_of
 from skshap_gpu._forest import Floats, Indices
 from skshap_gpu._layout._keys import Keys
 from skshap_gpu._layout._method import Sums
-from skshap_gpu._layout._ragged import spread, starts_of
-from skshap_gpu._layout._records import record
 from skshap_gpu._layout._splits import Splits
+from skshap_gpu._layout._structs import record
 
 # Many chunks let a few rows keep a whole GPU busy, but each has sums to clear and to add up.
 _LEAST_WORK = 192

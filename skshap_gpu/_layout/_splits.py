@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._basics._ragged import spread, starts_of
 from skshap_gpu._forest import Flags, Floats, Forest, Indices
 from skshap_gpu._layout._keys import Keys
-from skshap_gpu._layout._ragged import spread, starts_of
-from skshap_gpu._layout._records import constant, record
+from skshap_gpu._layout._structs import constant, record
 
 
 @dataclass(frozen=True, eq=False)

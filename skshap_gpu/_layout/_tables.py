@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import roots_legendre
 
+from skshap_gpu._basics._ragged import starts_of
 from skshap_gpu._forest import Flags, Floats, Indices
 from skshap_gpu._layout._background_walk import Background
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._keys import Keys
 from skshap_gpu._layout._method import Method, Sums
-from skshap_gpu._layout._ragged import starts_of
-from skshap_gpu._layout._records import Struct, constant, record
 from skshap_gpu._layout._splits import Splits
+from skshap_gpu._layout._structs import Struct, constant, record
 from skshap_gpu._machine._native import cpu_module
 from skshap_gpu._machine._threads import map_on_threads
 

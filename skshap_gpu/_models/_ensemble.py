@@ -130,10 +130,10 @@ class Ensemble:
 
     def used_values(self, table: Table, most_rows: int | None = None) -> NDArray[Any]:
         """A copy of the values of each member's used features, side by side on the host."""
-        table = table.on_host()
+        table, used = table.on_host(), [member.used for member in self.members]
         return np.concatenate(
             [
-                np.hstack(list(map(_used_block, self.members, self.encode(slab))))
+                np.hstack(list(map(EncodedRows.used_values, self.encode(slab), used)))
                 for _, slab in table.slabs(most_rows or self.slab_rows(table))
             ]
         )
@@ -160,8 +160,3 @@ class Ensemble:
                 term.weight * trace(term.link.stages, raw[:, fed] / term.weight)[-1]
             )
         return prediction
-
-
-def _used_block(member: Model, encoded: EncodedRows) -> Any:
-    block = encoded.read(0, encoded.n_rows)
-    return block if encoded.only_used_features else block[:, member.used]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from skshap_gpu._basics._warnings import warn
 from skshap_gpu._models._readers import _ubjson
 from skshap_gpu._models._readers._format import require
 
@@ -69,12 +69,10 @@ def _xgboost(parse: Callable[[bytes], Any], saved: bytes) -> Any:
     booster = xgboost.Booster(model_file=bytearray(saved))
     best = booster.attr("best_iteration")
     if best is not None and int(best) + 1 < booster.num_boosted_rounds():
-        warnings.warn(
+        warn(
             f"This XGBoost model stopped early, and its best round is {best}. A file is loaded as "
             "a Booster, which predicts with every round. To stop at the best, load it into an "
-            "XGBClassifier or XGBRegressor and pass that.",
-            UserWarning,
-            stacklevel=2,
+            "XGBClassifier or XGBRegressor and pass that."
         )
     return booster
 

@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from skshap_gpu._basics._warnings import warn
 from skshap_gpu._forest import Floats
 from skshap_gpu._inputs import Table, as_table
 from skshap_gpu._models._classes import package_of
@@ -61,12 +62,10 @@ def check_predictions(predictor: Predictor, table: Table | None, units: Units) -
             if _compare(predictor, method, rows, units):
                 return
     if is_own:
-        warnings.warn(
+        warn(
             f"This {type(estimator).__name__} has a {method} of its own, which could not be run to "
             "check that the values add up to it. Pass a few rows that it takes to fit, or compare "
-            "the sums yourself.",
-            UserWarning,
-            stacklevel=2,
+            "the sums yourself."
         )
     for member in predictor.inner:
         check_predictions(member, None, units)

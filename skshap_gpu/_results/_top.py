@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._basics._options import is_integer
 from skshap_gpu._engines._engine import RunOptions
 from skshap_gpu._engines._reductions import find_top
 from skshap_gpu._forest import Indices
 from skshap_gpu._inputs import Table
-from skshap_gpu._inputs._options import is_integer
 from skshap_gpu._machine._memory import lacks_memory
 from skshap_gpu._results._result import Result
 

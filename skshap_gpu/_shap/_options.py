@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
-from skshap_gpu._inputs._options import is_integer, is_listing
+from skshap_gpu._basics._options import is_integer, is_listing
+from skshap_gpu._basics._warnings import warn
 
 # What the transformer is asked for. Its losses do not depend on that.
 TRANSFORMER_OUTPUTS = {
@@ -16,7 +16,6 @@ TRANSFORMER_OUTPUTS = {
     "log_loss": "raw",
 }
 _PERTURBATIONS = ("auto", "interventional", "tree_path_dependent")
-_CALLER = 3  # the stack level of whoever called a public method
 
 
 def _check_choice(name: str, value: Any, choices: Any) -> None:
@@ -36,40 +35,33 @@ def settle_perturbation(feature_perturbation: Any, model_output: Any, has_data: 
             'feature_perturbation="auto" or "interventional".'
         )
     if has_data:
-        warnings.warn(
+        warn(
             'With feature_perturbation="tree_path_dependent", data is not used: branches are '
             "weighted as in training, where shap counts the rows of data. Leave data out, or set "
-            'feature_perturbation="interventional" to explain against it.',
-            UserWarning,
-            stacklevel=_CALLER,
+            'feature_perturbation="interventional" to explain against it.'
         )
     elif feature_perturbation == "interventional":
-        warnings.warn(
+        warn(
             'feature_perturbation="interventional" needs a background, so these values are '
             'path-dependent. Pass data, or set feature_perturbation="auto".',
             FutureWarning,
-            stacklevel=_CALLER,
         )
     return "tree_path_dependent"
 
 
 def warn_of_link(link: Any, linearize_link: Any) -> None:
     if getattr(link, "__name__", link) not in (None, "identity") or linearize_link:
-        warnings.warn(
+        warn(
             "link and linearize_link have no effect on tree SHAP values, here or in shap. Choose "
-            "the units with model_output.",
-            UserWarning,
-            stacklevel=_CALLER,
+            "the units with model_output."
         )
 
 
 def warn_of_approximate(approximate: Any) -> None:
     if approximate:
-        warnings.warn(
+        warn(
             "approximate=True gives exact SHAP values here, which differ from shap's "
-            "approximation. Leave it out.",
-            UserWarning,
-            stacklevel=_CALLER,
+            "approximation. Leave it out."
         )
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-import warnings
 from typing import Any
 
 import numpy as np
 
+from skshap_gpu._basics._warnings import warn
 from skshap_gpu._explain._explanation import import_shap
 from skshap_gpu._inputs import Table
 from skshap_gpu._models._given import table_for_fit
@@ -201,12 +201,10 @@ class TreeExplainer:
         transformers, tree_limit = self._transformers, _options.settle_tree_limit(tree_limit)
         rows = as_rows(X, transformers.takes_documents())
         if rows.has_offset:
-            warnings.warn(
+            warn(
                 f"The offset in this {type(X).__name__} changes no value, and expected_value is "
                 "the model's without one. ShapTransformer(model, with_offset=True) gives the "
-                "expected value that goes with an offset.",
-                UserWarning,
-                stacklevel=3,
+                "expected value that goes with an offset."
             )
         transformer, table = transformers.for_rows(
             rows, tree_limit, device=self.device, n_jobs=self.n_jobs

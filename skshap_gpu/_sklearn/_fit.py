@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from skshap_gpu._basics._options import is_integer
 from skshap_gpu._explain._explainer import Explainer
 from skshap_gpu._explain._importances import Importances, draw_sample, strongest_pairs
 from skshap_gpu._explain._request import make_request
@@ -18,7 +19,6 @@ from skshap_gpu._forest import Header, Indices
 from skshap_gpu._forest._headers import check_header
 from skshap_gpu._inputs import Table
 from skshap_gpu._inputs._no_rows import NoRows
-from skshap_gpu._inputs._options import is_integer
 from skshap_gpu._layout._columns import Columns, Pairs
 from skshap_gpu._models._features import describe_features, stated_columns
 from skshap_gpu._models._files import has_path

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from sklearn.utils import check_random_state
 
+from skshap_gpu._basics._options import is_flag, is_integer, is_listing
 from skshap_gpu._engines._devices import parse_device
-from skshap_gpu._inputs._options import is_flag, is_integer, is_listing
 from skshap_gpu._machine._threads import count_threads
 
 _Rule = tuple[str, Callable[[Any], bool]]

@@ -96,7 +96,7 @@ def test_torch_tensors_are_read_in_their_stream_order(shap):
 
 def test_gpu_rows_are_not_copied(shap, cupy):
     rows = cupy.asarray(X)
-    table = shap._fitted.explainer.model.encode(shap._check_input(rows))
+    table = shap._fitted.explainer.ensemble.members[0].encode(shap._check_input(rows))
     assert table.read(0, len(X)).data.ptr == rows.data.ptr
 
 

@@ -26,9 +26,9 @@ PROGRAMS = {
     "pairs": lambda: Run(chain_forest(0, 16, 16), "cpu").programs("matrix"),
     "vector": lambda: Run(complete_forest(0, 2, 7, 8, n_outputs=4, width=4), "cpu").programs("all"),
     "background": lambda: Run(complete_forest(0, 3, 6, 8), "cpu", ROWS).programs("all"),
-    "prediction": lambda: Run(complete_forest(0, 3, 6, 8), "cpu").explainer.planner.prediction()[
-        :1
-    ],
+    "prediction": lambda: (
+        Run(complete_forest(0, 3, 6, 8), "cpu").explainer.planners[0].prediction()[:1]
+    ),
 }
 
 

@@ -50,7 +50,7 @@ def test_after_a_fork_even_while_a_layout_is_being_built(monkeypatch):
         target=lambda: assert_array_equal(shap.transform(X), expected)
     )
     with ThreadPoolExecutor(1) as other_thread:
-        other_thread.submit(shap._fitted.explainer.planner._lock().acquire).result()
+        other_thread.submit(shap._fitted.explainer.planners[0]._lock().acquire).result()
         process.start()
     process.join(60)
     process.kill()
@@ -152,7 +152,10 @@ def test_working_memory_does_not_follow_the_row_count(form, device):
 
 def test_chosen_pairs_never_build_the_matrix(device):
     run = Run(complete_forest(0, 20, 6, 20_000), device)
-    rows, pair = np.ones((10, 20_000)), tuple(run.explainer.model.forest.feature[:2].tolist())
+    rows, pair = (
+        np.ones((10, 20_000)),
+        tuple(run.explainer.ensemble.members[0].forest.feature[:2].tolist()),
+    )
     Run(complete_forest(1, 20, 6, 20_000), device).values(rows, (pair,))  # compiles the kernel
     assert working_bytes(lambda: run.values(rows, (pair,))) < 20 * 2**20
 

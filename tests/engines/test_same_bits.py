@@ -26,7 +26,7 @@ def make_run(kind, device):
 def test_any_batch(kind, every_device, monkeypatch):
     monkeypatch.setattr(_cpu, "_LEAST_THREAD_WORK", 1)
     run, pairs = make_run(kind, every_device), "matrix" if kind == "interactions" else ()
-    rows = hard_rows(run.explainer.model.forest, 2, 300)
+    rows = hard_rows(run.explainer.ensemble.members[0].forest, 2, 300)
     whole = run.values(rows, pairs)
     assert np.isfinite(whole).all()
     assert np.ptp(whole, axis=0).any()
@@ -42,7 +42,7 @@ def test_any_batch(kind, every_device, monkeypatch):
 @pytest.mark.usefixtures("method")
 def test_many_batches_on_many_threads(device):
     run = make_run("values", device)
-    rows = hard_rows(run.explainer.model.forest, 2, 1000)
+    rows = hard_rows(run.explainer.ensemble.members[0].forest, 2, 1000)
     repeats = 300 if device == "cuda" else 10
     expected = np.tile(run.values(rows), (repeats, 1, 1))
     assert_array_equal(run.values(np.tile(rows, (repeats, 1)), n_threads=8), expected)

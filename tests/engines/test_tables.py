@@ -129,7 +129,7 @@ def test_a_small_feature_stays_accurate_beside_a_huge_one(device, all_tables):
 
 def test_the_builder_checks_the_arrays_that_it_fills():
     run, native = Run(complete_forest(0, 9, 4, 4), "cpu"), cpu_module()
-    planner, (program,) = run.explainer.planner, run.programs()
+    planner, (program,) = run.explainer.planners[0], run.programs()
     plan = _tables.TablePlan(planner._splits(), planner._keys(), run.columns(), False, 1)
     entries, counts = program.tables.entries, np.zeros((len(program.tables.entries), 1))
     keys = native.table_keys(program.encoding.on_host(), np.zeros((3, 4)))

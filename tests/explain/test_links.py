@@ -18,7 +18,7 @@ from sklearn.tree import DecisionTreeRegressor
 from transformer_helpers import NO_WARNINGS, classes_of, numbers, small_model, totals
 
 from skshap_gpu import ShapTransformer
-from skshap_gpu._explain import _sources
+from skshap_gpu._explain._links import _raw_outputs
 
 X, Y = numbers(600)
 ROWS, BACKGROUND = X[:12], X[100:400]
@@ -53,7 +53,7 @@ def way(request, monkeypatch):
     """Even if it is more work."""
     wanted = request.param == "stand-ins"
     monkeypatch.setattr(
-        _sources.Source, "work", lambda s, how, *_: 1 + ((how is s.fixed) != wanted)
+        _raw_outputs.RawOutput, "work", lambda s, how, *_: 1 + ((how is s.fixed) != wanted)
     )
     return request.param
 

@@ -37,7 +37,7 @@ def test_steps_see_each_row_once_however_many_parts(
     model = make_pipeline(FunctionTransformer(watch), small_model("lightgbm", "Classifier"))
     settings = {"background": X[:3], "model_output": model_output, "batch_size": batch_size}
     shap = ShapTransformer(model.fit(X, y > 0), device=device, **settings).fit(X)
-    planner, columns = shap._fitted.explainer.planner, shap._fitted.selection.columns
+    planner, columns = shap._fitted.explainer.planners[0], shap._fitted.selection.columns
     assert planner.n_parts(columns, 1) > 1
     SEEN.clear()
     getattr(shap, method)(X)

@@ -165,4 +165,4 @@ class Run:
         return self.explainer.expected_value(self.columns(), 1)
 
     def programs(self, pairs=()):
-        return list(self.explainer.planner.programs(self.columns(pairs), 1))
+        return list(self.explainer.planners[0].programs(self.columns(pairs), 1))

@@ -178,3 +178,12 @@ for rows in (X, text.to_arrow()):
     print(np.allclose(values.sum(axis=1), t.estimator_.predict(text), atol=1e-5))
 """
     assert run_without((), code).split() == ["True", "True"]
+
+
+def test_a_warning_points_to_the_callers_line():
+    pandas = pytest.importorskip("pandas")
+    X = pandas.DataFrame({"colour": ["red", "blue"] * 50})
+    shap = ShapTransformer(device="cpu").fit(X, [0, 1] * 50)
+    with pytest.warns(UserWarning, match="RED") as caught:
+        shap.transform(X.replace("red", "RED"))
+    assert [warning.filename for warning in caught] == [__file__]

@@ -85,7 +85,7 @@ def with_statistics():
     model = CatBoostRegressor(200, depth=3, verbose=0, allow_writing_files=False)
     model.fit(X, y, cat_features=["c", "town"]).shrink(30)
     shap = ShapTransformer(model).fit(X)
-    assert shap._fitted.explainer.model.shared_credit
+    assert shap._fitted.explainer.ensemble.members[0].shared_credit
     shap.estimator = shap.estimator_ = None
     return shap
 

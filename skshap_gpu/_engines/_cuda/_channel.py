@@ -13,12 +13,12 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
+from skshap_gpu._basics._ragged import round_up
 from skshap_gpu._engines._cuda._launch import lay_end_to_end
 from skshap_gpu._engines._cuda._memory import Allocation, Kept
 from skshap_gpu._engines._cuda._resident import ResidentProgram
 from skshap_gpu._engines._cuda._uploads import upload_for
 from skshap_gpu._inputs._encoded import EncodedRows
-from skshap_gpu._layout._records import round_up
 from skshap_gpu._machine._copier import Copier, as_bytes
 
 # Pinned memory moves about ten times as fast as other memory but is slow to allocate, so each

@@ -14,6 +14,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from skshap_gpu._basics._ragged import round_up
 from skshap_gpu._engines._cuda._channel import (
     MOST_COPY_THREADS,
     STAGE_BYTES,
@@ -26,7 +27,6 @@ from skshap_gpu._engines._cuda._uploads import dense_record, uploaded_row_bytes
 from skshap_gpu._engines._engine import RunOptions
 from skshap_gpu._inputs._encoded import EncodedRows
 from skshap_gpu._layout._program import Program
-from skshap_gpu._layout._records import round_up
 from skshap_gpu._machine._copier import Copier
 
 _IN_FLIGHT = 4  # batches on each GPU, so that the copies of some overlap the kernels of others

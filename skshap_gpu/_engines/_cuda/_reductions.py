@@ -11,7 +11,7 @@ import cupy
 from skshap_gpu._engines._cuda._channel import MOST_COPY_THREADS, borrowed_channel
 from skshap_gpu._engines._cuda._kernels import FLAGS
 from skshap_gpu._engines._cuda._launch import Launch, compile_module, lay_end_to_end
-from skshap_gpu._layout._records import Struct
+from skshap_gpu._layout._structs import Struct
 from skshap_gpu._machine._copier import Copier
 
 if TYPE_CHECKING:

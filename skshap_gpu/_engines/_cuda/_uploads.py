@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._basics._ragged import round_up
 from skshap_gpu._inputs._encoded import EncodedRows
 from skshap_gpu._inputs._sparse import SparseRows
-from skshap_gpu._layout._records import round_up
 from skshap_gpu._machine._copier import Copier
 
 RowsRecord = tuple[Any, ...]  # the members of Rows in csrc/common/records.h

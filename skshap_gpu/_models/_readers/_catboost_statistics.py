@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._basics._ragged import starts_of
 from skshap_gpu._forest import Indices
 from skshap_gpu._inputs._label_hash import HASH_RANGE
 from skshap_gpu._inputs._statistics import KEY_FACTOR, LABEL, NO_KEY, Statistics
 from skshap_gpu._models._readers._format import RefusedModelError, require
-from skshap_gpu._models._readers._nodes import starts
 
 Document = dict[str, Any]
 Element = tuple[int, int, float]  # its kind, column and value
@@ -46,7 +46,7 @@ def read_statistics(
         element_column=np.array(columns, np.int64),
         element_value=np.array(values, np.float64),
         projections=padded,
-        key_start=starts(list(map(len, keys))),
+        key_start=starts_of(list(map(len, keys))),
         keys=np.concatenate(keys),
         projection_of=np.repeat(np.arange(len(projections)), sizes),
         ranks=np.concatenate(ranks),

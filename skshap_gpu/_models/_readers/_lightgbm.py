@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._basics._ragged import starts_of
+from skshap_gpu._basics._warnings import warn
 from skshap_gpu._forest import (
     LEAF,
     ZERO_BAND,
@@ -22,7 +23,7 @@ from skshap_gpu._forest import (
 )
 from skshap_gpu._models._readers._format import RefusedModelError, parsing, require
 from skshap_gpu._models._readers._names import Names, column_title, given_names, levels_as_trained
-from skshap_gpu._models._readers._nodes import Nodes, bitset_members, build_forest, flatten, starts
+from skshap_gpu._models._readers._nodes import Nodes, bitset_members, build_forest, flatten
 from skshap_gpu._models._readers._reading import LabelSource, Reading
 
 MODEL_CLASSES = ("LGBMClassifier", "LGBMRegressor", "LGBMRanker", "LGBMModel", "Booster")
@@ -99,12 +100,10 @@ def may_skip_trees(model: Any) -> bool:
 
 def _warn_of_cut_predictions(model: Any) -> None:
     if may_skip_trees(model):
-        warnings.warn(
+        warn(
             "This LightGBM model has pred_early_stop, so its predict may skip a row's last trees. "
             "The values explain all the trees, and add up to "
-            "predict(raw_score=True, pred_early_stop=False).",
-            UserWarning,
-            stacklevel=2,
+            "predict(raw_score=True, pred_early_stop=False)."
         )
 
 
@@ -226,7 +225,7 @@ def _category_sets(trees: list[Fields], set_numbers: Floats) -> tuple[Indices, I
             words.append(_numbers([tree], "cat_threshold", bounds[-1:], int))
     in_order = flatten([np.arange(len(sizes)) for sizes in set_sizes], int)
     require(np.array_equal(set_numbers, in_order), "one bitset per categorical split, in order")
-    return bitset_members(flatten(words, int), starts(flatten(set_sizes, int)))
+    return bitset_members(flatten(words, int), starts_of(flatten(set_sizes, int)))
 
 
 # Labels

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from skshap_gpu._basics._ragged import starts_of
 from skshap_gpu._forest import LEAF, Flags, Floats, Forest, Indices
 
 _PER_NODE = ("left", "right", "feature", "threshold", "missing_left", "cover", "value")
@@ -55,7 +56,7 @@ class Nodes:
 
 def join_trees(parts: Sequence[Nodes], leaf_width: int) -> Nodes:
     """All the parts' trees, in order."""
-    first_nodes = starts([len(part.left) for part in parts])
+    first_nodes = starts_of([len(part.left) for part in parts])
     arrays: dict[str, Any] = {
         name: flatten([getattr(part, name) for part in parts], dtype)
         for name, dtype in zip(_PER_NODE, (int, int, int, float, bool, float, float), strict=True)
@@ -76,7 +77,7 @@ def join_trees(parts: Sequence[Nodes], leaf_width: int) -> Nodes:
 def build_forest(nodes: Nodes, **forest_fields: Any) -> Forest:
     """A ``Forest`` of these trees, cleared of whatever the library left in unused fields."""
     sizes = np.asarray(nodes.tree_sizes, np.int64)
-    tree_start = starts(sizes)
+    tree_start = starts_of(sizes)
     root = np.repeat(tree_start[:-1], sizes)
     is_split = nodes.left != LEAF
     if ((nodes.left < 1) | (nodes.right < 1))[is_split].any():
@@ -93,17 +94,12 @@ def build_forest(nodes: Nodes, **forest_fields: Any) -> Forest:
         missing_left=nodes.missing_left & is_split,
         zero_is_missing=nodes.flags("zero_is_missing") & is_split,
         is_categorical=is_categorical,
-        category_start=starts(np.bincount(nodes.member_node[members], minlength=len(root))),
+        category_start=starts_of(np.bincount(nodes.member_node[members], minlength=len(root))),
         categories=nodes.member_code[members],
         cover=nodes.cover,
         value=np.where(is_split[:, None], 0.0, nodes.value),
         **forest_fields,
     )
-
-
-def starts(sizes: ArrayLike) -> Indices:
-    """Where each of these runs starts when they are laid end to end, and then their total."""
-    return np.concatenate([[0], np.cumsum(np.asarray(sizes, np.int64))])
 
 
 def flatten(arrays: Sequence[ArrayLike], dtype: type) -> NDArray[Any]:

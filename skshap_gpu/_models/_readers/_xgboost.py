@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._basics._ragged import starts_of
 from skshap_gpu._forest import LEAF, Floats, Forest, Indices, InputRules, Labels, Link
 from skshap_gpu._models._readers import _ubjson
 from skshap_gpu._models._readers._format import RefusedModelError, parsing, require
 from skshap_gpu._models._readers._names import Names, column_title, given_names, levels_as_trained
-from skshap_gpu._models._readers._nodes import Nodes, build_forest, flatten, starts
+from skshap_gpu._models._readers._nodes import Nodes, build_forest, flatten
 from skshap_gpu._models._readers._reading import LabelSource, Reading
 
 MODEL_CLASSES = ("XGBClassifier", "XGBRegressor", "XGBRanker", "XGBModel", "Booster")
@@ -218,7 +219,7 @@ def _nodes(trees: list[Document], tree_weights: Floats, has_cover: bool) -> Node
     left, feature = per_node("left_children", int), per_node("split_indices", int)
     condition = per_node("split_conditions", np.float32)
     is_categorical = per_node("split_type", int) == 1
-    member_node, member_code = _category_sets(trees, starts(sizes))
+    member_node, member_code = _category_sets(trees, starts_of(sizes))
     value = _leaf_values(trees, condition) * np.repeat(tree_weights, sizes)[:, None]
     # XGBoost tests x < t. Nothing is below -inf: there, all that is not missing goes the other way.
     never_left = np.isneginf(condition)
@@ -269,7 +270,7 @@ def _category_sets(trees: list[Document], tree_start: Indices) -> tuple[Indices,
         n_codes = len(tree["categories"])
         require(
             ((nodes >= 0) & (nodes < end - first) & (sizes >= 0) & (sizes <= n_codes)).all()
-            and np.array_equal(starts(sizes), [*tree["categories_segments"], n_codes]),
+            and np.array_equal(starts_of(sizes), [*tree["categories_segments"], n_codes]),
             "the categorical nodes to divide the categories among them",
         )
         owners.append(np.repeat(first + nodes, sizes))
@@ -336,7 +337,7 @@ def _text_labels(encoder: Document, version: tuple[int, ...], levels: Labels) ->
     if not data.isascii():
         # Before 3.4, offsets from pandas count characters, and the bytes stop at the last one.
         originals = tuple(str(level) for level in levels)
-        if starts([len(label) for label in originals]).tolist() == offsets and (
+        if starts_of([len(label) for label in originals]).tolist() == offsets and (
             "".join(originals).encode()[: offsets[-1]] == data
         ):
             return originals

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._basics._warnings import warn
 from skshap_gpu._sklearn._training._targets import MOST_CLASSES
 
 
@@ -28,11 +28,9 @@ def resolve_task(task: str, y: Any, target: NDArray[Any]) -> str:
     if len(values) == 2 or (len(values) <= MOST_CLASSES and (values % 1 == 0).all()):
         return "classification"
     if target.dtype.kind != "f":
-        warnings.warn(
+        warn(
             f"y holds {len(values)} distinct integers, so it is treated as a regression target. "
-            'Set task="regression" to confirm that, or task="classification" if they are classes.',
-            UserWarning,
-            stacklevel=2,
+            'Set task="regression" to confirm that, or task="classification" if they are classes.'
         )
     return "regression"
 

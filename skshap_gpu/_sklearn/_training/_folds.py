@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 from sklearn import model_selection
 
+from skshap_gpu._basics._options import is_integer, is_listing
 from skshap_gpu._forest import Indices
-from skshap_gpu._inputs._options import is_integer, is_listing
 from skshap_gpu._sklearn._training._copies import is_unseeded_splitter
 from skshap_gpu._sklearn._training._train import TrainingSet
 

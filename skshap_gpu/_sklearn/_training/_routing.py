@@ -13,8 +13,8 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 
+from skshap_gpu._basics._options import is_integer
 from skshap_gpu._inputs import to_host
-from skshap_gpu._inputs._options import is_integer
 from skshap_gpu._models._pipelines._unwrap import find_search, is_trained
 
 _VALIDATION = ("X_val", "y_val")

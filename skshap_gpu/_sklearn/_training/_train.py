@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +12,7 @@ from sklearn import get_config
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import process_routing
 
+from skshap_gpu._basics._warnings import warn
 from skshap_gpu._inputs import Table, as_table
 from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._models._features import aligned
@@ -172,11 +172,9 @@ def _read_as_trained(estimator: Any, table: Table, training: TrainingSet) -> Tra
 def _warn_of_lost_offset(fit_params: dict[str, Any]) -> None:
     for offset, for_validation in _VALIDATION_OFFSETS.items():
         if offset in fit_params and for_validation not in fit_params:
-            warnings.warn(
+            warn(
                 f"X has an offset ({offset}) but X_val has none, so training stops by the wrong "
-                f"predictions. Pass {for_validation}=[the offset of X_val].",
-                UserWarning,
-                stacklevel=2,
+                f"predictions. Pass {for_validation}=[the offset of X_val]."
             )
 
 

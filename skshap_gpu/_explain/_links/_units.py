@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._explain._losses import (
+from skshap_gpu._explain._links._losses import (
     Loss,
     OfLogit,
     OfLogProbabilities,
@@ -22,6 +22,8 @@ from skshap_gpu._explain._losses import (
 from skshap_gpu._forest import Floats
 from skshap_gpu._forest._stages import EXPIT, SOFTMAX, Affine, Curve, Stages, trace
 from skshap_gpu._models._ensemble import Ensemble
+
+Targets = NDArray[Any] | None  # by row, for a loss
 
 
 @dataclass(frozen=True)
@@ -94,9 +96,7 @@ class Units:
             prediction[:, route.outputs.start : route.outputs.stop] += own[-1]
         return Points(traces, prediction)
 
-    def slopes(
-        self, own: Points, others: Points, labels: NDArray[Any] | None
-    ) -> Callable[[int, int], Floats]:
+    def slopes(self, own: Points, others: Points, labels: Targets) -> Callable[[int, int], Floats]:
         """Given an output, or 0 for a loss, and a route, the function that this returns gives the
         slopes with respect to that route's raw outputs, as (other rows, own rows, raw outputs)."""
         own, others = own[None], others[:, None]
@@ -121,3 +121,17 @@ class Units:
             )
 
         return pulled_back
+
+
+def finite(points: Points, rows: str) -> Points:
+    check_finite(points.prediction, rows)
+    return points
+
+
+def check_finite(values: Floats, rows: str) -> None:
+    if not np.isfinite(values).all():
+        raise ValueError(
+            f"The model's prediction for some {rows} is infinite or undefined, so values cannot "
+            "add up to it. Leave out the rows for which predict is not finite, or use "
+            'model_output="raw".'
+        )

@@ -5,7 +5,7 @@ import subprocess
 import sysconfig
 from importlib.resources import files
 
-from skshap_gpu._layout._records import _structs, record
+from skshap_gpu._layout._structs import _structs, record
 from skshap_gpu._machine._native import source_files
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from skshap_gpu._explain._units import Points, Units
+from skshap_gpu._explain._links._units import Points, Units
 from skshap_gpu._forest import Floats
 
 MOST_STAND_INS = 48

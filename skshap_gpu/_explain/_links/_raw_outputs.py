@@ -7,22 +7,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skshap_gpu._explain._planner import Planner, Weighting
-from skshap_gpu._explain._stand_ins import StandIns, find_stand_ins
-from skshap_gpu._explain._units import Points, Units
+from skshap_gpu._explain._links._stand_ins import StandIns, find_stand_ins
+from skshap_gpu._explain._links._units import Points, Units
+from skshap_gpu._explain._planner import Plan, Weighting
 from skshap_gpu._forest import Floats, Indices
-from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._parts import MOST_ROWS_APART
 from skshap_gpu._layout._program import Program
 from skshap_gpu._models._ensemble import Ensemble
-
-Plan = Sequence[tuple[Planner, Columns]]  # by member; through a link, the columns of one output
 
 _TABLE_BUDGETS = 3  # that all the weightings may take together
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class RawOutput:
     route: int
     output: int  # within the route
     of_ensemble: int
@@ -46,7 +43,7 @@ class Source:
             for planner, columns in (plan[member] for member in self.members)
         )
 
-    def cheaper_way(self, plan: Plan, n_threads: int) -> Source:
+    def cheaper_way(self, plan: Plan, n_threads: int) -> RawOutput:
         """Without tables, every stand-in costs about as much as the whole background."""
         if self.fixed and self.work(self.apart, plan, n_threads) < self.work(
             self.fixed, plan, n_threads
@@ -55,9 +52,9 @@ class Source:
         return self
 
 
-def find_sources(
+def find_raw_outputs(
     ensemble: Ensemble, units: Units, outputs: Indices, background: Points, weights: Floats
-) -> list[Source]:
+) -> list[RawOutput]:
     """Those that feed ``outputs``, with stand-ins wherever a few are accurate."""
     runs = [slice(at, at + MOST_ROWS_APART) for at in range(0, len(weights), MOST_ROWS_APART)]
     sources, first = [], 0
@@ -65,13 +62,13 @@ def find_sources(
         members = range(first, first := first + len(term.members))
         for output, of_ensemble in enumerate(term.outputs):
             apart = [Weighting(of_ensemble, run) for run in runs]
-            sources.append(Source(route, output, of_ensemble, members, apart))
+            sources.append(RawOutput(route, output, of_ensemble, members, apart))
     if not units.is_separable:
         return sources
     sources = [source for source in sources if source.of_ensemble in outputs]
     reaches = [np.sum([m.forest.reach() for m in term.members], axis=0) for term in ensemble.terms]
 
-    def with_stand_ins(source: Source) -> Source:
+    def with_stand_ins(source: RawOutput) -> RawOutput:
         raw = background.by_route[source.route][0][:, source.output]
         low, high = reaches[source.route][:, source.of_ensemble]
         found = find_stand_ins(units.alone(source.route, source.output), raw, weights, (low, high))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._basics._ragged import round_up
 from skshap_gpu._machine._native import source_files
 
 _NUMBERS = {
@@ -69,10 +70,6 @@ def _alignment(kind: str) -> int:
     if kind not in _structs():
         return 8 if kind == "*" else np.dtype(_NUMBERS[kind]).itemsize
     return max(_structs()[kind][0], *(_alignment(member[1]) for member in _members(kind)))
-
-
-def round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
 
 
 class Struct:

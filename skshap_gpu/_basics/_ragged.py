@@ -5,14 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from skshap_gpu._forest import Indices
+from skshap_gpu._basics._arrays import Indices
 
 
-def starts_of(lengths: NDArray[Any]) -> Indices:
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def starts_of(lengths: ArrayLike) -> Indices:
     """Where each list starts, and then where the last one ends."""
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    return np.concatenate([[0], np.cumsum(np.asarray(lengths, np.int64))])
 
 
 def spread(lengths: Indices) -> tuple[Indices, Indices]:

@@ -1,0 +1,1 @@
+"""The way through a link: probabilities, responses and losses."""
