@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import peers
 from bench import Bench, Rows
-from measure import check, kernel_ms, median_ms, once, peak_memory, warm_ms
+from measure import check, fill_ms, kernel_ms, median_ms, once, peak_memory, warm_ms
 from suite import CASES, FORESTS, OTHERS, SUITE
 
 from skshap_gpu import ShapTransformer
@@ -38,16 +38,20 @@ def compare(bench: Bench, name: str, n_rows: int, interactions: bool = False) ->
     call = shap.shap_interaction_values if interactions else shap.shap_values
     errors = {"error": f"{check(call(X[:16]), peer.values(X[:16], interactions)):.0e}"}
     ours = warm_ms(lambda: call(X))
-    times = {"library ms": median_ms(lambda: peer.run(X, interactions), 5, 1)}
+    times = {"library ms": median_ms(lambda: peer.run(X, interactions), 5, 1 + 2 * interactions)}
     is_array = isinstance(X, np.ndarray)
-    if bench.on_gpu and name in SUITE and not interactions:
+    if bench.on_gpu and is_array and peer.library == "xgboost":
         other = peers.ShapCuda(bench.models.model(name))
-        errors["shap-cuda error"] = f"{check(call(X[:16]), other.values(X[:16])):.0e}"
-        times["shap-cuda ms"] = median_ms(lambda: other.run(X), 5, 1)
+        error = check(call(X[:16]), other.values(X[:16], interactions))
+        errors["shap-cuda error"] = f"{error:.0e}"
+        times["shap-cuda ms"] = median_ms(lambda: other.run(X, interactions), 5, 1)
     row = {"case": name, "rows": n_rows, **errors, **times}
     row |= {"ours ms": ours, "ratio": min(times.values()) / ours}
     if bench.on_gpu and is_array:
         import cupy
+
+        if interactions:
+            row["fill ms"] = fill_ms(call(X[:1]).nbytes * n_rows, bench.threads)
 
         resident = cupy.asarray(X)
         row["on GPU ms"] = warm_ms(lambda: call(resident))
@@ -77,7 +81,6 @@ def few_interactions(bench: Bench) -> Rows:
     for name, n_rows in [
         ("wide1000-6", 1),
         ("wide1000-6", 100),
-        ("adult-16", 68),
         ("adult-16", 70),
     ]:
         yield compare(bench, name, n_rows, True)
@@ -85,7 +88,11 @@ def few_interactions(bench: Bench) -> Rows:
 
 def other_models(bench: Bench) -> Rows:
     for name, case in OTHERS.items():
-        yield compare(bench, name, bench.fewer_on_cpu(case.rows, 64))
+        # CatBoost first builds tables too, which few rows would not repay.
+        n_rows = case.rows if "catboost" in name else bench.fewer_on_cpu(case.rows, 64)
+        X = bench.models.rows(name, n_rows)
+        cold = median_ms(lambda name=name, X=X: bench.ours(name).transform(X), 3, 1)
+        yield compare(bench, name, n_rows) | {"cold ms": cold}
 
 
 def beside_predict(bench: Bench) -> Rows:

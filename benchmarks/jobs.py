@@ -5,13 +5,12 @@ from __future__ import annotations
 import json
 from functools import partial
 from itertools import cycle
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from bench import Bench, Rows
 from measure import check, median_ms, peak_memory, warm_ms
-from scipy import sparse
+from suite import CASES
 
 from skshap_gpu import ShapTransformer
 
@@ -56,35 +55,19 @@ def job_memory(bench: Bench) -> Rows:
 
 
 def sparse_output(bench: Bench) -> Rows:
-    import lightgbm
-
-    size, rng = 50_000, np.random.default_rng(0)
-    words = (rng.zipf(1.2, (size, 60)) - 1) % size
-    starts = np.arange(size + 1) * 60
-    wide = sparse.csr_matrix(
-        (rng.random(words.size, np.float32), words.ravel(), starts), (size,) * 2
-    )
-    wide.sum_duplicates()
-    target = wide[:, :2000] @ rng.standard_normal(2000) > 0
-    model = lightgbm.LGBMClassifier(verbose=-1, random_state=0).fit(wide, target)
-    shap = ShapTransformer(model, sparse_output=True, device=bench.device, n_jobs=bench.threads)
-    expected = model.predict(wide[:64], pred_contrib=True)[:, :-1]
-    check(shap.fit().transform(wide[:64]).toarray(), expected.toarray())
-    yield {"case": "50,000 x 50,000"} | _sparse_job(bench, shap, wide)
-
-    shap, peer = bench.ours("basehock-6", sparse_output=True), bench.peer("basehock-6")
-    X = bench.models.rows("basehock-6", bench.fewer_on_cpu(8192, 8))
-    check(shap.transform(X[:64]).toarray(), peer.values(X[:64]))
-    row, theirs = _sparse_job(bench, shap, X), median_ms(partial(peer.run, X), 5)
-    yield {"case": "basehock-6"} | row | {"library ms": theirs, "ratio": theirs / row["ours ms"]}
-
-
-def _sparse_job(bench: Bench, shap: ShapTransformer, X: Any) -> dict[str, Any]:
-    matrix, time = shap.transform(X), warm_ms(partial(shap.transform, X))
-    held = (matrix.data.nbytes + matrix.indices.nbytes) / 2**20
-    _, host, _ = peak_memory(partial(shap.transform, X), bench.on_gpu)
-    row = {"rows": X.shape[0], "stored columns": matrix.nnz // X.shape[0], "ours ms": time}
-    return row | {"result MiB": held, "other MiB": host}
+    """LightGBM's own sparse values take half a minute, so only XGBoost is timed beside ours."""
+    for name in ("words-lightgbm", "basehock-6"):
+        shap, peer = bench.ours(name, sparse_output=True), bench.peer(name)
+        X = bench.models.rows(name, bench.fewer_on_cpu(CASES[name].rows, 8))
+        check((matrix := shap.transform(X))[:64].toarray(), peer.values(X[:64]))
+        row = {"case": name, "rows": X.shape[0], "stored columns": matrix.nnz // X.shape[0]}
+        row["result MiB"] = (matrix.data.nbytes + matrix.indices.nbytes) / 2**20
+        row["other MiB"] = peak_memory(partial(shap.transform, X), bench.on_gpu)[1]
+        row["ours ms"] = ours = warm_ms(partial(shap.transform, X))
+        if peer.library == "xgboost":
+            theirs = median_ms(partial(peer.run, X), 5)
+            row |= {"library ms": theirs, "ratio": theirs / ours}
+        yield row
 
 
 def one_row(bench: Bench) -> Rows:

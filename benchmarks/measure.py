@@ -39,6 +39,23 @@ def warm_ms(call: Callable[[], Any], most_runs: int = 15) -> float:
     return median_ms(call, most_runs)
 
 
+def fill_ms(n_bytes: int, n_threads: int) -> float:
+    """What the host alone takes to fill a new array from memory, as a GPU's result has to be."""
+    from skshap_gpu._machine._copier import Copier
+
+    source = np.ones((1, 2**23), np.uint8)
+    pieces = [source[:, : n_bytes - start] for start in range(0, n_bytes, source.size)]
+
+    def fill() -> Any:
+        with Copier(n_threads, n_bytes, result := np.empty((1, n_bytes), np.uint8)) as copier:
+            start = 0
+            for piece in pieces:
+                copier.copy(piece, result[:, start : (start := start + piece.size)])
+        return result
+
+    return warm_ms(fill, 7)
+
+
 def kernel_ms(call: Callable[[], Any]) -> dict[str, float]:
     """By kernel, the time between CUDA events around its launches in one call."""
     import cupy

@@ -83,9 +83,9 @@ class ShapCuda:
             return self._explainer.shap_interaction_values(X)
         return self._explainer.shap_values(X, check_additivity=False)
 
-    def values(self, X: Any) -> np.ndarray:
-        values = np.asarray(self.run(X))
-        return np.moveaxis(values, 0, -1) if values.ndim == 3 else values
+    def values(self, X: Any, interactions: bool = False) -> np.ndarray:
+        values = self.run(X, interactions)
+        return np.stack(values, -1) if isinstance(values, list) else values
 
 
 def woodelf(model: Any, X: np.ndarray, background: np.ndarray, on_gpu: bool) -> Any:

@@ -62,6 +62,7 @@ FORESTS = {
 }
 CASES = SUITE | OTHERS | FORESTS
 CASES["wide1000-6"] = Case("generated1000", 100, 6, 100)
+CASES["words-lightgbm"] = Case("words", 100, 0, 50_000, kind="lightgbm")
 CASES["adult-6-binary"] = Case("adult", 100, 6, 100_000, kind="logistic")
 
 
@@ -73,6 +74,17 @@ def generate(n_rows: int, n_columns: int, n_classes: int = 0) -> tuple[pd.DataFr
     return pd.DataFrame(X).add_prefix("x"), y
 
 
+def generate_words(size: int = 50_000, per_row: int = 100) -> tuple[Any, np.ndarray]:
+    """A square sparse matrix whose columns are as unevenly common as words."""
+    rng = np.random.default_rng(0)
+    words = (rng.zipf(1.1, size * per_row) - 1) % size
+    starts = np.arange(size + 1) * per_row
+    X = sparse.csr_matrix((rng.random(len(words), np.float32), words, starts), (size, size))
+    X.sum_duplicates()
+    score = X[:, :2000] @ (rng.standard_normal(2000) * np.sqrt(np.arange(1, 2001)))
+    return X, score > np.median(score)
+
+
 @dataclass(frozen=True)
 class Models:
     """Trains each case's model once, on the files in ``folder`` or on generated data."""
@@ -82,7 +94,9 @@ class Models:
     device: str = "cpu"
 
     @cache  # noqa: B019 - one instance lives for the whole run
-    def table(self, name: str) -> tuple[pd.DataFrame, np.ndarray]:
+    def table(self, name: str) -> tuple[Any, np.ndarray]:
+        if name == "words":
+            return generate_words()
         if name not in REAL_DATA:
             return generate(50_000, int(name.removeprefix("generated")))
         file, n_columns, n_classes = REAL_DATA[name]

@@ -86,7 +86,7 @@ def test_out_of_fold_values_can_be_sparse():
 
 
 def test_a_dense_result_that_cannot_fit_names_sparse_output():
-    X = sparse.random(50, 3_000_000, 1e-6, "csr", random_state=0)
+    X = sparse.random(50, 3_000_000, 1e-6, "csr", random_state=np.random.default_rng(0))
     model = DecisionTreeRegressor(max_depth=2).fit(X, np.arange(50))
     transformer, many = ShapTransformer(model).fit(), sparse.vstack([X] * 4000, "csr")
     with pytest.raises(MemoryError, match="sparse_output=True"):
