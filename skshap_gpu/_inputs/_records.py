@@ -6,17 +6,26 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
-from skshap_gpu._forest import Header, Indices
+from skshap_gpu._forest import Flags, Header, Indices
 from skshap_gpu._forest._headers import is_all_text
-from skshap_gpu._inputs._objects import LabelledCells
+from skshap_gpu._inputs._objects import LabelledCells, are_none
 from skshap_gpu._inputs._table import Table
 
 
 def are_records(X: Any) -> bool:
     first = X[0] if isinstance(X, list | tuple) and X else X
     return isinstance(first, Mapping) and not sparse.issparse(first)  # SciPy's DOK is a dict
+
+
+def first_record(X: Any) -> Mapping[Any, Any]:
+    return X if isinstance(X, Mapping) else X[0] if X else {}
+
+
+class MissingKeyError(ValueError):
+    pass
 
 
 class RecordTable(LabelledCells):
@@ -40,8 +49,9 @@ class RecordTable(LabelledCells):
         cells = self._cells[rows] if isinstance(rows, slice) else [self._cells[i] for i in rows]
         return RecordTable(cells, self.header, self.n_columns)
 
-    def as_frame(self) -> Any:
-        """For steps and for training, which take no records. None becomes NaN, as in a file."""
+    def as_frame(self, none_columns: Sequence[int] = ()) -> Any:
+        """For steps and for training, which take no records. None becomes NaN, as in a file,
+        except in ``none_columns``, which stay objects."""
         try:
             import pandas
         except ImportError as error:
@@ -50,18 +60,26 @@ class RecordTable(LabelledCells):
                 "`pip install pandas`, or pass a table."
             ) from error
         cells = np.array(self.source)
-        cells[np.equal(cells, None)] = np.nan  # type: ignore[call-overload]
+        is_gap = _is_none(cells)
+        is_gap[:, list(none_columns)] = False
+        cells[is_gap] = np.nan
         frame = pandas.DataFrame(cells, columns=self.header and list(self.header), dtype=object)
-        return with_own_types(frame)
+        return with_own_types(frame, none_columns)
 
 
-def with_own_types(frame: Any) -> Any:
+def with_own_types(frame: Any, as_objects: Sequence[int] = ()) -> Any:
     """For a pandas frame whose cells all became objects."""
     typed = frame.infer_objects()
     # A column of gaps alone could be text or numbers, and objects pass for either.
-    for column in np.flatnonzero(frame.isna().all()):
+    # pandas' own type for text would turn None into NaN, which is another label to an encoder.
+    stays = frame.isna().all().to_numpy() | _is_none(frame.to_numpy(object)).any(axis=0)
+    for column in {*np.flatnonzero(stays).tolist(), *as_objects}:
         typed.isetitem(column, frame.iloc[:, [column]])
     return typed
+
+
+def _is_none(cells: NDArray[Any]) -> Flags:
+    return are_none(cells.ravel()).reshape(cells.shape)
 
 
 def _is_column(value: Any) -> bool:
@@ -74,7 +92,7 @@ def _cells(record: Any, row: int, header: Header) -> list[Any]:
     # A defaultdict would make up a value, and keep it.
     if missing := [name for name in header if name not in record]:
         more = f" and {len(missing) - 1} more" * (len(missing) > 1)
-        raise ValueError(
+        raise MissingKeyError(
             f"Record {row} lacks the key {missing[0]!r}{more}. Give every column a value, with "
             "None for one that is not known."
         )

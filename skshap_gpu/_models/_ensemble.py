@@ -18,6 +18,7 @@ from skshap_gpu._inputs import Table
 from skshap_gpu._inputs._arrays import UsedValuesTable
 from skshap_gpu._inputs._encoded import EncodedRows
 from skshap_gpu._models._model import Model
+from skshap_gpu._models._pipelines._gaps import TrainedGaps
 from skshap_gpu._models._pipelines._steps import run_branches
 
 
@@ -77,6 +78,10 @@ class Ensemble:
     @cached_property
     def has_steps(self) -> bool:
         return any(member.steps is not None for member in self.members)
+
+    @cached_property
+    def trained_gaps(self) -> TrainedGaps:
+        return TrainedGaps.of(self.members)
 
     @cached_property
     def reads_gpu_memory(self) -> bool:

@@ -46,6 +46,11 @@ def stated_columns(ensemble: Ensemble) -> NoRows | None:
     return next((columns for columns in found if columns.names), found[0] if found else None)
 
 
+def has_renamed_spaces(ensemble: Ensemble) -> bool:
+    """Whether its names for the input columns have "a_b" for "a b"."""
+    return any(m.steps is None and m.rules.spaces_as_underscores for m in ensemble.members)
+
+
 def aligned(ensemble: Ensemble, table: Table) -> Ensemble:
     """With a place for each member's features. Those of one name and source share theirs."""
     if len(ensemble.members) == 1 or not ensemble.has_steps:
@@ -66,9 +71,7 @@ def describe_features(
     ensemble: Ensemble, table: Table, input_names: list[str] | None = None
 ) -> Features:
     features = _describe(ensemble, input_names or _input_names(ensemble, table))
-    is_renamed = isinstance(table, NoRows) and any(
-        member.steps is None and member.rules.spaces_as_underscores for member in ensemble.members
-    )
+    is_renamed = isinstance(table, NoRows) and has_renamed_spaces(ensemble)
     return replace(features, input_header=table.header, spaces_as_underscores=is_renamed)
 
 

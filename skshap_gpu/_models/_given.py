@@ -6,56 +6,92 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from skshap_gpu._forest import Header
+from skshap_gpu._forest._headers import spelled_like
 from skshap_gpu._inputs import Table, as_table
-from skshap_gpu._inputs._documents import DocumentTable, are_documents
+from skshap_gpu._inputs._documents import DocumentTable, are_documents, check_documents
 from skshap_gpu._inputs._pandas import PandasTable
-from skshap_gpu._inputs._records import RecordTable, are_records
+from skshap_gpu._inputs._records import MissingKeyError, RecordTable, are_records, first_record
 from skshap_gpu._models._ensemble import Ensemble
-from skshap_gpu._models._features import Features
+from skshap_gpu._models._features import Features, default_names, has_renamed_spaces, stated_columns
 from skshap_gpu._models._pipelines._first_step import (
     columns_of,
     first_step,
+    first_steps,
+    loops_over_documents,
     takes_dicts,
+    takes_only_text,
     takes_table,
 )
+from skshap_gpu._models._pipelines._steps import Steps
 from skshap_gpu._models._pipelines._unwrap import is_trained, unwrap
+from skshap_gpu._models._read import preview
 from skshap_gpu._models._wrappers._kinds import wrapper_of
+from skshap_gpu._models._wrappers._support import check_explainable
 
 
-def table_for_fit(X: Any, estimator: Any, header: Header | None = None) -> Table:
-    """Records become a frame, with ``header`` or else the first one's keys."""
-    if are_records(X) or are_documents(X):
-        first = next((step for step in _first_steps(estimator) if step is not None), None)
-        if are_records(X) and not takes_dicts(first):
-            return PandasTable(RecordTable.of(X, header).as_frame())
-        if first is not None:
+def table_for_fit(
+    X: Any, estimator: Any, header: Header | None = None, ensemble: Ensemble | None = None
+) -> Table:
+    """Records become a frame, with ``header``, a fitted model's names, or the first one's keys.
+
+    ``ensemble`` is the estimator's, if it has been read.
+    """
+    if estimator is not None:
+        check_explainable(estimator)
+    chains = list(_chains(estimator))
+    if vectorizers := _text_vectorizers(chains):
+        return _documents(X, vectorizers)
+    first = next((step for step in map(first_step, chains) if step is not None), None)
+    if are_records(X):
+        if takes_dicts(first):
             return _documents(X)
+        if ensemble is None and is_trained(estimator):
+            ensemble = preview(estimator)
+        return PandasTable(_as_frame(RecordTable.of(X, header or _keys(X, ensemble)), ensemble))
+    if first is not None and are_documents(X) and getattr(first, "n_features_in_", 1) == 1:
+        return _documents(X)
     return as_table(X)
 
 
 def table_for_model(X: Any, ensemble: Ensemble, features: Features) -> Table:
-    if _is_one_column_for_steps(ensemble, features) and (
-        _takes_no_table(ensemble) if are_records(X) else are_documents(X) or isinstance(X, str)
-    ):
-        return _documents(X)
-    if not are_records(X):
+    if _is_one_column_for_steps(ensemble, features):
+        chains = [member.steps.steps for member in ensemble.members if member.steps is not None]
+        if (vectorizers := _text_vectorizers(chains)) or (
+            _takes_no_table(ensemble) if are_records(X) else are_documents(X) or isinstance(X, str)
+        ):
+            return _documents(X, vectorizers)
+    if not (are_records(X) or (type(X) is list and not X)):
         return as_table(X)
     header = features.input_header or tuple(features.input_names)
     if features.spaces_as_underscores:
-        keys = {str(key).replace(" ", "_"): key for key in (X if isinstance(X, Mapping) else X[0])}
+        keys = {str(key).replace(" ", "_"): key for key in first_record(X)}
         header = tuple(keys.get(str(name), name) for name in header)
-    records = RecordTable.of(X, header)
+    try:
+        records = RecordTable.of(X, header)
+    except MissingKeyError:
+        if features.input_header is None and list(header) == default_names(len(header)):
+            raise ValueError(
+                "The model has no column names, as it was trained on an array, so a record cannot "
+                "be matched to it. Pass [row], with the values in their training order, or give "
+                "fit a frame that names the columns in that order."
+            ) from None
+        raise
     if features.input_header is None:  # the names only served to put the values in order
         records.header = records.names = None
     if not ensemble.has_steps:
         return records
-    frame = records.as_frame()
+    frame = _as_frame(records, ensemble)
     return as_table(frame if records.header else frame.to_numpy())
 
 
 def states_columns(estimator: Any) -> bool:
     """If not, a fitted model can only be read along with a table."""
     return any(step is None or columns_of(step) is not None for step in _first_steps(estimator))
+
+
+def columns_of_steps(estimator: Any) -> Table | None:
+    """Those that a fitted pipeline's first step records."""
+    return next((columns_of(step) for step in _first_steps(estimator) if takes_table(step)), None)
 
 
 def may_take_documents(estimator: Any) -> bool:
@@ -65,6 +101,26 @@ def may_take_documents(estimator: Any) -> bool:
 
 def takes_documents(ensemble: Ensemble, features: Features) -> bool:
     return _is_one_column_for_steps(ensemble, features) and _takes_no_table(ensemble)
+
+
+def _keys(X: Any, ensemble: Ensemble | None) -> Header | None:
+    """A model's names for its columns, as the first record writes them."""
+    if ensemble is None or (stated := stated_columns(ensemble)) is None:
+        return None
+    given = tuple(first_record(X))
+    if stated.names is None:
+        numbered = tuple(default_names(stated.n_columns))
+        return numbered if set(numbered) <= set(given) else None
+    spelled = spelled_like(given, stated.names, has_renamed_spaces(ensemble))
+    keys = dict(zip(spelled, given, strict=True))
+    return tuple(name if name in given else keys.get(name, name) for name in stated.names)
+
+
+def _as_frame(records: RecordTable, ensemble: Ensemble | None) -> Any:
+    if ensemble is None:
+        return records.as_frame()
+    header = records.header or range(records.n_columns)
+    return records.as_frame(ensemble.trained_gaps.none_columns(header, records.source))
 
 
 def _is_one_column_for_steps(ensemble: Ensemble, features: Features) -> bool:
@@ -77,17 +133,29 @@ def _takes_no_table(ensemble: Ensemble) -> bool:
     )
 
 
-def _documents(X: Any) -> Table:
+def _text_vectorizers(chains: list[Steps]) -> list[Any]:
+    """Those that meet the user's X."""
+    return [step for steps in chains for step in first_steps(steps) if loops_over_documents(step)]
+
+
+def _documents(X: Any, vectorizers: list[Any] | None = None) -> Table:
     if isinstance(X, str):
         raise TypeError("X is a single text. Pass a list of documents, such as [X].")
+    if vectorizers:
+        check_documents(X, type(vectorizers[0]).__name__, any(map(takes_only_text, vectorizers)))
     return DocumentTable([X] if isinstance(X, Mapping) else X)
 
 
 def _first_steps(estimator: Any) -> Iterator[Any]:
-    """Of the estimator's pipeline, or of each member's. None stands for one that has no steps."""
+    """None stands for a model that has no steps."""
+    return map(first_step, _chains(estimator))
+
+
+def _chains(estimator: Any) -> Iterator[Steps]:
+    """The steps of the estimator's pipeline, or of each member's."""
     steps, model = unwrap(estimator)
     if steps or (wrapper := wrapper_of(model)) is None or wrapper.makes_array:
-        yield first_step(steps)
+        yield steps
     else:
         for member in wrapper.blend(model).members if is_trained(model) else wrapper.given(model):
-            yield from _first_steps(member)
+            yield from _chains(member)

@@ -71,6 +71,12 @@ def read(estimator: Any, table: Table | None = None) -> Trained:
     return Trained(estimator, aligned(whole.ensemble, columns), classes, labels, check)
 
 
+def preview(estimator: Any) -> Ensemble:
+    """A fitted model as it reads without rows, for what has to be known before there is a table."""
+    with warnings.catch_warnings(action="ignore"):  # ``read`` gives them
+        return _read(load_if_saved(thaw(estimator)), None, {}).ensemble
+
+
 def check_again(estimator: Any, table: Table, units: Units) -> None:
     """``check_predictions``, long after ``read``. The model may have been trained again since, so
     it is compared with the trees that it has now."""

@@ -67,4 +67,4 @@ def _named(values: Any, names: Any) -> Any:
         return values
     import pandas as pd  # which shap requires
 
-    return with_own_types(pd.DataFrame(values, columns=names))
+    return with_own_types(pd.DataFrame(values, columns=names, dtype=getattr(values, "dtype", None)))

@@ -86,7 +86,7 @@ class Transformers:
         model = _as_it_is_now(usual.transformer.estimator, self.model)
         wanted = model if tree_limit is None else self._cut(usual, tree_limit)
         given = self.background if X is None else X
-        table = None if given is None else table_for_fit(given, model)
+        table = None if given is None else table_for_fit(given, model, None, usual.ensemble)
         with warnings.catch_warnings(action="ignore"):  # the fit below gives them
             check_same_trees(usual.ensemble, read(model, table).ensemble)
         return self.fit(wanted, X, usual.checks_predictions, **run_options)

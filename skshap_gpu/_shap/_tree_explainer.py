@@ -15,6 +15,7 @@ from skshap_gpu._shap import _options, _pickles
 from skshap_gpu._shap._answers import Answers
 from skshap_gpu._shap._rows import Rows, as_rows
 from skshap_gpu._shap._setup import set_up
+from skshap_gpu._sklearn._inside import Inside
 
 
 class TreeExplainer:
@@ -224,7 +225,10 @@ class TreeExplainer:
     def _expected_loss(self, y: Any) -> Any:
         """The background's mean loss under a label, or under each of several."""
         transformers = self._transformers
-        background = table_for_fit(transformers.background, transformers.model)
+        assert transformers.usual is not None  # as there is a background
+        background = table_for_fit(
+            transformers.background, transformers.model, None, Inside(transformers.usual).ensemble
+        )
         # The base does not depend on the row, so any will do.
         X = background.take(np.zeros(np.size(y), np.int64)).source
         answers, rows, _ = self._prepare(X, self._tree_limit)

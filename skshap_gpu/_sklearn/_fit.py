@@ -20,6 +20,7 @@ from skshap_gpu._forest._headers import check_header
 from skshap_gpu._inputs import Table
 from skshap_gpu._inputs._no_rows import NoRows
 from skshap_gpu._layout._columns import Columns, Pairs
+from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._features import describe_features, stated_columns
 from skshap_gpu._models._files import has_path
 from skshap_gpu._models._given import table_for_fit
@@ -209,7 +210,7 @@ def make_explainer(
             table = table.take(np.sort(rows))
         background = table
     elif background is not None:
-        background = _like_fit_table(background, "background", table, settings.estimator)
+        background = _like_fit_table(background, "background", table, settings.estimator, ensemble)
     request = make_request(
         ensemble, outputs, background, settings.attribution, settings.model_output
     )
@@ -219,9 +220,15 @@ def make_explainer(
     return Explainer(ensemble, request)
 
 
-def _as_rows(given: Any, name: str, estimator: Any, header: Header | None = None) -> Table:
+def _as_rows(
+    given: Any,
+    name: str,
+    estimator: Any,
+    header: Header | None = None,
+    ensemble: Ensemble | None = None,
+) -> Table:
     try:
-        table = table_for_fit(given, estimator, header)
+        table = table_for_fit(given, estimator, header, ensemble)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name} must be a table like X, and not empty. {error}") from None
     if not table.n_rows:
@@ -229,8 +236,10 @@ def _as_rows(given: Any, name: str, estimator: Any, header: Header | None = None
     return table
 
 
-def _like_fit_table(given: Any, name: str, expected: Table, estimator: Any) -> Table:
-    table = _as_rows(given, name, estimator, expected.header)
+def _like_fit_table(
+    given: Any, name: str, expected: Table, estimator: Any, ensemble: Ensemble | None = None
+) -> Table:
+    table = _as_rows(given, name, estimator, expected.header, ensemble)
     if table.n_columns != expected.n_columns:
         difference = f"has {table.n_columns} columns, but X has {expected.n_columns}"
     elif table.names and expected.names and table.names != expected.names:

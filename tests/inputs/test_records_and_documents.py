@@ -22,7 +22,7 @@ from transformer_helpers import (
     totals,
 )
 
-from skshap_gpu import ShapTransformer
+from skshap_gpu import ShapTransformer, TreeExplainer
 
 X, Y = people()
 RECORDS = json.loads(X[X.columns[::-1]].assign(customer=7).to_json(orient="records"))
@@ -139,3 +139,53 @@ def test_groups_follow_a_table_vectorizer():
     plain = pd.DataFrame(values, columns=model[0].get_feature_names_out())
     expected = [plain[model[0].input_to_outputs_[name]].sum(axis=1) for name in frame]
     assert_close(by_input.transform(frame), np.transpose(expected))
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (pd.DataFrame({"body": DOCUMENTS[:1]}), r"a frame.*X\['body'\]"),
+        ({"body": DOCUMENTS[0], "id": 3}, r"a record.*\['body'\]"),
+        ([{"body": DOCUMENTS[0]}], r"Row 0 .*\[record\['body'\]"),
+        ([DOCUMENTS[0], None], 'Row 1 of X is None.*"" for a gap'),
+        ([DOCUMENTS[:1]], "Row 0 of X is a list"),
+        (np.array([DOCUMENTS[:1]]), r"X\[:, 0\]"),
+    ],
+)
+def test_a_vectorizer_is_given_nothing_but_documents(given, message):
+    model = classifier().fit(DOCUMENTS, HAS_SEVEN)
+    for call in (
+        ShapTransformer(model).fit,
+        ShapTransformer(classifier()).fit,
+        ShapTransformer(model).fit().transform,
+        TreeExplainer(model).shap_values,
+        lambda rows: ShapTransformer(model, background=rows).fit(),
+    ):
+        with pytest.raises(TypeError, match=message):
+            call(given)
+
+
+def test_a_vectorizer_with_a_function_takes_what_that_does():
+    tokens = [document.split()[: 5 + row % 7] for row, document in enumerate(DOCUMENTS)]
+    model = make_pipeline(TfidfVectorizer(analyzer=list), small_model("forest"))
+    transformer = ShapTransformer(model.fit(tokens, HAS_SEVEN)).fit(tokens)
+    found = transformer.transform(tokens).sum(axis=1) + transformer.expected_value_
+    assert_close(found, model.predict(tokens))
+    with pytest.raises(TypeError, match="a frame"):
+        transformer.transform(pd.DataFrame({"body": tokens[:1]}))
+
+
+@NO_WARNINGS
+@pytest.mark.parametrize("kind", ["path", "pipeline"])
+def test_fit_matches_records_to_a_fitted_models_names(kind, tmp_path):
+    model, frame = fitted_elsewhere("lightgbm" if kind == "path" else kind)
+    if kind == "path":  # which has "owns_home" for "owns home"
+        model.booster_.save_model(model := tmp_path / "model.txt")
+    expected = ShapTransformer(model, background=frame[:9]).fit(frame).transform(frame)
+    for transformer in (
+        ShapTransformer(model, background=RECORDS[:9]).fit(),
+        ShapTransformer(model, background=9).fit(RECORDS[:9]),
+    ):
+        assert_close(transformer.transform(frame), expected)
+        assert_close(transformer.transform(RECORDS), expected)
+        assert transformer.transform([]).shape == (0, expected.shape[1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from sklearn.feature_extraction import DictVectorizer, FeatureHasher
@@ -15,15 +16,38 @@ from skshap_gpu._models._pipelines._steps import Steps, is_skipped
 
 def first_step(steps: Steps) -> Any:
     """The one that meets the user's X, however deep it lies. None if there is none."""
-    for _, step in steps:
-        while isinstance(step, FrozenEstimator):
-            step = step.estimator
-        if isinstance(step, Pipeline | FeatureUnion):
-            inner = first_step(step.steps if isinstance(step, Pipeline) else step.transformer_list)
-            return step if inner is None else inner
-        if not is_skipped(step):
-            return step
-    return None
+    return next(first_steps(steps), None)
+
+
+def first_steps(steps: Steps) -> Iterator[Any]:
+    """The same, for every branch of a union."""
+    step = next((step for _, step in steps if not is_skipped(step)), None)
+    while isinstance(step, FrozenEstimator):
+        step = step.estimator
+    if isinstance(step, Pipeline):
+        yield from list(first_steps(step.steps)) or [step]
+    elif isinstance(step, FeatureUnion):
+        inner = [first for branch in step.transformer_list for first in first_steps([branch])]
+        yield from inner or [step]
+    elif step is not None:
+        yield step
+
+
+def is_text_vectorizer(step: Any) -> bool:
+    return isinstance(step, CountVectorizer | HashingVectorizer)
+
+
+def loops_over_documents(step: Any) -> bool:
+    """A subclass with a ``transform`` of its own may take anything."""
+    return is_text_vectorizer(step) and type(step).transform.__module__.startswith("sklearn.")
+
+
+def takes_only_text(vectorizer: Any) -> bool:
+    """With a function of the user's, a document may be anything, such as a list of tokens."""
+    has_function = callable(vectorizer.analyzer) or callable(vectorizer.preprocessor)
+    has_function |= callable(vectorizer.tokenizer) and not vectorizer.lowercase
+    is_subclass = not type(vectorizer).__module__.startswith("sklearn.")
+    return vectorizer.input == "content" and not has_function and not is_subclass
 
 
 def takes_dicts(step: Any) -> bool:
@@ -40,5 +64,4 @@ def columns_of(step: Any) -> NoRows | None:
     if takes_table(step):
         names = getattr(step, "feature_names_in_", None)
         return NoRows(step.n_features_in_, None if names is None else tuple(names))
-    is_vectorizer = takes_dicts(step) or isinstance(step, CountVectorizer | HashingVectorizer)
-    return NoRows(1, None) if is_vectorizer else None
+    return NoRows(1, None) if takes_dicts(step) or is_text_vectorizer(step) else None

@@ -42,7 +42,7 @@ def trace_sources(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
         return list(names), sources
     if isinstance(step, ColumnTransformer):
         branches = [
-            (name, inner, _positions(columns, step, len(names)))
+            (name, inner, selected_positions(columns, step, len(names)))
             for name, inner, columns in step.transformers_
         ]
         widths = {name: run.stop - run.start for name, run in step.output_indices_.items()}
@@ -61,7 +61,7 @@ def _is_identity(step: Any) -> bool:
     return step is None or step == "passthrough"
 
 
-def _positions(columns: Any, step: ColumnTransformer, n_inputs: int) -> Indices:
+def selected_positions(columns: Any, step: ColumnTransformer, n_inputs: int) -> Indices:
     """The inputs that one of a ColumnTransformer's column selections picks."""
     place = {name: i for i, name in enumerate(getattr(step, "feature_names_in_", ()))}
     if isinstance(columns, slice):
