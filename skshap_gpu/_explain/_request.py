@@ -39,6 +39,9 @@ def make_request(
 ) -> Request:
     if ensemble.why_no_raw_output and model_output == "raw":
         units = "probability" if ensemble.gives_probabilities else "response"
+        check_takes_background(
+            ensemble, f"{ensemble.why_no_raw_output}, so its values need a background, which"
+        )
         raise RequestError(
             f"{ensemble.why_no_raw_output}, so it has no raw output. Set "
             f'model_output="{units}" with a background, or explain its members one by one.'
@@ -48,15 +51,17 @@ def make_request(
         wanted = f'model_output="{model_output}"'
         _check_links(ensemble, wanted, model_output == "probability")
         is_linked = any(term.link.stages for term in ensemble.terms)
-        if background is None and (is_linked or model_output == "probability"):
-            raise RequestError(f"{wanted} needs a background. {_PASS_A_BACKGROUND}")
+        if is_linked or model_output == "probability":
+            check_takes_background(ensemble, f"{wanted} needs a background, which")
+            if background is None:
+                raise RequestError(f"{wanted} needs a background. {_PASS_A_BACKGROUND}")
         if banzhaf and is_linked:
             raise RequestError(
                 f"{wanted} rescales values that add up, and Banzhaf values do not. Use "
                 'attribution="shapley" or model_output="raw".'
             )
     if background is not None:
-        _refuse_combinations(ensemble, "Values against a background", "Leave the background out")
+        check_takes_background(ensemble, "A background")
     elif not all(member.forest.has_cover for member in ensemble.members):
         raise RequestError(
             "This model does not record how many rows reached each node, which path-dependent "
@@ -69,6 +74,7 @@ def make_request(
 def loss_request(ensemble: Ensemble, request: Request, is_classifier: bool) -> Request:
     _check_links(ensemble, "loss_values", is_classifier)
     if request.background is None:
+        check_takes_background(ensemble, "loss_values needs a background, which")
         raise RequestError(f"loss_values needs a background. {_PASS_A_BACKGROUND}")
     if request.banzhaf:
         raise RequestError(
@@ -101,14 +107,20 @@ def _check_links(ensemble: Ensemble, wanted: str, needs_probabilities: bool) -> 
 
 
 def check_pairs(ensemble: Ensemble) -> None:
-    _refuse_combinations(ensemble, "Interactions", "Ask for no interactions")
+    _refuse_combinations(ensemble, "Interactions need", "Ask for no interactions, or train")
+
+
+def check_takes_background(ensemble: Ensemble, subject: str) -> None:
+    as_it_is = 'Explain its raw output, with model_output="raw" and no background, or train'
+    remedy = "Train" if ensemble.why_no_raw_output else as_it_is
+    _refuse_combinations(ensemble, f"{subject} needs", remedy)
 
 
 def _refuse_combinations(ensemble: Ensemble, wanted: str, remedy: str) -> None:
     if any(member.has_combinations for member in ensemble.members):
         raise RequestError(
-            f"{wanted} need each split to test one column, but this CatBoost model splits on "
-            f"statistics of combinations of columns. {remedy}, or train it with "
+            f"{wanted} each split to test one column, but this CatBoost model splits on "
+            f"statistics of combinations of columns. {remedy} it with "
             "max_ctr_complexity=1."
         )
 
@@ -117,5 +129,7 @@ def _background_values(ensemble: Ensemble, background: Table) -> NDArray[Any]:
     try:
         return ensemble.used_values(background)
     except (TypeError, ValueError) as error:
-        error.add_note("This was found in the background.")
-        raise
+        cause = f"The model cannot read the background. {error}"
+        if background.header is None and ensemble.has_steps:
+            cause += " If the pipeline picks columns by name, pass the background as a frame."
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(cause) from error

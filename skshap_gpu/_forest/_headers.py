@@ -31,11 +31,26 @@ def spelled_like(header: Header, stored: Header, underscores: bool = False) -> l
     return [text.replace(" ", "_") for text in texts] if underscores else texts
 
 
-def check_width(width: int, n_features: int) -> None:
+def odd_columns(given: Header | None, expected: Header | None, underscores: bool = False) -> str:
+    """Such as "has the extra column 'target'". Empty unless the headers have names in common."""
+    if not given or not expected:
+        return ""
+    seen, wanted = spelled_like(given, expected, underscores), list(map(str, expected))
+    both = set(seen).intersection(wanted)
+    extra = [label for label, name in zip(given, seen, strict=True) if name not in both]
+    absent = [label for label, name in zip(expected, wanted, strict=True) if name not in both]
+    return " and ".join(
+        f"{verb} column {labels[0]!r}" + f" ({len(labels)} in all)" * (len(labels) > 1)
+        for verb, labels in (("has the extra", extra), ("lacks the", absent))
+        if labels and both
+    )
+
+
+def check_width(width: int, n_features: int, difference: str = "") -> None:
     if width != n_features:
         raise ValueError(
             f"X has {width} features, but the model is expecting {n_features} features as "
-            "input. Pass the columns that it was trained on."
+            f"input{difference and ': X '}{difference}. Pass the columns that it was trained on."
         )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from skshap_gpu._forest._headers import Header, check_header, check_width
+from skshap_gpu._forest._headers import Header, check_header, check_width, odd_columns
 from skshap_gpu._forest._spellings import spelling
 
 Labels = tuple[Hashable, ...]
@@ -30,6 +30,8 @@ class InputRules:
     labels: dict[int, Labels] = field(default_factory=dict)
     # Columns where a label that is not listed is an error. Elsewhere it counts as missing.
     closed_columns: frozenset[int] = frozenset()
+    # Whether those columns' labels are the model's own, so that no table can add to them.
+    stores_labels: bool = False
     # Columns that the model knows by its labels' hashes, with the code for each hash. Any label
     # can be looked up there, listed or not, and a gap is an error.
     hash_codes: dict[int, dict[int, int]] = field(default_factory=dict)
@@ -60,7 +62,11 @@ class InputRules:
 
     def check_columns(self, n_features: int, width: int, header: Header | None) -> None:
         """Raises unless a table of this width, with this header if any, suits the model."""
-        check_width(width, n_features)
+        if width != n_features:
+            expected = self.feature_names or self.header
+            check_width(
+                width, n_features, odd_columns(header, expected, self.spaces_as_underscores)
+            )
         if header != self.header:
             owner = "the table that the model was trained on"
             check_header(header, self.feature_names, owner, self.spaces_as_underscores)

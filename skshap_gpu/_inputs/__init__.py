@@ -47,7 +47,14 @@ def as_table(X: Any) -> Table:
     if (on_gpu := _as_cupy(X)) is not None:
         _check_array(on_gpu)
         return ArrayTable(on_gpu, sys.modules["cupy"])
-    return _from_array(_as_numpy(X), "list" if isinstance(X, list | tuple) else "array")
+    if isinstance(X, str | bytes):
+        raise TypeError(
+            "X is a single text, and not a table. If it is JSON, pass json.loads(X). If it is a "
+            "path, read the file first."
+        )
+    if (array := _as_numpy(X)).ndim == 1:
+        raise _shape_error(X, array)
+    return _from_array(array, "list" if isinstance(X, list | tuple) else "array")
 
 
 def array_module(array: Any) -> ModuleType:
@@ -110,12 +117,32 @@ def _from_array(array: Any, holder: Holder = "array") -> Table:
     return ArrayTable(array, np, holder) if array.dtype.kind in "biuf" else ObjectTable(array)
 
 
+def _shape_error(X: Any, array: Any) -> ValueError:
+    if hasattr(X, "iloc"):
+        remedy = "Pass frame.iloc[[i]] for a single row, or X.to_frame() for a single feature."
+    elif hasattr(X, "to_frame"):
+        remedy = "Pass frame[i : i + 1] for a single row, or X.to_frame() for a single feature."
+    elif not isinstance(X, list | tuple):
+        remedy = (
+            "Reshape your data with X.reshape(1, -1) if it is a single row, or X.reshape(-1, 1) "
+            "if it is a single feature."
+        )
+    elif X:
+        remedy = "Reshape your data as [X] for a single row, or [[x] for x in X] for one feature."
+    else:
+        remedy = "The list is empty, so give it a row."
+    is_list = array.ndim == 1 and array.dtype.kind in "OUT" and array.size
+    if is_list and all(isinstance(cell, str) for cell in array[:100]):
+        remedy += (
+            " If these are documents, the estimator must be a Pipeline that starts with a step "
+            "such as TfidfVectorizer."
+        )
+    return ValueError(f"Expected a 2D table, got {array.ndim}D input instead. {remedy}")
+
+
 def _check_array(array: Any) -> None:
     if array.ndim != 2:
-        raise ValueError(
-            f"Expected a 2D table, got {array.ndim}D input instead. Reshape your data with "
-            "X.reshape(1, -1) if it is a single row, or X.reshape(-1, 1) if it is a single feature."
-        )
+        raise _shape_error(array, array)
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported. Pass the real and imaginary parts apart.")
     if array.dtype.kind in "mMV":

@@ -108,6 +108,23 @@ class FrameTable(Table):
             return self._numbers(column)
         return self._coded(column).decoded()
 
+    def has_gaps(self, column: int) -> bool:
+        return self.kinds[column] != "unusable" and bool(
+            (self.coded_labels(column).codes < 0).any()
+        )
+
+    def coded_labels(self, column: int) -> Coded:
+        """Any column as labels, with integers exact however large they are."""
+        if self.kinds[column] not in ("plain", "number"):
+            return self._coded(column)
+        numbers = self._numbers(column)
+        is_present = numbers == numbers
+        is_rounded = numbers.dtype.kind == "f" and self._is_integer(column)
+        present = self._present_integers(column) if is_rounded else numbers[is_present]
+        codes = np.full(len(numbers), -1)
+        distinct, codes[is_present] = np.unique(present, return_inverse=True)
+        return Coded(codes, distinct.tolist())
+
     def _memo(self, series: Any, kind: Kind) -> object:
         """What tells a column's cells apart without Python, if anything can."""
         return None

@@ -225,16 +225,12 @@ def signed_hashes(labels: list[Any], what: str) -> Indices:
 
 def _hashes(table: Table, column: int) -> Indices:
     what = table.describe(column)
-    if isinstance(table, FrameTable) and table.kinds[column] not in ("plain", "number"):
-        coded = table._coded(column)
+    if isinstance(table, FrameTable):
+        coded = table.coded_labels(column)
         is_present = np.zeros(len(coded.labels) + 1, bool)
         is_present[coded.codes] = True
         hashes = np.zeros(len(is_present), np.int64)
         hashes[is_present] = signed_hashes([*compress([*coded.labels, None], is_present)], what)
         return hashes[coded.codes]
-    values = table.values(column)
-    if isinstance(table, FrameTable) and values.dtype.kind == "f" and table._is_integer(column):
-        # Floats would round large ones.
-        values = values if np.isnan(values).any() else table._present_integers(column)
-    distinct, codes = np.unique(values, return_inverse=True)
+    distinct, codes = np.unique(table.values(column), return_inverse=True)
     return signed_hashes(distinct.tolist(), what)[codes]

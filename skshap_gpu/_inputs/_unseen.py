@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import lru_cache
 from numbers import Number
 
 from skshap_gpu._basics._warnings import warn
@@ -10,6 +11,8 @@ from skshap_gpu._forest import InputRules
 from skshap_gpu._forest._spellings import spelling
 from skshap_gpu._inputs._label_hash import label_hash
 from skshap_gpu._inputs._strays import strays_first
+
+_MOST_RESPELT = 32  # of a batch's new labels, as a column of identifiers has little else
 
 
 def unseen_codes(
@@ -50,10 +53,24 @@ def _check_kinds(new: list[Hashable], rules: InputRules, index: int, what: str) 
         )
 
 
+@lru_cache(maxsize=4096)
+def _respellings(label: Hashable) -> tuple[tuple[str, int | None], ...]:
+    """With their hashes. A model that keeps no labels can only be asked about likely ones."""
+    if not isinstance(label, str):
+        return ()
+    bare = label.strip()
+    usual = {bare, bare.lower(), bare.upper(), bare.capitalize(), bare.title()} - {label}
+    return tuple((text, label_hash(text)) for text in sorted(usual))
+
+
 def _check_new(
     new: list[Hashable], rules: InputRules, index: int, what: str, is_float32: bool
 ) -> None:
     known = rules.by_spelling[index]
+    if hash_codes := rules.hash_codes.get(index):
+        guesses = (guess for label in new[:_MOST_RESPELT] for guess in _respellings(label))
+        if guessed := {spelling(text): text for text, hashed in guesses if hashed in hash_codes}:
+            known = guessed | known
     for label in new:
         # Large identifiers that are close together are not each other's roundings.
         is_whole = isinstance(label, int) or (isinstance(label, float) and label.is_integer())
@@ -70,6 +87,12 @@ def _check_new(
             return
     if index in rules.closed_columns:
         remedy = "set it to missing" if rules.accepts_nan else "replace it"
+        if rules.stores_labels:
+            raise ValueError(
+                f"{what} holds {new[0]!r}, which is not among the labels that the model was "
+                f"trained with, so it makes no prediction. Either {remedy}, or train the model "
+                "again with that label."
+            )
         raise ValueError(
             f"{what} holds {new[0]!r}, which is not among the labels that the model is known to "
             "have seen. If it was in training, fit the transformer again on a table that has it. "

@@ -17,6 +17,15 @@ from skshap_gpu._models._readers import _ubjson
 from skshap_gpu._models._readers._format import require
 
 _PARAMETERS = re.compile(r"\nparameters:\n(\[\w+: .*\]\n|\n)*end of parameters\n")
+# By a key that only that library's JSON has.
+_OTHER_EXPORTS = {
+    "features_info": 'CatBoost\'s JSON export. Save it with save_model("model.cbm") instead.',
+    "tree_info": 'LightGBM\'s JSON dump. Save it with save_model("model.txt") instead.',
+}
+
+
+class _OtherLibraryError(ValueError):
+    pass
 
 
 def is_path(estimator: Any) -> bool:
@@ -46,6 +55,8 @@ def _load(path: Path) -> Any:
     try:
         require(saved, "a file that is not empty")
         return load(saved)
+    except _OtherLibraryError as error:
+        raise ValueError(f"{str(path)!r} is {error}") from None
     except ImportError as error:
         raise ImportError(f"Loading {str(path)!r} needs {library}. Install it.") from error
     except Exception as error:  # each library has error types of its own
@@ -61,6 +72,9 @@ def _xgboost(parse: Callable[[bytes], Any], saved: bytes) -> Any:
 
     # XGBoost ends the process if a file was cut short, or if a node's parent is out of range.
     document = parse(saved)
+    for key, export in _OTHER_EXPORTS.items():
+        if key in document:
+            raise _OtherLibraryError(export)
     require("learner" in document, "an XGBoost model")
     trained = document["learner"]["gradient_booster"]
     for tree in trained.get("gbtree", trained)["model"].get("trees", ()):

@@ -27,8 +27,9 @@ _FOREST = (
 _RULES = (
     *("feature_names", "spaces_as_underscores", "labels", "closed_columns", "arrays_hold_codes"),
     *("sparse_absent", "integers_as_float32", "accepts_nan", "accepts_inf"),
-    *("header", "hash_codes"),
+    *("header", "hash_codes", "stores_labels"),
 )
+_RULES_DEFAULTS = {"stores_labels": False}  # for pickles that lack the key
 _STATISTICS = (
     *("element_kind", "element_column", "element_value", "projections", "key_start", "keys"),
     *("projection_of", "ranks"),
@@ -126,7 +127,7 @@ def _member_from_state(state: State, loaded_steps: dict[int, Any]) -> Model:
     stored = state["statistics"]
     member = Model(
         Forest(**fetch(state["forest"], _FOREST), link=_link_from_state(state["forest"])),
-        InputRules(**fetch(state["rules"], _RULES)),
+        InputRules(**fetch(_RULES_DEFAULTS | state["rules"], _RULES)),
         _with_each_step(state["steps"], live),
         None if stored is None else Statistics(**fetch(stored, _STATISTICS)),
     )

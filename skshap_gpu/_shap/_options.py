@@ -24,13 +24,17 @@ def _check_choice(name: str, value: Any, choices: Any) -> None:
         raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
 
 
+class NoBackgroundError(ValueError):
+    pass
+
+
 def settle_perturbation(feature_perturbation: Any, model_output: Any, has_data: bool) -> str:
     _check_choice("feature_perturbation", feature_perturbation, _PERTURBATIONS)
     _check_choice("model_output", model_output, TRANSFORMER_OUTPUTS)
     if has_data and feature_perturbation != "tree_path_dependent":
         return "interventional"
     if model_output not in ("raw", "predict"):
-        raise ValueError(
+        raise NoBackgroundError(
             f'model_output="{model_output}" needs a background. Pass its rows as data, with '
             'feature_perturbation="auto" or "interventional".'
         )

@@ -6,10 +6,11 @@ from typing import Any
 
 from sklearn.exceptions import NotFittedError
 
+from skshap_gpu._explain._request import check_takes_background
 from skshap_gpu._models._files import has_path, is_path, load_if_saved
 from skshap_gpu._models._given import may_take_documents, states_columns
 from skshap_gpu._models._pipelines._unwrap import is_trained, unwrap
-from skshap_gpu._models._read import predicts_probabilities
+from skshap_gpu._models._read import predicts_probabilities, preview
 from skshap_gpu._models._wrappers._kinds import is_collection, wrapper_of
 from skshap_gpu._models._wrappers._support import check_explainable
 from skshap_gpu._shap._background import as_background
@@ -41,6 +42,14 @@ def set_up(model: Any, data: Any, model_output: str, **run_options: Any) -> Tran
             check_rows(usual, Inside(usual).table(rows.source), rows)
         transformers.usual = usual
     return transformers
+
+
+def check_background_would_help(model: Any, model_output: str) -> None:
+    """So that nobody is sent for a background that the model then refuses."""
+    check_explainable(model)
+    if is_trained(model):
+        subject = f'model_output="{model_output}" needs a background, which'
+        check_takes_background(preview(model), subject)
 
 
 def _as_explained(given: Any, loaded: Any) -> Any:

@@ -14,7 +14,7 @@ from skshap_gpu._models._given import table_for_fit
 from skshap_gpu._shap import _options, _pickles
 from skshap_gpu._shap._answers import Answers
 from skshap_gpu._shap._rows import Rows, as_rows
-from skshap_gpu._shap._setup import set_up
+from skshap_gpu._shap._setup import check_background_would_help, set_up
 from skshap_gpu._sklearn._inside import Inside
 
 
@@ -84,9 +84,13 @@ class TreeExplainer:
         device: Any = "auto",
         n_jobs: int | None = None,
     ) -> None:
-        self.feature_perturbation = _options.settle_perturbation(
-            feature_perturbation, model_output, data is not None
-        )
+        try:
+            self.feature_perturbation = _options.settle_perturbation(
+                feature_perturbation, model_output, data is not None
+            )
+        except _options.NoBackgroundError:
+            check_background_would_help(model, model_output)
+            raise
         _options.warn_of_approximate(approximate)
         _options.warn_of_link(link, linearize_link)
         self.model_output, self.device, self.n_jobs = model_output, device, n_jobs

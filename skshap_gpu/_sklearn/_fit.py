@@ -16,14 +16,14 @@ from skshap_gpu._explain._importances import Importances, draw_sample, strongest
 from skshap_gpu._explain._request import make_request
 from skshap_gpu._explain._selection import Selection, chosen_outputs, chosen_pairs, group_features
 from skshap_gpu._forest import Header, Indices
-from skshap_gpu._forest._headers import check_header
+from skshap_gpu._forest._headers import check_header, odd_columns
 from skshap_gpu._inputs import Table
 from skshap_gpu._inputs._no_rows import NoRows
 from skshap_gpu._layout._columns import Columns, Pairs
 from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._features import describe_features, stated_columns
 from skshap_gpu._models._files import has_path
-from skshap_gpu._models._given import table_for_fit
+from skshap_gpu._models._given import columns_of_steps, table_for_fit
 from skshap_gpu._models._link_probe import Units
 from skshap_gpu._models._pipelines._unwrap import is_trained, needs_target
 from skshap_gpu._models._read import Trained, check_again, given_offset, read
@@ -142,9 +142,21 @@ def _read_without_rows(settings: Settings) -> tuple[Trained, Table]:
         return trained, stated
     # A background shows the columns and their labels as well as X would.
     background = _as_rows(settings.background, "background", settings.estimator)
+    _check_background_suits_steps(background, settings.estimator)
     columns = NoRows(background.n_columns, background.names)
     columns.header = background.header
-    return obtain_model(settings, background, None), columns
+    try:
+        return obtain_model(settings, background, None), columns
+    except (TypeError, ValueError) as error:
+        if str(error).startswith("X "):
+            raise type(error)(f"The background stands in for X. {error}") from None
+        raise
+
+
+def _check_background_suits_steps(background: Table, estimator: Any) -> None:
+    stated = columns_of_steps(estimator)
+    if stated and stated.names and (odd := odd_columns(background.header, stated.header)):
+        raise ValueError(f"background {odd}. Give it the columns that the pipeline was trained on.")
 
 
 def _plan_training(
@@ -242,6 +254,8 @@ def _like_fit_table(
     table = _as_rows(given, name, estimator, expected.header, ensemble)
     if table.n_columns != expected.n_columns:
         difference = f"has {table.n_columns} columns, but X has {expected.n_columns}"
+        if odd := odd_columns(table.header, expected.header):
+            difference += f": it {odd}"
     elif table.names and expected.names and table.names != expected.names:
         found, wanted = next(
             pair for pair in zip(table.names, expected.names, strict=True) if pair[0] != pair[1]

@@ -159,7 +159,9 @@ def test_a_vectorizer_is_given_nothing_but_documents(given, message):
         ShapTransformer(classifier()).fit,
         ShapTransformer(model).fit().transform,
         TreeExplainer(model).shap_values,
-        lambda rows: ShapTransformer(model, background=rows).fit(),
+        lambda rows: ShapTransformer(
+            model, background=[rows] if type(rows) is dict else rows
+        ).fit(),
     ):
         with pytest.raises(TypeError, match=message):
             call(given)

@@ -7,6 +7,7 @@ models.
 
 from __future__ import annotations
 
+import inspect
 from types import ModuleType
 from typing import Any
 
@@ -114,6 +115,11 @@ def _supported_library(model: Any) -> str:
         return library
     if isinstance(model, type):
         raise TypeError(f"Pass a model, such as {model.__name__}(), and not its class.")
+    if inspect.isroutine(model):
+        raise TypeError(
+            "Pass the model itself, and not a function such as its predict: the values come from "
+            "its trees. Choose their units with model_output."
+        )
     supported = "; ".join(
         f"{library}: {', '.join(reader.MODEL_CLASSES)}" for library, reader in _READERS.items()
     )

@@ -86,11 +86,13 @@ def convert(
         forest = _forest(learner, ensemble, tree_weights, version, missing, rounds)
         names = given_names(learner.get("feature_names", ()), "f", "")
         require(names is None or len(names) == forest.n_features, "one name per feature")
-        labels = _labels(learner, ensemble, version, forest, table, names)
+        stored = _stored_encoders(ensemble, forest.n_features)
+        labels = _labels(learner, stored, version, forest, table, names)
     return forest, InputRules(
         feature_names=names,
         labels=labels,
         closed_columns=frozenset(labels),
+        stores_labels=bool(labels) and labels.keys() <= stored.keys(),
         arrays_hold_codes=True,
         sparse_absent="missing",
         integers_as_float32=frozenset({"array", "list", "columns", "columns with floats"}),
@@ -281,21 +283,24 @@ def _category_sets(trees: list[Document], tree_start: Indices) -> tuple[Indices,
 # Labels
 
 
+def _stored_encoders(ensemble: Document, n_features: int) -> dict[int, Document]:
+    encoders = ensemble.get("cats", {}).get("enc", ())  # from 3.1, if trained on a frame
+    require(len(encoders) in (0, n_features), "one category encoder per feature")
+    return {
+        column: encoder
+        for column, encoder in enumerate(encoders)
+        if len(encoder["values"]) or len(encoder.get("offsets", ())) > 1
+    }
+
+
 def _labels(
     learner: Document,
-    ensemble: Document,
+    stored: dict[int, Document],
     version: tuple[int, ...],
     forest: Forest,
     table: LabelSource,
     names: Names,
 ) -> dict[int, Labels]:
-    encoders = ensemble.get("cats", {}).get("enc", ())  # from 3.1, if trained on a frame
-    require(len(encoders) in (0, forest.n_features), "one category encoder per feature")
-    stored = {
-        column: encoder
-        for column, encoder in enumerate(encoders)
-        if len(encoder["values"]) or len(encoder.get("offsets", ())) > 1
-    }
     categorical = {c for c, kind in enumerate(learner.get("feature_types", ())) if kind == "c"}
     categorical.update(np.unique(forest.feature[forest.is_categorical]).tolist())
     code_feature = np.repeat(forest.feature, np.diff(forest.category_start))

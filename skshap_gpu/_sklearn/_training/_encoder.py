@@ -39,7 +39,12 @@ class TrainingEncoder:
         takes_header = self._takes_names(tuple(map(str, table.header or ())))
         self._names = self._given_names if takes_header and self._given_names else None
         # Told which columns are categorical, CatBoost reads them itself.
-        self._is_told = any(p.get("cat_features") is not None for p in (self._params, fit_params))
+        told = [
+            p["cat_features"]
+            for p in (fit_params, self._params)
+            if p.get("cat_features") is not None
+        ]
+        self._is_told, self._told_columns = bool(told), told[0] if told else ()
         if self._is_told or not isinstance(table, FrameTable):
             self.is_unchanged = not _is_beyond_catboost(table)
             return
@@ -91,7 +96,20 @@ class TrainingEncoder:
             return levels
         return tuple(range(len(levels)))
 
+    def _refuse_gaps_for_catboost(self, table: Table) -> None:
+        if not isinstance(table, FrameTable):
+            return
+        told = set(np.array(self._told_columns, object).ravel().tolist())
+        for column, name in enumerate(self._given_names or range(table.n_columns)):
+            if not told.isdisjoint((column, name)) and table.has_gaps(column):
+                raise ValueError(
+                    f"{table.describe(column)} has gaps, which CatBoost does not take in a column "
+                    "that cat_features lists. Fill them with a label of their own, such as "
+                    '"missing", here and in every later table.'
+                )
+
     def convert(self, table: Table) -> Any:
+        self._refuse_gaps_for_catboost(table)
         if self._is_told and _is_beyond_catboost(table):
             return _as_pandas_with_text(table)
         if self._is_told or self.is_unchanged:
@@ -144,6 +162,7 @@ class TrainingEncoder:
             rules,
             labels=labels,
             closed_columns=closed if rules.accepts_nan else closed.union(self._levels),
+            stores_labels=False,
             arrays_hold_codes=False,
             integers_as_float32=rules.integers_as_float32 if keeps_integers else frozenset(),
         )
