@@ -142,21 +142,25 @@ def _read_without_rows(settings: Settings) -> tuple[Trained, Table]:
         return trained, stated
     # A background shows the columns and their labels as well as X would.
     background = _as_rows(settings.background, "background", settings.estimator)
-    _check_background_suits_steps(background, settings.estimator)
     columns = NoRows(background.n_columns, background.names)
     columns.header = background.header
+    return _read_with_background(settings, background), columns
+
+
+def _read_with_background(settings: Settings, background: Table) -> Trained:
+    """Its faults would otherwise be blamed on an X that was never given."""
+    stated = columns_of_steps(settings.estimator)
+    names = None if stated is None else stated.names
+    if odd := odd_columns(background.header, names):
+        raise ValueError(f"background {odd}. Give it the columns that the pipeline was trained on.")
     try:
-        return obtain_model(settings, background, None), columns
+        return obtain_model(settings, background, None)
     except (TypeError, ValueError) as error:
         if str(error).startswith("X "):
             raise type(error)(f"The background stands in for X. {error}") from None
+        if names and background.header is None:
+            error.add_note("The pipeline was trained on a frame, so pass the background as one.")
         raise
-
-
-def _check_background_suits_steps(background: Table, estimator: Any) -> None:
-    stated = columns_of_steps(estimator)
-    if stated and stated.names and (odd := odd_columns(background.header, stated.header)):
-        raise ValueError(f"background {odd}. Give it the columns that the pipeline was trained on.")
 
 
 def _plan_training(

@@ -29,7 +29,7 @@ BAD_PARAMETERS = [
     ({"background": FRAME[:0]}, "background is empty"),
     ({"background": X[:, :3]}, "background has 3 columns, but X has 4"),
     ({"background": FRAME.iloc[:, ::-1]}, "background has the column 'debt' where X has 'age'"),
-    ({"background": FRAME.assign(pay="low")}, "(?s)'pay' holds text.*background"),
+    ({"background": FRAME.assign(pay="low")}, "background.*'pay' holds text"),
     ({"background": 5, "model_output": "probability"}, 'link is "identity"'),
     ({"interactions": -1}, "interactions must be"),
     ({"interactions": ("age", "pay")}, "must list pairs"),

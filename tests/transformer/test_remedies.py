@@ -60,6 +60,8 @@ def test_a_background_is_blamed_for_its_own_faults(pipeline):
             ShapTransformer(pipeline, background=X.assign(target=1)).fit(rows)
     with pytest.raises(ValueError, match=r"(?s)^The model cannot read the background.*as a frame"):
         ShapTransformer(pipeline, background=X.to_numpy()).fit(X)
+    with pytest.raises(ValueError, match="pass the background as one"):
+        ShapTransformer(pipeline, background=X.to_numpy()).fit()
 
 
 def test_odd_columns_are_named():
