@@ -16,13 +16,14 @@ from skshap_gpu._explain._importances import Importances, draw_sample, strongest
 from skshap_gpu._explain._request import make_request
 from skshap_gpu._explain._selection import Selection, chosen_outputs, chosen_pairs, group_features
 from skshap_gpu._forest import Header, Indices
-from skshap_gpu._forest._headers import check_header
+from skshap_gpu._forest._headers import check_header, odd_columns
 from skshap_gpu._inputs import Table
 from skshap_gpu._inputs._no_rows import NoRows
 from skshap_gpu._layout._columns import Columns, Pairs
+from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._features import describe_features, stated_columns
 from skshap_gpu._models._files import has_path
-from skshap_gpu._models._given import table_for_fit
+from skshap_gpu._models._given import columns_of_steps, table_for_fit
 from skshap_gpu._models._link_probe import Units
 from skshap_gpu._models._pipelines._unwrap import is_trained, needs_target
 from skshap_gpu._models._read import Trained, check_again, given_offset, read
@@ -143,7 +144,23 @@ def _read_without_rows(settings: Settings) -> tuple[Trained, Table]:
     background = _as_rows(settings.background, "background", settings.estimator)
     columns = NoRows(background.n_columns, background.names)
     columns.header = background.header
-    return obtain_model(settings, background, None), columns
+    return _read_with_background(settings, background), columns
+
+
+def _read_with_background(settings: Settings, background: Table) -> Trained:
+    """Its faults would otherwise be blamed on an X that was never given."""
+    stated = columns_of_steps(settings.estimator)
+    names = None if stated is None else stated.names
+    if odd := odd_columns(background.header, names):
+        raise ValueError(f"background {odd}. Give it the columns that the pipeline was trained on.")
+    try:
+        return obtain_model(settings, background, None)
+    except (TypeError, ValueError) as error:
+        if str(error).startswith("X "):
+            raise type(error)(f"The background stands in for X. {error}") from None
+        if names and background.header is None:
+            error.add_note("The pipeline was trained on a frame, so pass the background as one.")
+        raise
 
 
 def _plan_training(
@@ -209,7 +226,7 @@ def make_explainer(
             table = table.take(np.sort(rows))
         background = table
     elif background is not None:
-        background = _like_fit_table(background, "background", table, settings.estimator)
+        background = _like_fit_table(background, "background", table, settings.estimator, ensemble)
     request = make_request(
         ensemble, outputs, background, settings.attribution, settings.model_output
     )
@@ -219,9 +236,15 @@ def make_explainer(
     return Explainer(ensemble, request)
 
 
-def _as_rows(given: Any, name: str, estimator: Any, header: Header | None = None) -> Table:
+def _as_rows(
+    given: Any,
+    name: str,
+    estimator: Any,
+    header: Header | None = None,
+    ensemble: Ensemble | None = None,
+) -> Table:
     try:
-        table = table_for_fit(given, estimator, header)
+        table = table_for_fit(given, estimator, header, ensemble)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name} must be a table like X, and not empty. {error}") from None
     if not table.n_rows:
@@ -229,10 +252,14 @@ def _as_rows(given: Any, name: str, estimator: Any, header: Header | None = None
     return table
 
 
-def _like_fit_table(given: Any, name: str, expected: Table, estimator: Any) -> Table:
-    table = _as_rows(given, name, estimator, expected.header)
+def _like_fit_table(
+    given: Any, name: str, expected: Table, estimator: Any, ensemble: Ensemble | None = None
+) -> Table:
+    table = _as_rows(given, name, estimator, expected.header, ensemble)
     if table.n_columns != expected.n_columns:
         difference = f"has {table.n_columns} columns, but X has {expected.n_columns}"
+        if odd := odd_columns(table.header, expected.header):
+            difference += f": it {odd}"
     elif table.names and expected.names and table.names != expected.names:
         found, wanted = next(
             pair for pair in zip(table.names, expected.names, strict=True) if pair[0] != pair[1]
