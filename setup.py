@@ -58,6 +58,7 @@ CPU_MODULES = [
     extension(f"_cpu_{name}", "csrc/cpu/module.cpp", flags, VECTOR_BYTES=size, LANE_PARTS=parts)
     for name, (size, parts, flags) in INSTRUCTION_SETS.items()
 ]
+HOST_MODULE = extension("_host", "csrc/host/module.cpp", [], VECTOR_BYTES=0, LANE_PARTS=1)
 
 
 class BuildApart(build_ext):
@@ -80,7 +81,7 @@ setup(
     package_dir={"skshap_gpu": "skshap_gpu", "skshap_gpu.csrc": "csrc"},
     package_data={"skshap_gpu": ["py.typed"], "skshap_gpu.csrc": ["**/*.h", "**/*.cu"]},
     include_package_data=False,
-    ext_modules=[*CPU_MODULES, extension("_host", "csrc/host/module.cpp", [])],
+    ext_modules=[*CPU_MODULES, HOST_MODULE],
     cmdclass={"build_ext": BuildApart},
     options={"bdist_wheel": {"py_limited_api": "cp311"}} if HAS_STABLE_ABI else {},
 )

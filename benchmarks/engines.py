@@ -78,21 +78,16 @@ def interactions(bench: Bench) -> Rows:
 
 
 def few_interactions(bench: Bench) -> Rows:
-    for name, n_rows in [
-        ("wide1000-6", 1),
-        ("wide1000-6", 100),
-        ("adult-16", 70),
-    ]:
-        yield compare(bench, name, n_rows, True)
+    for n_rows in (1, 100):
+        yield compare(bench, "wide1000-6", n_rows, True)
 
 
 def other_models(bench: Bench) -> Rows:
     for name, case in OTHERS.items():
         # CatBoost first builds tables too, which few rows would not repay.
         n_rows = case.rows if "catboost" in name else bench.fewer_on_cpu(case.rows, 64)
-        X = bench.models.rows(name, n_rows)
-        cold = median_ms(lambda name=name, X=X: bench.ours(name).transform(X), 3, 1)
-        yield compare(bench, name, n_rows) | {"cold ms": cold}
+        row, X = compare(bench, name, n_rows), bench.models.rows(name, n_rows)
+        yield row | {"cold ms": median_ms(lambda n=name, X=X: bench.ours(n).transform(X), 3, 1)}
 
 
 def beside_predict(bench: Bench) -> Rows:

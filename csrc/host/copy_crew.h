@@ -57,6 +57,7 @@ class CopyCrew {
     board->unclaimed = count;
     while (take_task(*board)) continue;
     while (board->unfinished) wait_a_moment();
+    if (board->lacks_memory.exchange(false)) throw std::bad_alloc();
   }
 
  private:
@@ -77,7 +78,7 @@ class CopyCrew {
     std::atomic<size_t> next_page{0};
     const std::function<void(int64_t)>* task = nullptr;
     std::atomic<int64_t> unclaimed{0}, unfinished{0}, n_mapping{0};
-    std::atomic<bool> has_helper{false}, dismissed{false};
+    std::atomic<bool> has_helper{false}, lacks_memory{false}, dismissed{false};
   };
 
   // Each helper starts two more, so that the caller pays for only one.
@@ -119,7 +120,11 @@ class CopyCrew {
     int64_t left = board.unclaimed;
     while (left > 0 && !board.unclaimed.compare_exchange_weak(left, left - 1)) continue;
     if (left <= 0) return false;
-    (*board.task)(left - 1);
+    try {
+      (*board.task)(left - 1);
+    } catch (const std::bad_alloc&) {
+      board.lacks_memory = true;
+    }
     --board.unfinished;
     return true;
   }

@@ -1,6 +1,7 @@
 // The Python face of what reads tables and models, and needs no particular instruction set.
 #include "common/binding.h"
 #include "host/pieces.h"
+#include "host/statistics.h"
 #include "host/ubjson.h"
 
 namespace {
@@ -151,6 +152,32 @@ PyObject* py_concatenate(PyObject*, PyObject* arguments) {
   return found.release();
 }
 
+// The index is checked by _inputs/_statistics.py, which makes it.
+PyObject* py_find_ranks(PyObject*, PyObject* arguments) {
+  Hired* hired;
+  StatisticsIndex index;
+  PyObject *inputs_array, *ranks_array;
+  Matrix inputs, ranks;
+  const auto find = [&] {
+    const int64_t n_rows = ranks.view.shape[1];
+    inputs.require_shape(index.n_inputs, n_rows), ranks.require_shape(index.n_statistics, n_rows);
+    if (!hired->crew) throw std::invalid_argument("the crew was dismissed");
+    hired->crew->share((n_rows + kStatisticsRows - 1) / kStatisticsRows, [&](int64_t task) {
+      const int64_t first = task * kStatisticsRows;
+      find_ranks(index, static_cast<const double*>(inputs.view.buf) + first, n_rows,
+                 int(std::min<int64_t>(kStatisticsRows, n_rows - first)),
+                 static_cast<float*>(ranks.view.buf) + first);
+    });
+  };
+  if (!PyArg_ParseTuple(arguments, "O&O&OO", parse_capsule<Hired>, &hired,
+                        parse_record<StatisticsIndex>, &index, &inputs_array, &ranks_array) ||
+      !inputs.open(inputs_array, PyBUF_C_CONTIGUOUS, "d") || !ranks.open_output(ranks_array, "f") ||
+      !run_unlocked(find)) {
+    return nullptr;
+  }
+  return Py_BuildValue("");
+}
+
 PyObject* py_read_ubjson(PyObject*, PyObject* arguments) {
   const char* data;
   Py_ssize_t size;
@@ -169,6 +196,7 @@ PyMethodDef methods[] = {
     {"memo_of_cells", py_memo_of_cells, METH_O, "memo_of_cells(column) -> memo"},
     {"memo_of_text", py_memo_of_text, METH_O, "memo_of_text(Arrow stream) -> memo, if it is text"},
     {"learn", py_learn, METH_VARARGS, "learn(memo, rows, numbers)"},
+    {"find_ranks", py_find_ranks, METH_VARARGS, "find_ranks(crew, index, inputs, ranks)"},
     {"read_ubjson", py_read_ubjson, METH_VARARGS, "read_ubjson(data, view) -> document"},
     {},
 };

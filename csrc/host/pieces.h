@@ -92,7 +92,6 @@ std::vector<std::vector<int64_t>> concatenate(CopyCrew& crew, const std::vector<
   }
   const bool is_result = crew.is_within_output(to);
   if (is_result) crew.map_up_to(to);
-  std::atomic<bool> lacks_memory{false};
   crew.share(tasks.size(), [&](int64_t i) {
     Task& task = tasks[i];
     const Piece& piece = pieces[task.piece];
@@ -102,14 +101,9 @@ std::vector<std::vector<int64_t>> concatenate(CopyCrew& crew, const std::vector<
       return stream(bytes + task.begin, piece.data + task.begin, task.end - task.begin);
     }
     if (!piece.memo) return copy_range(piece, task.begin, task.end, task.to);
-    try {
-      piece.memo->read(piece.first_row + task.begin, piece.first_row + task.end,
-                       task.to + task.begin, task.unknown_rows);
-    } catch (const std::bad_alloc&) {
-      lacks_memory = true;
-    }
+    piece.memo->read(piece.first_row + task.begin, piece.first_row + task.end, task.to + task.begin,
+                     task.unknown_rows);
   });
-  if (lacks_memory) throw std::bad_alloc();
   std::vector<std::vector<int64_t>> unknown_rows(pieces.size());
   for (const Task& task : tasks) {
     auto& rows = unknown_rows[task.piece];

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._forest import Floats
-from skshap_gpu._layout._structs import Struct
 from skshap_gpu._machine._native import cpu_module
+from skshap_gpu._machine._structs import Struct
 from skshap_gpu._machine._threads import share_out
 
 _CELLS_PER_TASK = 2**17

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -29,6 +29,7 @@ from skshap_gpu._inputs._table import FLOAT32, FLOAT64, Table, exact_float, is_l
 
 # "plain" numbers can be read in place, and "objects" may turn out to be text or numbers.
 Kind = Literal["plain", "number", "category", "text", "objects", "unusable"]
+Converter = Callable[["FrameTable", int, InputRules], NDArray[Any]]
 EXACT_INTEGERS = 2**53  # float64 holds all that are smaller
 _LEAST_ROWS_FOR_MEMOS = 8192
 _MOST_LABELS_FOR_MEMOS = 2**14  # beyond that, nearly every batch would bring new ones
@@ -145,16 +146,20 @@ class FrameTable(Table):
     def encode(self, rules: InputRules, used: Indices) -> EncodedRows:
         # A column that is not numeric is checked even if no tree splits on it.
         suspect = [i for i, kind in enumerate(self.kinds) if kind not in ("plain", "number")]
-        columns = {i: self._column(i, rules) for i in sorted({*suspect, *used.tolist()})}
+        wanted, convert = sorted({*suspect, *used.tolist()}), type(self).encoded_column
+        columns = {i: self.converted(i, rules, convert) for i in wanted}
         chosen = [columns.pop(i) for i in used.tolist()]
         unused = [column for column in columns.values() if isinstance(column, LazyColumn)]
         dtypes = {column.dtype for column in chosen if not isinstance(column, LazyColumn)}
         rows = ColumnRows(chosen, unused, self.n_rows, self._common_dtype(dtypes, rules))
         return checked(rows, self, rules, used, encode=False)
 
-    def _column(self, column: int, rules: InputRules) -> NDArray[Any] | LazyColumn:
+    def converted(
+        self, column: int, rules: InputRules, convert: Converter
+    ) -> NDArray[Any] | LazyColumn:
+        """A long column of few labels is left until its rows are wanted."""
         if not self._suits_memo(column, rules):
-            return self.encoded_column(column, rules)
+            return convert(self, column, rules)
 
         whole = self._whole_series(column)
 
@@ -162,7 +167,7 @@ class FrameTable(Table):
             # Taking rows from the whole table would take them from every column.
             table = copy.copy(self)
             table._part = _take(whole, rows)
-            return table.encoded_column(column, rules)
+            return convert(table, column, rules)
 
         return LazyColumn(encode, self._memo(whole, self.kinds[column]))
 

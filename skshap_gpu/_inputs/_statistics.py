@@ -2,32 +2,29 @@
 
 A statistic is a number that training stored for each key of a *projection*. A projection lists
 *elements*: the labels of some columns and, in a combination, the answers to some tests. Its key
-is a hash of those.
+is a hash of those, as csrc/host/records.h defines it.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._forest import Indices, InputRules
-from skshap_gpu._inputs._encoded import EncodedRows
-from skshap_gpu._inputs._frames import FrameTable
-from skshap_gpu._inputs._label_hash import label_hash
-from skshap_gpu._inputs._table import FLOAT32, Table
+from skshap_gpu._basics._ragged import starts_of
+from skshap_gpu._forest import Floats, Indices
+from skshap_gpu._machine._copier import Copier
+from skshap_gpu._machine._structs import Packed, Struct, constant, record
 
-# The kinds of element: a column's label, or whether it has one label, or is above a border.
-LABEL, HAS_LABEL, IS_ABOVE, IS_ABOVE_OR_MISSING = range(4)
-# From zero, each element x takes a key to KEY_FACTOR * (key + KEY_FACTOR * x), in 64 bits.
-KEY_FACTOR = 0x4906BA494954CB65
+LABEL, HAS_LABEL, IS_ABOVE, IS_ABOVE_OR_MISSING = map(
+    constant, ("kLabel", "kHasLabel", "kIsAbove", "kIsAboveOrMissing")
+)
+KEY_FACTOR = constant("kKeyFactor")
 NO_KEY = np.uint64(2**64 - 1)
 
-_BLOCK_CELLS = 2**15  # projections x rows, so that the temporary arrays stay in the cache
 _SPARE_BITS = 2  # of a directory, which leave most of its slots with one key at most
 
 
@@ -92,145 +89,70 @@ class Statistics:
     def hashed_columns(self) -> Indices:
         return np.unique(self.element_column[self.element_kind <= HAS_LABEL])
 
-    def encode(self, table: Table, rules: InputRules, used: Indices) -> EncodedRows:
-        """The ``used`` columns of a table on the host, and then every statistic."""
-        columns = np.union1d(used, self.element_column)
-        plain = table.encode(rules, columns)
-        hashes = np.array([_hashes(table, column) for column in self.hashed_columns.tolist()])
-        return _RowsWithStatistics(self, plain, columns, used, hashes)
+    @cached_property
+    def compared_columns(self) -> Indices:
+        return np.unique(self.element_column[self.element_kind > HAS_LABEL])
 
-    def fill(self, ranks: NDArray[Any], hashes: Indices, numbers: NDArray[np.float32]) -> None:
-        """Each array has a column for each row. ``hashes`` has a row for each of
-        ``hashed_columns``, and ``numbers`` one for each element that compares with a border."""
-        index = self._index
-        terms = self._elements(hashes, numbers)[index.term_element] * index.term_factor
-        step = max(1, _BLOCK_CELLS // ranks.shape[1])
-        for first in range(0, len(self.projections), step):
-            chosen = slice(first, first + step)
-            places = index.find(terms, chosen)
-            own = slice(*self.projection_of.searchsorted([first, first + step]))
-            at = places[self.projection_of[own] - first]
-            at += index.rank_offset[own]
-            ranks[own] = self.ranks.take(at)
-
-    def _elements(self, hashes: Indices, numbers: NDArray[np.float32]) -> NDArray[np.uint64]:
-        kind, value = self.element_kind, self.element_value[:, None]
-        elements = np.empty((len(kind), hashes.shape[1]), np.int64)
-        hashed, tested, compared = kind <= HAS_LABEL, kind == HAS_LABEL, kind > HAS_LABEL
-        elements[hashed] = hashes[self.hashed_columns.searchsorted(self.element_column[hashed])]
-        elements[tested] = elements[tested] == value[tested]
-        takes_gaps = (kind[compared] == IS_ABOVE_OR_MISSING)[:, None]
-        elements[compared] = (numbers > value[compared]) | (np.isnan(numbers) & takes_gaps)
-        return elements.view(np.uint64)
+    def fill(self, ranks: NDArray[np.float32], inputs: Floats, copier: Copier) -> None:
+        """Both arrays have a column for each row. ``inputs`` has the hashes in each of
+        ``hashed_columns``, and then the numbers in each of ``compared_columns``."""
+        copier.find_ranks(self._index, inputs, ranks)
 
     @cached_property
-    def _index(self) -> _Index:
-        return _Index(self)
+    def _index(self) -> Packed:
+        return _make_index(self).on_host()
 
 
-class _Index:
-    """Finds the keys of many projections and rows at once, faster than a binary search would.
-
-    A key is a sum of terms, each an element times a power of KEY_FACTOR. Its highest bits pick a
-    slot of the projection's directory, which points at the first stored key that is not lower.
-    """
-
-    def __init__(self, statistics: Statistics) -> None:
-        projections, key_start = statistics.projections, statistics.key_start
-        self._keys, is_element = statistics.keys, projections >= 0
-        power = is_element.sum(axis=1, keepdims=True) + 1 - np.arange(projections.shape[1])
-        terms, term = np.unique(
-            np.c_[projections[is_element], power[is_element]], axis=0, return_inverse=True
-        )
-        self._terms = np.full(projections.shape, -1)
-        self._terms[is_element] = term.ravel()
-        self.term_element = terms[:, 0]
-        factors = [[pow(KEY_FACTOR, power, 2**64)] for power in terms[:, 1].tolist()]
-        self.term_factor = np.array(factors, np.uint64)
-
-        n_keys = np.diff(key_start)
-        bits = np.frexp(n_keys)[1].astype(np.int64) + _SPARE_BITS
-        self._shift = (64 - bits).astype(np.uint64)[:, None]
-        self._first_slot = (np.cumsum(2**bits) - 2**bits)[:, None]
-        owner = np.repeat(np.arange(len(n_keys)), n_keys)
-        slot = (self._keys >> self._shift[owner, 0]).view(np.int64) + self._first_slot[owner, 0]
-        counts = np.bincount(slot)
-        self._directory = np.cumsum(counts) - counts
-        self._unseen = key_start[1:, None] - 1
-
-        n_ranks = n_keys[statistics.projection_of]
-        first_rank = np.cumsum(n_ranks) - n_ranks
-        self.rank_offset = (first_rank - key_start[statistics.projection_of])[:, None]
-
-    def find(self, terms: NDArray[np.uint64], chosen: slice) -> Indices:
-        """Where each row's key is stored, as (chosen projections, rows)."""
-        first, *others = self._terms[chosen].T
-        keys = terms[first]
-        for term in others:
-            if count := np.count_nonzero(term >= 0):
-                keys[:count] += terms[term[:count]]
-        slots = (keys >> self._shift[chosen]).view(np.int64)
-        slots += self._first_slot[chosen]
-        places = self._directory.take(slots)
-        stored = self._keys.take(places)
-        flat_keys, flat_places, flat_stored = keys.ravel(), places.ravel(), stored.ravel()
-        behind = np.flatnonzero(flat_stored < flat_keys)
-        while len(behind):
-            flat_places[behind] = moved = flat_places[behind] + 1
-            flat_stored[behind] = found = self._keys.take(moved)
-            behind = behind[found < flat_keys[behind]]
-        np.copyto(places, self._unseen[chosen], where=stored != keys)
-        return places
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StatisticsIndex(Struct):
+    elements: NDArray[Any]
+    projections: NDArray[Any]
+    members: NDArray[np.uint32]
+    directory: NDArray[np.uint32]
+    keys: NDArray[np.uint64]
+    rank_offsets: Indices
+    ranks: NDArray[np.uint8]
+    n_elements: int
+    n_projections: int
+    n_statistics: int
+    n_inputs: int
 
 
-class _RowsWithStatistics(EncodedRows):
-    order, dtype = "F", FLOAT32
+def _make_index(statistics: Statistics) -> StatisticsIndex:
+    hashed, compared = statistics.hashed_columns, statistics.compared_columns
+    elements = np.zeros(len(statistics.element_kind), record("Element"))
+    elements["kind"], elements["value"] = statistics.element_kind, statistics.element_value
+    elements["input"] = np.where(
+        statistics.element_kind <= HAS_LABEL,
+        hashed.searchsorted(statistics.element_column),
+        len(hashed) + compared.searchsorted(statistics.element_column),
+    )
 
-    def __init__(
-        self,
-        statistics: Statistics,
-        plain: EncodedRows,
-        columns: Indices,
-        used: Indices,
-        hashes: Indices,
-    ) -> None:
-        self._statistics, self._plain, self._hashes = statistics, plain, hashes
-        self.n_rows, self.width = plain.n_rows, len(used) + len(statistics)
-        compared = statistics.element_column[statistics.element_kind > HAS_LABEL]
-        self._used, self._compared = (
-            columns.searchsorted(wanted) if plain.only_used_features else wanted
-            for wanted in (used, compared)
-        )
+    key_start, projection_of = statistics.key_start, statistics.projection_of
+    n_keys, is_member = np.diff(key_start), statistics.projections >= 0
+    bits = np.frexp(n_keys)[1].astype(np.int64) + _SPARE_BITS
+    projections = np.zeros(len(n_keys), record("Projection"))
+    projections["shift"], projections["last_key"] = 64 - bits, key_start[1:] - 1
+    projections["first_slot"] = starts_of(2**bits)[:-1]
+    for name, counts in (
+        ("member", is_member.sum(axis=1)),
+        ("statistic", np.bincount(projection_of)),
+    ):
+        starts = starts_of(counts)
+        projections[f"first_{name}"], projections[f"end_{name}"] = starts[:-1], starts[1:]
+    shifts, first_slots = (np.repeat(projections[n], n_keys) for n in ("shift", "first_slot"))
+    slots = ((statistics.keys >> shifts) + first_slots).astype(np.int64)
 
-    def read(self, start: int, stop: int) -> Any:
-        with np.errstate(over="ignore"):  # to CatBoost too, what is beyond float32 is infinite
-            plain = self._plain.read(start, stop).T.astype(np.float32, copy=False)
-        block, n_used = np.empty((self.width, stop - start), np.float32), len(self._used)
-        block[:n_used] = plain[self._used]
-        self._statistics.fill(block[n_used:], self._hashes[:, start:stop], plain[self._compared])
-        return block.T
-
-
-def signed_hashes(labels: list[Any], what: str) -> Indices:
-    hashes = list(map(label_hash, labels))
-    if None in hashes:
-        odd = labels[hashes.index(None)]
-        found = "has gaps" if odd is None or odd != odd else f"holds {odd!r}"
-        raise ValueError(
-            f"{what} {found}, but CatBoost takes only text and integers in a categorical column. "
-            "Pass the labels used in training."
-        )
-    return np.array(hashes, np.uint32).view(np.int32).astype(np.int64)
-
-
-def _hashes(table: Table, column: int) -> Indices:
-    what = table.describe(column)
-    if isinstance(table, FrameTable):
-        coded = table.coded_labels(column)
-        is_present = np.zeros(len(coded.labels) + 1, bool)
-        is_present[coded.codes] = True
-        hashes = np.zeros(len(is_present), np.int64)
-        hashes[is_present] = signed_hashes([*compress([*coded.labels, None], is_present)], what)
-        return hashes[coded.codes]
-    distinct, codes = np.unique(table.values(column), return_inverse=True)
-    return signed_hashes(distinct.tolist(), what)[codes]
+    return StatisticsIndex(
+        elements=elements,
+        projections=projections,
+        members=statistics.projections[is_member].astype(np.uint32),
+        directory=starts_of(np.bincount(slots)).astype(np.uint32),
+        keys=np.ascontiguousarray(statistics.keys),
+        rank_offsets=starts_of(n_keys[projection_of])[:-1] - key_start[projection_of],
+        ranks=np.ascontiguousarray(statistics.ranks),
+        n_elements=len(elements),
+        n_projections=len(projections),
+        n_statistics=len(statistics),
+        n_inputs=len(hashed) + len(compared),
+    )

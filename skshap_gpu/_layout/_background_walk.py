@@ -16,8 +16,8 @@ from skshap_gpu._layout._keys import Keys
 from skshap_gpu._layout._method import Walk, WalkKernel, WalkMethod
 from skshap_gpu._layout._slots import Slots
 from skshap_gpu._layout._splits import Splits
-from skshap_gpu._layout._structs import constant, record
 from skshap_gpu._machine._native import cpu_module
+from skshap_gpu._machine._structs import constant, record
 from skshap_gpu._machine._threads import map_on_threads
 
 # A table makes a leaf's cost independent of the background, but doubles with each feature.

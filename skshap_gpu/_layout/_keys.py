@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from skshap_gpu._basics._ragged import starts_of
 from skshap_gpu._forest import LEAF, ZERO_BAND, Flags, Floats, Forest, Indices
-from skshap_gpu._layout._structs import Struct, record
+from skshap_gpu._machine._structs import Struct, record
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._forest import Indices
-from skshap_gpu._layout._structs import Struct
+from skshap_gpu._machine._structs import Struct
 
 
 @dataclass(frozen=True, eq=False)

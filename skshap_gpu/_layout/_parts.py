@@ -22,9 +22,9 @@ from skshap_gpu._layout._keys import Keys
 from skshap_gpu._layout._path_walk import lay_out_path_walk, path_walk_work
 from skshap_gpu._layout._program import Part
 from skshap_gpu._layout._splits import Splits
-from skshap_gpu._layout._structs import record
 from skshap_gpu._layout._tables import TablePlan
 from skshap_gpu._machine._memory import lacks_memory
+from skshap_gpu._machine._structs import record
 
 PART_BYTES = 2**28
 _MOST_COUNTED_ROWS = 2**24  # float32 counts them exactly

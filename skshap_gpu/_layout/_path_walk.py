@@ -16,7 +16,7 @@ from skshap_gpu._layout._keys import Keys
 from skshap_gpu._layout._method import Walk, WalkKernel, WalkMethod
 from skshap_gpu._layout._slots import Slots
 from skshap_gpu._layout._splits import Splits
-from skshap_gpu._layout._structs import record
+from skshap_gpu._machine._structs import record
 
 # The quadrature points per pass that are compiled for each width. The CPU driver lists them.
 POINTS_BY_WIDTH = {1: (1, 2, 3, 4, 6, 8), 4: (2, 4)}

@@ -13,7 +13,7 @@ from skshap_gpu._layout._keys import Keys
 from skshap_gpu._layout._method import Sums, Walk, WalkKernel, WalkMethod
 from skshap_gpu._layout._program import Part, Program
 from skshap_gpu._layout._splits import Splits
-from skshap_gpu._layout._structs import record
+from skshap_gpu._machine._structs import record
 
 # Chunks let a few rows use several multiprocessors, but each has two columns.
 _MOST_CHUNKS, _LEAST_CHUNK_TREES = 8, 64

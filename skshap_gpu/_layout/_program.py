@@ -14,8 +14,8 @@ from skshap_gpu._forest import Floats
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._keys import Encoding
 from skshap_gpu._layout._method import Method, Sums, WalkMethod
-from skshap_gpu._layout._structs import Struct, record
 from skshap_gpu._layout._tables import Tables
+from skshap_gpu._machine._structs import Packed, Struct, record
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +39,6 @@ class Assembly(Struct):
     column_scales: Floats
     n_slots: int
     n_columns: int
-
-
-class HostProgram(bytes):
-    """The Program of csrc/cpu/records.h, which keeps alive what it points to."""
-
-    pointed_to: list[object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +80,9 @@ class Program:
         return self._assembly([method.sums for method in self.part.methods])
 
     @cached_property
-    def on_host(self) -> HostProgram:
+    def on_host(self) -> Packed:
+        """The Program of csrc/cpu/records.h."""
+
         def address_of(array: NDArray[Any]) -> int:
             return array.ctypes.data
 
@@ -97,7 +93,7 @@ class Program:
         packed["assembly"] = assembly.pack(address_of)
         for name, method in methods.items():
             packed[name] = address_of(method)
-        program = HostProgram(packed.tobytes())
+        program = Packed(packed.tobytes())
         program.pointed_to = [self.encoding, self.part, assembly, methods]
         return program
 

@@ -12,7 +12,7 @@ from skshap_gpu._forest import Floats, Indices
 from skshap_gpu._layout._keys import Keys
 from skshap_gpu._layout._method import Sums
 from skshap_gpu._layout._splits import Splits
-from skshap_gpu._layout._structs import record
+from skshap_gpu._machine._structs import record
 
 # Many chunks let a few rows keep a whole GPU busy, but each has sums to clear and to add up.
 _LEAST_WORK = 192

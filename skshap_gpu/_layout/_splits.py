@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from skshap_gpu._basics._ragged import spread, starts_of
 from skshap_gpu._forest import Flags, Floats, Forest, Indices
 from skshap_gpu._layout._keys import Keys
-from skshap_gpu._layout._structs import constant, record
+from skshap_gpu._machine._structs import constant, record
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,8 +17,8 @@ from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._keys import Keys
 from skshap_gpu._layout._method import Method, Sums
 from skshap_gpu._layout._splits import Splits
-from skshap_gpu._layout._structs import Struct, constant, record
 from skshap_gpu._machine._native import cpu_module
+from skshap_gpu._machine._structs import Struct, constant, record
 from skshap_gpu._machine._threads import map_on_threads
 
 TABLE_BYTES = 2**28  # the most that one request's tables take

@@ -43,6 +43,10 @@ class Copier:
         """Between contiguous arrays, byte for byte."""
         self.concatenate([as_bytes(source)], as_bytes(target))
 
+    def find_ranks(self, index: bytes, inputs: NDArray[Any], ranks: NDArray[Any]) -> None:
+        """See csrc/host/statistics.h."""
+        self._native.find_ranks(self._crew, index, inputs, ranks)
+
 
 def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     return array.reshape(1, -1).view(np.uint8)

@@ -11,6 +11,7 @@ import numpy as np
 from skshap_gpu._forest import Forest, Indices, InputRules
 from skshap_gpu._inputs import Table
 from skshap_gpu._inputs._encoded import EncodedRows
+from skshap_gpu._inputs._statistic_rows import RowsWithStatistics
 from skshap_gpu._inputs._statistics import Statistics
 
 # Whatever has to be converted or held between steps is handled this many values at a time.
@@ -70,7 +71,8 @@ class Model:
         self._check_features(features)
         if self.statistics is None:
             return features.encode(self.rules, self.used)
-        return self.statistics.encode(features, self.rules, self.used[: -len(self.statistics)])
+        used = self.used[: -len(self.statistics)]
+        return RowsWithStatistics(self.statistics, features, self.rules, used)
 
     def slab_rows(self, table: Table) -> int:
         """How many of a user's rows to take through the steps and ``encode`` at once."""

@@ -107,6 +107,17 @@ def test_every_kind_of_table(convert, device):
     assert_close(shap.transform(convert(NEW)), own_values(model, NEW)[:, :-1])
 
 
+@pytest.mark.parametrize("dtype", ["str", "category", object])
+def test_a_long_frame_with_new_labels_near_its_end(dtype, device):
+    shap = ShapTransformer(trained("regressor"), device=device, n_jobs=3, batch_size=3001).fit(X)
+    long = pd.concat([X] * 21 + [NEW], ignore_index=True).astype(dict.fromkeys(LABELLED, dtype))
+    expected = np.vstack([shap.transform(X)] * 21 + [shap.transform(NEW)])
+    np.testing.assert_array_equal(shap.transform(long), expected)
+    long.loc[len(long) - 1, "q"] = None
+    with pytest.raises(ValueError, match="'q' has gaps"):
+        shap.transform(long)
+
+
 def test_rows_on_a_gpu(cupy):
     shap = ShapTransformer(trained("regressor"), device="cuda").fit(CODES.to_numpy())
     values = shap.transform(cupy.asarray(CODES.to_numpy()))

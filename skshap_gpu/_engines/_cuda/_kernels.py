@@ -11,8 +11,8 @@ from skshap_gpu._basics._ragged import round_up
 from skshap_gpu._layout._keys import Encoding
 from skshap_gpu._layout._method import WalkMethod
 from skshap_gpu._layout._program import Program
-from skshap_gpu._layout._structs import constant, record
 from skshap_gpu._machine._native import source_files
+from skshap_gpu._machine._structs import constant, record
 
 FLAGS = ("--std=c++17", "--fmad=false")  # csrc/common/lanes.h says why no fusing
 WARP_THREADS = 32

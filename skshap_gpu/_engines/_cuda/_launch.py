@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from skshap_gpu._basics._ragged import round_up
 from skshap_gpu._engines._cuda._kernels import WARP_THREADS, Card, Shape, WarpMemory, kernel_source
 from skshap_gpu._layout._program import Program
-from skshap_gpu._layout._structs import constant, record
+from skshap_gpu._machine._structs import constant, record
 
 _MOST_STACK_BYTES = 2**27  # very deep trees run on fewer warps rather than take more
 _IDLE_WARPS = 12  # a lone warp waits so much that it takes as long as this many more would add

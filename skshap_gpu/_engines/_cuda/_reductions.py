@@ -11,8 +11,8 @@ import cupy
 from skshap_gpu._engines._cuda._channel import MOST_COPY_THREADS, borrowed_channel
 from skshap_gpu._engines._cuda._kernels import FLAGS
 from skshap_gpu._engines._cuda._launch import Launch, compile_module, lay_end_to_end
-from skshap_gpu._layout._structs import Struct
 from skshap_gpu._machine._copier import Copier
+from skshap_gpu._machine._structs import Struct
 
 if TYPE_CHECKING:
     from skshap_gpu._engines._reductions import TopJob, TotalsJob

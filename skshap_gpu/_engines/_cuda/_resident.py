@@ -22,7 +22,7 @@ from skshap_gpu._engines._cuda._launch import (
 from skshap_gpu._engines._cuda._memory import Allocation, Kept
 from skshap_gpu._engines._cuda._uploads import RowsRecord
 from skshap_gpu._layout._program import Program
-from skshap_gpu._layout._structs import Struct
+from skshap_gpu._machine._structs import Struct
 
 _MOST_REMEMBERED_SIZES = 256
 

@@ -10,7 +10,10 @@ from skshap_gpu._forest import Floats
 def find_difference(ours: Floats, theirs: Floats, tolerance: float | Floats) -> str | None:
     if ours.shape != theirs.shape:
         return f"{ours.shape[1]} outputs where it gives {theirs.shape[1]}"
-    wrong = ~np.isclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=True)
+    # Before NumPy 2, isclose fails on infinities if the tolerance is an array.
+    with np.errstate(invalid="ignore"):
+        is_close = (np.abs(ours - theirs) <= tolerance) & np.isfinite(theirs) | (ours == theirs)
+    wrong = ~(is_close | np.isnan(ours) & np.isnan(theirs))
     return f"{ours[wrong][0]:.9g} where it gives {theirs[wrong][0]:.9g}" if wrong.any() else None
 
 

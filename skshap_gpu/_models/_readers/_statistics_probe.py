@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from skshap_gpu._forest._predict import predict_raw
-from skshap_gpu._inputs._statistics import HAS_LABEL, Statistics, signed_hashes
+from skshap_gpu._inputs._statistic_rows import signed_hashes
+from skshap_gpu._inputs._statistics import HAS_LABEL, Statistics
+from skshap_gpu._machine._copier import Copier
 from skshap_gpu._models._readers._agreement import check_agreement
 from skshap_gpu._models._readers._probe import ProbeRows
 from skshap_gpu._models._readers._reading import Reading
@@ -37,7 +39,10 @@ def check_statistics(reading: Reading, statistics: Statistics) -> None:
         drawn = [labels[code] if code < len(labels) else UNSEEN_LABEL for code in codes]
         hashes.append(signed_hashes(drawn, f"Column {column}"))
 
-    statistics.fill(rows.T[n_columns:], np.array(hashes), rows.T[compared].astype(np.float32))
+    ranks = np.empty((len(statistics), _N_ROWS), np.float32)
+    inputs = np.array([*hashes, *rows.T[statistics.compared_columns]], np.float64)
+    statistics.fill(ranks, inputs, Copier())
+    rows[:, n_columns:] = ranks.T
     ours, theirs = predict_raw(forest, rows), reading.predict(rows[:, :n_columns])
     size = np.abs(forest.base).max() + np.abs(forest.value).max() * forest.n_trees
     check_agreement(ours, theirs, 1e-11 * size, "CatBoost model")

@@ -72,6 +72,12 @@ def _alignment(kind: str) -> int:
     return max(_structs()[kind][0], *(_alignment(member[1]) for member in _members(kind)))
 
 
+class Packed(bytes):
+    """A struct for native code, which keeps alive what it points to."""
+
+    pointed_to: object
+
+
 class Struct:
     """A dataclass that has an attribute for each member of the C++ struct of the same name.
 
@@ -88,9 +94,10 @@ class Struct:
                 packed[name] = address_of(value) if isinstance(value, np.ndarray) else value
         return packed
 
-    def on_host(self) -> bytes:
-        """For native code. Valid while this object lives."""
-        return self.pack(lambda array: array.ctypes.data).tobytes()
+    def on_host(self) -> Packed:
+        packed = Packed(self.pack(lambda array: array.ctypes.data).tobytes())
+        packed.pointed_to = self
+        return packed
 
     def arrays(self) -> Iterator[NDArray[Any]]:
         for _, value in self._values():
