@@ -117,15 +117,21 @@ def test_pure_vector_leaves_are_walked_class_by_class(device):
     assert_close(run.values(rows), oracle.brute_values(oracle.cover_game(forest, rows)))
 
 
-@pytest.mark.parametrize("n_thresholds", [254, 255, 31_742, 31_743, 31_744, 65_534, 65_535])
-@pytest.mark.usefixtures("method")
-def test_keys_at_the_limit_of_each_width(n_thresholds, device):
+@cache
+def many_thresholds_case(n_thresholds):
     forest = complete_forest(2, 1, 8 if n_thresholds < 256 else 16, 1)
     order = np.cumsum(forest.left != LEAF) % n_thresholds
     forest = changed(forest, threshold=order.astype(float))
     rows = np.array([np.nan, -1, 0, 0.5, 77, *(n_thresholds - np.arange(3.0))])[:, None]
+    return forest, rows, oracle.predict(forest, rows)
+
+
+@pytest.mark.parametrize("n_thresholds", [254, 255, 31_742, 31_743, 31_744, 65_534, 65_535])
+@pytest.mark.usefixtures("method")
+def test_keys_at_the_limit_of_each_width(n_thresholds, device):
+    forest, rows, predicted = many_thresholds_case(n_thresholds)
     run = Run(forest, device)
-    assert_close(run.values(rows)[..., 0] + run.expected(), oracle.predict(forest, rows))
+    assert_close(run.values(rows)[..., 0] + run.expected(), predicted)
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-60, 0), (1e60, 0), (1, 1e7)])
