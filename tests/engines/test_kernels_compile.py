@@ -61,8 +61,9 @@ def test_the_tables_compile_alone_and_beside_a_walk(kind, capability, nvrtc, all
 
 @cache
 def compile_log(file, options, nvrtc):
-    # The comment keeps the driver's cache from answering, which would leave the log empty.
-    unit = nvrtc.createProgram(f"{_kernels.kernel_source(file)}// {uuid.uuid4()}\n", file, [], [])
+    # New code keeps the driver's cache from answering, which would leave the log empty.
+    novelty = f'extern "C" __global__ void only_{uuid.uuid4().hex}() {{}}\n'
+    unit = nvrtc.createProgram(_kernels.kernel_source(file) + novelty, file, [], [])
     quiet = HARMLESS_IN_NVRTC_12 if nvrtc.getVersion() < (13, 0) else ()
     try:
         nvrtc.compileProgram(unit, [*options, *quiet, *ADDED_BY_CUPY, "--ptxas-options=-v"])
