@@ -71,10 +71,16 @@ def reused_results(bench: Bench) -> Rows:
     for name in ("covtype-8", "dense50-6"):
         X = bench.models.rows(name, bench.fewer_on_cpu(CASES[name].interaction_rows, 160))
         row, explain = compare(bench, name, len(X), True), bench.ours(name).shap_interaction_values
-        out = np.empty((values := explain(X)).shape, np.float32)
-        check(explain(X, out=out)[:99], values[:99])
-        ours = warm_ms(partial(explain, X, out=out))
-        yield row | {"with out ms": ours, "with out ratio": row["peer ms"] / ours}
+        outs = {"out": np.empty((values := explain(X)).shape, np.float32)}
+        if bench.on_gpu:
+            import cupyx
+
+            outs["pinned"] = cupyx.empty_like_pinned(outs["out"])
+        for kind, out in outs.items():
+            check(explain(X, out=out)[-99:], values[-99:])
+            row[f"{kind} ms"] = ours = warm_ms(partial(explain, X, out=out))
+            row[f"{kind} ratio"] = row["peer ms"] / ours
+        yield row
 
 
 def wide_tables(bench: Bench) -> Rows:

@@ -6,6 +6,10 @@
 
 #include "common/lanes.h"
 
+#ifndef HAS_CATEGORIES  // a kernel is compiled for one model, which may have none
+#define HAS_CATEGORIES true
+#endif
+
 // ---- From input values to keys ----
 
 // A block of input values, in any memory order.
@@ -37,6 +41,8 @@ struct Encoding {
   Word key_shift;  // the walks keep keys in the high bits of a word
 };
 
+inline constexpr int kBackgroundTile = 128;  // a multiple of every engine's tile
+
 // ---- What the walks share ----
 
 // The parts of a Test's shape.
@@ -58,7 +64,7 @@ struct alignas(16) Test {
   INLINE bool first_is_leaf() const { return shape & kFirstIsLeaf; }
   INLINE bool second_is_leaf() const { return shape & kSecondIsLeaf; }
   INLINE bool has_leaf() const { return shape & (kFirstIsLeaf | kSecondIsLeaf); }
-  INLINE bool is_categorical() const { return shape & kIsCategorical; }
+  INLINE bool is_categorical() const { return HAS_CATEGORIES && shape & kIsCategorical; }
   // The nearest edge above on the same feature, or 0.
   INLINE Word earlier() const { return shape >> kEarlierShift; }
   INLINE bool sends_first(const Word* sets, Word key_shift, Word key) const;

@@ -10,7 +10,6 @@
 #include <new>
 #define NEAR_FRAMES 0
 #define FAR_FRAMES true
-#define HAS_CATEGORIES true
 #endif
 
 // Copies something that is the same for all of the tile's threads, for them all to read.
@@ -29,7 +28,7 @@ INLINE void copy_for_tile(PausedStep& to, const T& from) {
 
 // The lanes whose keys the test sends first.
 INLINE Mask passes(const Walk& walk, const Test& test, const Words& key) {
-  if (!HAS_CATEGORIES || !RARELY(test.is_categorical())) {
+  if (!RARELY(test.is_categorical())) {
     return key - splat(test.low) < splat(test.span);
   }
   const Words rank = key >> splat(walk.key_shift);

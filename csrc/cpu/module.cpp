@@ -41,17 +41,8 @@ void explain_rows(const Program& program, const Matrix& input, bool only_used_fe
   output.with_numbers([&](auto* numbers) { explain(program, rows, numbers, by_row); });
 }
 
-std::vector<Word> summarize_chunk(const Encoding& encoding, const BackgroundWalk& method,
-                                  const Matrix& background, Span<const double> weights,
-                                  Word chunk) {
-  if (chunk >= method.walk.n_chunks) throw std::invalid_argument("no such chunk");
-  const Rows rows = parse_rows(encoding, background, true);
-  return summarize(encoding, method, rows, weights_of(rows, weights), chunk);
-}
-
-void encode_background(const Encoding& encoding, const Descent& method, const Matrix& background,
-                       Span<Word> keys, Span<Word> order) {
-  arrange_background(encoding, method, parse_rows(encoding, background, true), keys, order);
+void encode_background(const Encoding& encoding, const Matrix& background, Span<Word> keys) {
+  encode_all(encoding, parse_rows(encoding, background, true), keys);
 }
 
 void count_background(const LookupTables& tables, const Encoding& encoding,
@@ -84,8 +75,9 @@ PyObject* py_wide_instruction_sets(PyObject*, PyObject*) {
 
 PyMethodDef methods[] = {
     BIND(explain_rows),
-    BIND(summarize_chunk),
     BIND(encode_background),
+    BIND(summarize_chunk),
+    BIND(arrange_background),
     BIND(plan_tables),
     BIND(count_background),
     BIND(fill_tables),

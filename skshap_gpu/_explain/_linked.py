@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -104,7 +105,7 @@ class LinkedSolver(Solver):
         n_rows, n_targets = len(block), len(self.request.outputs)
         with options.engine.workspace(block) as xp:
             rows = [_moved(encoded, xp) for encoded in by_member]
-            slab = Slab(rows, self._predict(rows, quiet), labels, plan, quiet)
+            slab = Slab(rows, self._predict(rows, quiet), self._transform, labels, plan, quiet)
             sums = xp.zeros((n_targets, n_rows, block.shape[1] // n_targets))
             for source in sources:
                 if source.skeleton:
@@ -126,7 +127,7 @@ class LinkedSolver(Solver):
         xp, options, members = array_module(sums), slab.options, self.ensemble.members
         used = {m: slab.rows[m].used_values(members[m].used) for m in source.members}
         transform, route = self._transform, source.route
-        points = finite(transform.points(slab.raw), "row of X")
+        points = finite(slab.points, "row of X")
         others = self._background(options.n_threads)
         if transform.is_separable:
             transform, own = transform.alone(route, source.outputs.start), list(source.outputs)
@@ -153,7 +154,7 @@ class LinkedSolver(Solver):
     def _check_totals(self, totals: Floats, slab: Slab) -> None:
         """A steep link magnifies the rounding of raw values."""
         labels, plan, n_threads = slab.labels, slab.plan, slab.options.n_threads
-        own, loss = self._transform.points(slab.raw).prediction, self._transform.loss
+        own, loss = slab.points.prediction, self._transform.loss
         if loss is None or labels is None:
             own, base = own[:, self.request.outputs], self._mean_output(plan, n_threads)
         else:
@@ -243,9 +244,14 @@ class Slab:
 
     rows: list[EncodedRows]  # by member
     raw: list[Floats]  # by term
+    transform: OutputTransform
     labels: Targets
     plan: Plan
     options: RunOptions
+
+    @cached_property
+    def points(self) -> Points:
+        return self.transform.points(self.raw)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._common import Floats
+from skshap_gpu._common import Floats, round_up
+from skshap_gpu._layout._splits import Encoding
+from skshap_gpu._machine._native import constant, cpu_module
 
+TILE_ROWS = constant("kBackgroundTile")
 LOOK_UP_PADDING = 32  # look_up in csrc/common/gather.h reads whole registers
 
 
@@ -35,6 +38,12 @@ class Background:
     def take(self, rows: slice) -> Background:
         weights = None if self.weights is None else self.weights[rows]
         return replace(self, rows=self.rows[rows], weights=weights)
+
+    def keys(self, encoding: Encoding) -> NDArray[np.uint32]:
+        """Returns the BackgroundKeys of csrc/cpu/background_keys.h."""
+        keys = np.empty((encoding.n_columns, round_up(len(self.rows), TILE_ROWS)), np.uint32)
+        cpu_module().encode_background(encoding.on_host(), self.rows, keys)
+        return keys
 
 
 def coalition_weights(most_features: int, banzhaf: bool) -> NDArray[np.float32]:

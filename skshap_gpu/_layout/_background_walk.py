@@ -144,14 +144,11 @@ def _summarize(
     method: BackgroundWalk, keys: Keys, background: Background, n_threads: int
 ) -> NDArray[np.uint32]:
     """Fills in the method's leaves and tables, and returns its groups."""
-    records, chunks, forks = (
-        (keys.encoding.on_host(), method.on_host()),
-        method.walk.chunks,
-        method.forks,
-    )
+    chunks, forks, packed = method.walk.chunks, method.forks, method.on_host()
+    rows = background.keys(keys.encoding), len(background.rows), background.weights
 
     def summarize(chunk: int) -> NDArray[np.uint32]:
-        groups = cpu_module().summarize_chunk(*records, background.rows, background.weights, chunk)
+        groups = cpu_module().summarize_chunk(packed, *rows, chunk)
         return np.frombuffer(groups, np.uint32)
 
     by_chunk = map_on_threads(summarize, range(len(chunks)), n_threads)

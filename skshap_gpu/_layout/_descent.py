@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats, round_up, starts_of
-from skshap_gpu._layout._background import Background, coalition_weights
+from skshap_gpu._layout._background import TILE_ROWS, Background, coalition_weights
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._program import Method, Part, Sums, Walk
 from skshap_gpu._layout._slots import PairChoice, assign_slots, chunk_trees, find_pairs
 from skshap_gpu._layout._splits import Splits
 from skshap_gpu._machine._native import constant, cpu_module, host_module, record
 
-TILE_ROWS = constant("kBackgroundTile")
 _VISIT_WORK = 100  # of one split for a tile of the background, in the splits of a walk
 
 
@@ -103,7 +102,8 @@ class DescentPlan:
             sums = Sums(np.arange(len(sums)) % n_targets, sums.features)
 
         most_features = int(trees["most_features"].max())
-        n_paused = int(trees["n_splits"].max()).bit_length() * (5 if pairs.size else 2)
+        n_kinds = constant("kKindsWithPairs" if pairs.size else "kKindsAlone")
+        n_paused = int(trees["n_splits"].max()).bit_length() * n_kinds
         self._method = Descent(
             walk=Walk(
                 chunks=chunks,
@@ -125,15 +125,13 @@ class DescentPlan:
         )
 
     def against(self, background: Background) -> Part:
-        method, encoding, n_rows = self._method, self._keys.encoding, len(background.rows)
-        padded = round_up(n_rows, TILE_ROWS)
-        keys, order = np.zeros((encoding.n_columns, padded), np.uint32), np.empty(n_rows, np.uint32)
-        work = method.work * padded / TILE_ROWS
+        keys, n_rows = background.keys(self._keys.encoding), len(background.rows)
+        order, padded = np.empty(n_rows, np.uint32), keys.shape[1]
+        work = self._method.work * padded / TILE_ROWS
         method = replace(
-            method, background=keys, background_rows=order, n_background=n_rows, work=work
+            self._method, background=keys, background_rows=order, n_background=n_rows, work=work
         )
-        records = encoding.on_host(), method.on_host()
-        cpu_module().encode_background(*records, background.rows, keys, order)
+        cpu_module().arrange_background(method.on_host(), keys, order)
         if background.n_targets:
             n_weights = self._n_outputs * background.n_targets * n_rows
             method = replace(method, first_weight=background.rows.shape[1], n_weights=n_weights)

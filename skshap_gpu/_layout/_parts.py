@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from skshap_gpu._common import Indices, cut
 from skshap_gpu._layout import _background_walk as background_walk
-from skshap_gpu._layout._background import Background
+from skshap_gpu._layout._background import TILE_ROWS, Background
 from skshap_gpu._layout._columns import Columns
-from skshap_gpu._layout._descent import TILE_ROWS, DescentPlan, count_visits
+from skshap_gpu._layout._descent import DescentPlan, count_visits
 from skshap_gpu._layout._path_walk import lay_out_path_walk, path_walk_work, split_records
 from skshap_gpu._layout._program import Part
 from skshap_gpu._layout._slots import find_pairs
@@ -127,8 +127,15 @@ def background_recipes(job: Job, background: Background) -> list[Recipe]:
     splits = job.splits
     if not len(splits):
         return []
-    if not background.n_targets and not _suits_descent(splits, len(background.rows)):
-        return _summary_recipes(job, background)
+    if not background.n_targets:
+        # Summaries take work for each feature of each leaf. The descent visits a share of the
+        # splits that falls as trees grow, but does so for each tile of the background.
+        n_visits = count_visits(splits).sum() * -(-len(background.rows) // TILE_ROWS)
+        features_per_visit = splits.trees["total_features"].sum() / n_visits
+        if features_per_visit <= _FEATURES_PER_VISIT:
+            return _summary_recipes(job, background, with_tables=True)
+        if features_per_visit * _leaves_per_split(job) <= _FEATURES_PER_VISIT:
+            return _summary_recipes(job, background, with_tables=False)
     runs = [range(splits.n_trees)]
     if job.columns.has_pairs:
         runs = _cut_into_parts(
@@ -137,24 +144,27 @@ def background_recipes(job: Job, background: Background) -> list[Recipe]:
     return [partial(job.descent, run, background) for run in runs]
 
 
-def _suits_descent(splits: Splits, n_rows: int) -> bool:
-    """Summaries take work for each feature of each leaf. The descent visits a share of the splits
-    that falls as trees grow, but does so for each tile of the background."""
-    n_visits = count_visits(splits).sum() * -(-n_rows // TILE_ROWS)
-    return bool(splits.trees["total_features"].sum() > _FEATURES_PER_VISIT * n_visits)
+def _leaves_per_split(job: Job) -> float:
+    """Returns the share of leaves that need a summary, going by a few trees. In one class's view of
+    a forest with many, most are zero."""
+    if job.splits.keys.forest.leaf_width == 1:
+        return 1
+    sample = replace(job.splits, trees=job.splits.trees[:: -(-job.splits.n_trees // 8)].copy())
+    return float(background_walk.count_leaves(sample, job.n_threads).sum() / len(sample))
 
 
-def _summary_recipes(job: Job, background: Background) -> list[Recipe]:
+def _summary_recipes(job: Job, background: Background, with_tables: bool) -> list[Recipe]:
+    """Tables of either kind are most of the set-up, and deep trees against few rows gain little."""
     columns, walked, tabled = job.columns, job.splits, None
     scales = walked.scales * background.weight
-    if job.table_plan.work:
+    if with_tables and job.table_plan.work:
         walked = job.rest
         tables, totals = job.table_plan.build(background, job.n_threads)
         tabled = Part((tables,), scales, None if len(walked) else totals * scales)
     if not len(walked):
         return _after_tables(tabled, [])
     leaf_counts = background_walk.count_leaves(walked, job.n_threads)
-    most_table_features = background_walk.table_features(leaf_counts, columns)
+    most_table_features = background_walk.table_features(leaf_counts, columns) if with_tables else 0
 
     def build(run: range, rows: slice, n_threads: int) -> Part:
         walk = background_walk.lay_out_background_walk(

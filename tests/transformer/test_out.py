@@ -1,5 +1,6 @@
 """Values that are written to the user's own array, or to a few columns of a wide one."""
 
+import copy
 from functools import cache
 
 import numpy as np
@@ -57,6 +58,14 @@ def test_a_memory_map_for_a_float64_table(dtype, device, tmp_path):
     assert shap.shap_values(X, out=out) is out
     out.flush()
     assert_array_equal(np.load(tmp_path / "values.npy"), shap.shap_values(X).astype(dtype))
+
+
+@pytest.mark.parametrize("batch_size", ["auto", 50_000])
+def test_a_pinned_array_is_filled_by_the_gpu_itself(batch_size, cupy):
+    shap, rows = fitted("classes", "cuda"), np.tile(NARROW, (2000, 1))
+    out = pytest.importorskip("cupyx").empty_pinned((len(rows), 4, 3), np.float32)
+    copy.copy(shap).set_params(batch_size=batch_size).shap_values(rows, out=out)
+    assert_array_equal(out, np.tile(shap.shap_values(NARROW), (2000, 1, 1)))
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -1,94 +1,147 @@
 // Reduces a background to the per-leaf groups and tables that the background walk reads.
 #pragma once
 
+#include <algorithm>
 #include <bitset>
 #include <numeric>
 #include <vector>
 
-#include "cpu/workspace.h"
+#include "common/lane_set.h"
+#include "cpu/background_keys.h"
 #include "methods/background_walk/walk.h"
 
-// The patterns that the background's rows have at one leaf.
-class Tally {
+// Takes all of the background's rows down the trees together, so that one leaf is tallied at a time.
+class BackgroundPath {
  public:
-  // A short path gets a counter per pattern, and a long one a list of the rows' patterns:
-  // whichever is smaller.
-  Tally(const Leaf& leaf, Size n_rows, const double* weights)
-      : n_words(pattern_words(leaf)), weights(weights) {
-    if (leaf.n_features < 30 && Size(2) << leaf.n_features <= n_rows) {
-      counts.resize(Size(1) << leaf.n_features);
-    } else {
-      listed.resize(n_rows * n_words);
+  BackgroundPath(const BackgroundWalk& method, const BackgroundKeys<const Word>& keys)
+      : method(method),
+        keys(keys),
+        n_tiles((keys.n_rows + kLanes - 1) / kLanes),
+        agreeing((1 + 2 * Size(method.walk.depth)) * n_tiles, all_if(true)) {}
+
+  void pass(const Fork& fork) {
+    const Word* const own = keys.column(fork.test.column).data;
+    const LaneSet* const on_path = &agreeing[fork.test.earlier() * n_tiles];
+    LaneSet* const edges = &agreeing[(1 + 2 * Size(fork.level)) * n_tiles];
+    for (Size tile = 0; tile < n_tiles; ++tile) {
+      const Words lanes = load_lanes<Words>(own + tile * kLanes);
+      const LaneSet first = to_lanes(passes(method.walk, fork.test, lanes));
+      edges[tile] = on_path[tile] & first;
+      edges[n_tiles + tile] = on_path[tile] & ~first;
     }
   }
 
-  INLINE void add(const Patterns& patterns, Size first_row, int n_rows) {
-    for (Word word = 0; word < n_words; ++word) {
-      const auto bits = bit_cast<PerRow<Word>>(patterns.word(word));
-      if (counts.empty()) {
-        for (int i = 0; i < n_rows; ++i) listed[(first_row + i) * n_words + word] = bits.at[i];
-      } else {
-        for (int i = 0; i < n_rows; ++i) counts[bits.at[i]] += weight_of(first_row + i);
+  // Gives each row's pattern at a leaf of the latest fork, as [word][row].
+  void find_patterns(const Leaf& leaf, std::vector<Word>& patterns) const {
+    const Word* const edges = method.path_edges + leaf.first_edge;
+    patterns.resize(pattern_words(leaf) * keys.padded);
+    for (Word first = 0; first < leaf.n_features; first += 32) {
+      for (Size tile = 0; tile < n_tiles; ++tile) {
+        Words strays{};
+        for (Word i = first; i < std::min(first + 32, leaf.n_features); ++i) {
+          const LaneSet straying = ~agreeing[edges[i] * n_tiles + tile];
+          strays = strays | zero_outside(straying, splat(1u << i % 32));
+        }
+        memcpy(&patterns[first / 32 * keys.padded + tile * kLanes], &strays, sizeof strays);
       }
     }
   }
 
-  // Appends the groups, as Leaf describes them, and returns how many there are.
-  Word write(std::vector<Word>& groups) {
-    std::vector<std::vector<Word>> by_strays(32 * n_words + 1);
-    const auto note = [&](const Word* bits, Word weight) {
-      Size strays = 0;
-      for (Word word = 0; word < n_words; ++word) strays += std::bitset<32>(bits[word]).count();
-      by_strays[strays].push_back(weight);
-      by_strays[strays].insert(by_strays[strays].end(), bits, bits + n_words);
-    };
-    for_each_distinct([&](const Word* bits, double n) { note(bits, bit_cast<Word>(float(n))); });
+ private:
+  const BackgroundWalk& method;
+  const BackgroundKeys<const Word>& keys;
+  const Size n_tiles;
+  std::vector<LaneSet> agreeing;  // [edge][tile], as in a Tile
+};
+
+// Adds up the rows that have each pattern. `weights` is by row, or null if each counts once.
+class Tally {
+ public:
+  Tally(const BackgroundKeys<const Word>& keys, const double* weights)
+      : n_rows(keys.n_rows), stride(keys.padded), weights(weights) {
+    while (Size(1) << slot_bits < 4 * n_rows) ++slot_bits;
+    numbers.assign(Size(1) << slot_bits, kEmpty);
+  }
+
+  // Appends the leaf's groups, as Leaf describes them, and returns how many there are.
+  Word write(const Leaf& leaf, const std::vector<Word>& patterns, std::vector<Word>& groups) {
+    const Word n_words = pattern_words(leaf);
+    if (leaf.n_features <= slot_bits) {
+      count([&](Size row) { return patterns[row]; });
+    } else {
+      count([&](Size row) { return slot_of(patterns.data(), n_words, row); });
+    }
+    cursors.assign(leaf.n_features + 1, 0);
+    for (Distinct& each : distinct) {
+      numbers[each.slot] = kEmpty;
+      for (Word word = 0; word < n_words; ++word) {
+        each.strays += std::bitset<32>(patterns[word * stride + each.row]).count();
+      }
+      ++cursors[each.strays];
+    }
     Word n_groups = 0;
-    for (Word strays = 0; strays < by_strays.size(); ++strays) {
-      const std::vector<Word>& entries = by_strays[strays];
-      if (entries.empty()) continue;
-      groups.insert(groups.end(), {strays, Word(entries.size() / (1 + n_words))});
-      groups.insert(groups.end(), entries.begin(), entries.end());
+    for (Word strays = 0; strays <= leaf.n_features; ++strays) {
+      const Size size = cursors[strays];
+      if (!size) continue;
+      groups.insert(groups.end(), {strays, Word(size)});
+      cursors[strays] = groups.size();
+      groups.resize(groups.size() + size * (1 + n_words));
       ++n_groups;
+    }
+    for (const Distinct& each : distinct) {
+      Size& at = cursors[each.strays];
+      groups[at++] = bit_cast<Word>(float(each.weight));
+      for (Word word = 0; word < n_words; ++word) groups[at++] = patterns[word * stride + each.row];
     }
     return n_groups;
   }
 
  private:
-  Word n_words;
-  const double* weights;  // by row, or null if each counts once
-  std::vector<double> counts;
-  std::vector<Word> listed;
+  static constexpr Word kEmpty = ~0u;
+  struct Distinct {
+    Word row, slot, strays;  // the first row that has it
+    double weight;
+  };
 
-  double weight_of(Size row) const { return weights ? weights[row] : 1; }
-
-  template <class Visitor>
-  void for_each_distinct(Visitor&& visit) const {
-    for (Word bits = 0; bits < counts.size(); ++bits) {
-      if (counts[bits]) visit(&bits, counts[bits]);
-    }
-    // An open-addressed table of the first row with each pattern; few patterns are distinct.
-    const Size n_rows = listed.size() / n_words;
-    int hash_bits = 1;
-    while (Size(1) << hash_bits < 2 * n_rows) ++hash_bits;
-    std::vector<Word> first_rows(Size(1) << hash_bits, ~0u);
-    std::vector<double> copies(n_rows);
-    for (Size row = 0; row < n_rows; ++row) {
-      const Word* bits = &listed[row * n_words];
-      Size hash = 0;
-      for (Word word = 0; word < n_words; ++word) hash = (hash ^ bits[word]) * 0x9e3779b97f4a7c15;
-      Size at = hash >> (64 - hash_bits);
-      while (first_rows[at] != ~0u &&
-             !std::equal(bits, bits + n_words, &listed[Size(first_rows[at]) * n_words])) {
-        at = (at + 1) & (first_rows.size() - 1);
+  template <class SlotOf>
+  void count(SlotOf slot_of_row) {
+    distinct.clear();
+    for (Word row = 0; row < n_rows; ++row) {
+      const Word slot = slot_of_row(row);
+      if (numbers[slot] == kEmpty) {
+        numbers[slot] = Word(distinct.size());
+        distinct.push_back({row, slot, 0, 0});
       }
-      if (first_rows[at] == ~0u) first_rows[at] = Word(row);
-      copies[first_rows[at]] += weight_of(row);
-    }
-    for (Size row = 0; row < n_rows; ++row) {
-      if (copies[row]) visit(&listed[row * n_words], copies[row]);
+      distinct[numbers[slot]].weight += weights ? weights[row] : 1;
     }
   }
+
+  // A pattern that is too long to be its own slot is hashed, to the first that is free or has it.
+  Word slot_of(const Word* patterns, Word n_words, Size row) const {
+    const auto is_like = [&](Size other) {
+      Word differing = 0;
+      for (Size at = 0; at < n_words * stride; at += stride) {
+        differing |= patterns[at + row] ^ patterns[at + other];
+      }
+      return !differing;
+    };
+    Size hash = 0;
+    for (Word word = 0; word < n_words; ++word) {
+      hash = (hash ^ patterns[word * stride + row]) * 0x9e3779b97f4a7c15;
+    }
+    Size slot = hash >> (64 - slot_bits);
+    while (numbers[slot] != kEmpty && !is_like(distinct[numbers[slot]].row)) {
+      slot = (slot + 1) & (numbers.size() - 1);
+    }
+    return Word(slot);
+  }
+
+  const Size n_rows, stride;
+  const double* const weights;
+  Word slot_bits = 14;        // which the cache holds
+  std::vector<Word> numbers;  // by slot, a place in `distinct`
+  std::vector<Distinct> distinct;
+  std::vector<Size> cursors;  // by the number of strays
 };
 
 // Fills in a leaf's table by playing its game once for every possible pattern.
@@ -107,36 +160,26 @@ inline void tabulate(const BackgroundWalk& method, const Leaf& leaf, float* tabl
 
 // Returns the groups of one chunk's leaves, and fills in their tables and their place among
 // those groups. Chunks can be summarized at the same time.
-inline std::vector<Word> summarize(const Encoding& encoding, BackgroundWalk method,
-                                   const Rows& background, const double* weights,
-                                   Word chunk_index) {
-  const Chunk& chunk = method.walk.chunks[chunk_index];
-  const Word first_leaf = method.forks[chunk.begin].first_leaf;
-  const Word end_leaf = method.forks[chunk.end - 1].end_leaf;
-  std::vector<Tally> tallies;
-  for (Word i = first_leaf; i < end_leaf; ++i) {
-    tallies.emplace_back(method.leaves[i], background.count, weights);
-  }
-
-  Workspace workspace(encoding, method.walk);
-  const Tile tile = workspace.tile(nullptr);
-  tile.agreeing[0] = all_rows();
-  for (Size row = 0; row < background.count; row += kLanes) {
-    const int n_rows = std::min<Size>(kLanes, background.count - row);
-    workspace.load(background, row);
-    for_each_leaf(method, tile, chunk, [&](Word index, const Leaf&, const Patterns& patterns) {
-      tallies[index - first_leaf].add(patterns, row, n_rows);
-    });
-  }
-
-  std::vector<Word> groups;
-  for (Word i = first_leaf; i < end_leaf; ++i) {
-    Leaf& leaf = const_cast<Leaf&>(method.leaves[i]);
-    leaf.first_group = Word(groups.size());
-    leaf.n_groups = tallies[i - first_leaf].write(groups);
-    if (leaf.table == kNoTable) continue;
-    method.groups = groups.data();
-    tabulate(method, leaf, const_cast<float*>(method.tables));
+inline std::vector<Word> summarize_chunk(BackgroundWalk method, Span<const Word> all_keys,
+                                         Size n_rows, Span<const double> weights, Word index) {
+  if (index >= method.walk.n_chunks) throw std::invalid_argument("no such chunk");
+  if (weights.data) weights.require_size(n_rows);
+  const Chunk& chunk = method.walk.chunks[index];
+  const BackgroundKeys keys(all_keys, n_rows);
+  BackgroundPath path(method, keys);
+  Tally tally(keys, weights.data);
+  std::vector<Word> patterns, groups;
+  for (Word at = chunk.begin; at < chunk.end; ++at) {
+    const Fork& fork = method.forks[at];
+    path.pass(fork);
+    for (Word i = fork.first_leaf; i < fork.end_leaf; ++i) {
+      Leaf& leaf = const_cast<Leaf&>(method.leaves[i]);
+      path.find_patterns(leaf, patterns);
+      leaf.first_group = Word(groups.size());
+      leaf.n_groups = tally.write(leaf, patterns, groups);
+      method.groups = groups.data();
+      if (leaf.table != kNoTable) tabulate(method, leaf, const_cast<float*>(method.tables));
+    }
   }
   return groups;
 }

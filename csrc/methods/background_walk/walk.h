@@ -37,7 +37,7 @@ INLINE Words pattern_word(const BackgroundWalk& method, const Tile& tile, const 
   return strays;
 }
 
-// Calls visit(leaf's index, leaf, patterns) for each leaf of a chunk.
+// Calls visit(leaf, patterns) for each leaf of a chunk.
 template <class Visitor>
 INLINE void for_each_leaf(const BackgroundWalk& method, const Tile& tile, const Chunk& chunk,
                           Visitor&& visit) {
@@ -53,7 +53,7 @@ INLINE void for_each_leaf(const BackgroundWalk& method, const Tile& tile, const 
       for (Word word = 1; word < pattern_words(leaf); ++word) {
         patterns.spilled[word - 1] = bit_cast<Floats>(pattern_word(method, tile, leaf, word));
       }
-      visit(index, leaf, patterns);
+      visit(leaf, patterns);
     }
   }
 }
@@ -174,7 +174,7 @@ class LeafGame {
 };
 
 INLINE void walk_background(const BackgroundWalk& method, const Tile& tile, const Chunk& chunk) {
-  for_each_leaf(method, tile, chunk, [&](Word, const Leaf& leaf, const Patterns& patterns) {
+  for_each_leaf(method, tile, chunk, [&](const Leaf& leaf, const Patterns& patterns) {
     const LeafTerm* terms = method.leaf_terms + leaf.first_term;
     const auto credit = [&](Word i, const Floats& values) {
       tile.credit(terms[i].slot, splat(leaf.value), values);

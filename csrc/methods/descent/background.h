@@ -1,4 +1,4 @@
-// Turns a background into the descent's keys, with rows that are alike in neighbouring lanes.
+// Puts the background's rows that are alike in neighbouring lanes.
 //
 // A tile has to visit whatever any of its lanes does. A CPU's tiles are small enough that it pays
 // to choose their rows. The order is the same for every engine.
@@ -9,8 +9,7 @@
 #include <numeric>
 #include <vector>
 
-#include "common/encode.h"
-#include "common/span.h"
+#include "cpu/background_keys.h"
 #include "methods/descent/records.h"
 
 inline constexpr Word kSampledTrees = 16, kTestsPerTree = 32;
@@ -50,35 +49,25 @@ inline void group_alike(Span<Word> rows, const std::vector<Answers>& answers) {
   }
 }
 
-// Fills the method's `background`, and its `background_rows`, which is `order`.
-inline void arrange_background(const Encoding& encoding, const Descent& method, const Rows& rows,
-                               Span<Word> keys, Span<Word> order) {
-  const Size padded = method.padded_background;
-  keys.require_size(padded * encoding.n_columns);
-  order.require_size(rows.count);
+// Rearranges the method's `background`, and fills its `background_rows`, which is `order`.
+inline void arrange_background(const Descent& method, Span<Word> all_keys, Span<Word> order) {
+  const BackgroundKeys keys(all_keys, order.size);
   const std::vector<Test> tests = sample_tests(method);
-  std::vector<Word> unordered(Size(kBackgroundTile) * encoding.n_columns);
-  for (Size first = 0; first < rows.count; first += kBackgroundTile) {
-    const Span<Word> tile = order.slice(first, std::min(first + kBackgroundTile, rows.count));
-    const auto key = [&](Size column, Word row) {
-      return unordered[column * kBackgroundTile + row] << encoding.key_shift;
-    };
-    for (Size cell = 0; cell < unordered.size(); cell += 8) {
-      encode<8>(encoding, rows, first + cell % kBackgroundTile, Word(cell / kBackgroundTile),
-                &unordered[cell]);
-    }
+  for (Size first = 0; first < keys.n_rows; first += kBackgroundTile) {
+    const Span<Word> tile = order.slice(first, std::min(first + kBackgroundTile, keys.n_rows));
     std::vector<Answers> answers(tile.size);
-    for (Word row = 0; row < tile.size; ++row) {
-      for (Size i = 0; i < tests.size(); ++i) {
-        const Word own = key(tests[i].column, row);
-        answers[row][i] = tests[i].sends_first(method.walk.sets, encoding.key_shift, own);
+    for (Size i = 0; i < tests.size(); ++i) {
+      const Word* const own = &keys.column(tests[i].column)[first];
+      for (Word row = 0; row < tile.size; ++row) {
+        answers[row][i] = tests[i].sends_first(method.walk.sets, method.walk.key_shift, own[row]);
       }
     }
     std::iota(tile.begin(), tile.end(), 0);
     group_alike(tile, answers);
-    for (Size column = 0; column < encoding.n_columns; ++column) {
-      const Span<Word> lanes = keys.slice(column * padded + first, (column + 1) * padded);
-      for (Size lane = 0; lane < tile.size; ++lane) lanes[lane] = key(column, tile[lane]);
+    for (Size column = 0; column < keys.n_columns(); ++column) {
+      Word *const lanes = &keys.column(column)[first], unordered[kBackgroundTile];
+      std::copy_n(lanes, kBackgroundTile, unordered);
+      for (Size lane = 0; lane < tile.size; ++lane) lanes[lane] = unordered[tile[lane]];
     }
     for (Word& row : tile) row += Word(first);
   }

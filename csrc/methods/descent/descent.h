@@ -9,8 +9,8 @@
 // credited once, at the edge where it first strays.
 #pragma once
 
+#include "common/lane_set.h"
 #include "common/tile.h"
-#include "methods/descent/lane_set.h"
 #include "methods/descent/records.h"
 
 // An edge of the path, as the row and the lanes meet it. To agree is to have taken this edge, and
@@ -66,7 +66,7 @@ class Descender {
  private:
   // What some leaves are worth to a feature, or to a pair, by which of the rows strays on each.
   enum { kLane, kRow, kLaneAndLane, kLaneAndRow, kRowAndRow };
-  static constexpr int kKinds = Pairs ? 5 : 2;
+  static constexpr int kKinds = Pairs ? kKindsWithPairs : kKindsAlone;
   struct Worth {
     Floats to[kKinds];
   };
@@ -84,9 +84,7 @@ class Descender {
     const Walk& walk = method.walk;
     const Words keys = load_lanes<Words>(lanes + Size(test.column) * method.padded_background);
     const LaneSet passing = to_lanes(passes(walk, test, keys));
-    const Word key = key_of(test.column);
-    const bool row_passes = HAS_CATEGORIES ? test.sends_first(walk.sets, walk.key_shift, key)
-                                           : key - test.low < test.span;
+    const bool row_passes = test.sends_first(walk.sets, walk.key_shift, key_of(test.column));
     take_edge(0, earlier.agreeing & (passing ^ all_if(split.is_flipped)),
               earlier.row_agrees & (row_passes != bool(split.is_flipped)));
     worth = {};

@@ -3,7 +3,8 @@
 
 #include "common/records.h"
 
-inline constexpr int kBackgroundTile = 128;  // a multiple of every engine's tile
+// The kinds of worth that a paused split keeps: see Descender.
+inline constexpr int kKindsAlone = 2, kKindsWithPairs = 5;
 
 // The larger subtree is on side 0, and the flags of the test's shape follow that order. The test's
 // earlier edge is given as the level that it leads to.

@@ -23,6 +23,7 @@ from skshap_gpu._engines._cuda._transfers import (
     Channel,
     borrowed_channel,
     dense_record,
+    needs_stages,
     uploaded_row_bytes,
 )
 from skshap_gpu._engines._engine import RunOptions
@@ -122,6 +123,8 @@ def _explain_from_host(
             cupy.cuda.get_current_stream().synchronize()  # it may still be using the output
     gpus = [_load(program, device, encoded.n_rows) for device in devices]
     n_rows, resident = encoded.n_rows, gpus[0]
+    with cupy.cuda.Device(resident.device):
+        is_staged = needs_stages(output)
     row_bytes = uploaded_row_bytes(encoded)
     traffic = math.ceil(row_bytes + output.shape[1] * output.itemsize * on_host)  # for each row
     # A tile costs the same however few rows it holds, so only the rows' own size can split one.
@@ -139,14 +142,14 @@ def _explain_from_host(
 
     def land() -> None:
         channel, target = flights[0]
-        if on_host:
+        if is_staged:
             channel.receive(target, copier)
         flights.popleft()[0].release()
         options.report(len(target))
 
     start, turns = 0, cycle(gpus)
     n_threads = min(options.n_threads, MOST_COPY_THREADS)
-    with Copier(n_threads, n_rows * traffic, output if on_host else None) as copier:
+    with Copier(n_threads, n_rows * traffic, output if is_staged else None) as copier:
         try:
             while start < n_rows:
                 if len(flights) >= most_flights:
@@ -155,7 +158,7 @@ def _explain_from_host(
                 channel, target = Channel.borrow(resident.device), output[start : rows.stop]
                 flights.append((channel, target))
                 try:
-                    channel.send(resident, encoded, rows, target, copier)
+                    channel.send(resident, encoded, rows, target, is_staged, copier)
                     start = rows.stop
                 except MemoryError:
                     flights.pop()[0].release()

@@ -54,6 +54,16 @@ def dense_record(
     return (address, *strides, n_rows, is_double, encoded.only_used_features, 0, 0, 0)
 
 
+def needs_stages(output: Any) -> bool:
+    """Returns False for an array that a GPU can fill itself: its own, or a pinned one."""
+    if not isinstance(output, np.ndarray):
+        return False
+    if output.nbytes < STAGE_BYTES:  # which is not worth the asking
+        return True
+    ends = output.ctypes.data, output.ctypes.data + output.nbytes - 1
+    return any(runtime.pointerGetAttributes(end).type != runtime.memoryTypeHost for end in ends)
+
+
 class DenseUpload:
     def __init__(self, encoded: EncodedRows, rows: range) -> None:
         self._encoded, self._rows, self.n_bytes = encoded, rows, len(rows) * encoded.row_bytes
@@ -133,11 +143,12 @@ class Channel:
         encoded: EncodedRows,
         rows: range,
         target: Any,
+        is_staged: bool,
         copier: Copier,
     ) -> None:
         """Queues the rows' way to the GPU, through the kernels, and back as far as fits.
 
-        ``target`` is on the host, or on this GPU.
+        ``target`` is on the host, or on this GPU. Only one that ``is_staged`` has to be received.
         """
         upload, is_wanted_back = upload_for(encoded, rows), isinstance(target, np.ndarray)
         sizes = [
@@ -151,7 +162,7 @@ class Channel:
                 self._stages[1] = _Stage(upload.n_bytes)
             outgoing, incoming = self._stages
             memory_at = self.reserve(total)
-            if is_wanted_back and upload.n_bytes + target.nbytes <= _DIRECT_BYTES:
+            if is_staged and upload.n_bytes + target.nbytes <= _DIRECT_BYTES:
                 record = upload.write(incoming.bytes, incoming.address, copier)
                 resident.launch(record, outgoing.address, target, memory_at)
                 return
@@ -161,8 +172,11 @@ class Channel:
             )
             self._result_at = memory_at + result_at if is_wanted_back else target.data.ptr
             resident.launch(record, self._result_at, target, memory_at)
-            if is_wanted_back:
+            if is_staged:
                 self._queue_download(0, target.nbytes)
+            elif is_wanted_back:
+                kind = runtime.memcpyDeviceToHost
+                self._queue_copy(target.ctypes.data, self._result_at, target.nbytes, kind)
 
     def receive(self, target: NDArray[Any], copier: Copier) -> None:
         """Fills ``target``. One stage is emptied while the GPU fills the other."""

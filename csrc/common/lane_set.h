@@ -1,5 +1,5 @@
-// Some of a thread's lanes, as the bits of a number. The descent branches on its sets, and keeps
-// several at hand, so they do better in plain registers than a RowSet's vectors would.
+// Some of a thread's lanes, as the bits of a number. Sets that are branched on, or kept for many
+// tiles, do better in this form than as a RowSet's vectors.
 #pragma once
 
 #include "common/interleaved.h"
