@@ -17,6 +17,7 @@ struct Interleaved {
   T* first;
   INLINE T& operator[](Word index) const { return first[Size(index) * kTileThreads]; }
   INLINE Interleaved operator+(Word count) const { return {&(*this)[count]}; }
+  INLINE Interleaved operator-(Word count) const { return {first - Size(count) * kTileThreads}; }
 };
 
 #ifdef __CUDACC__
@@ -40,6 +41,16 @@ INLINE T* in_register(T* address) {
 template <class T>
 INLINE Interleaved<T> in_register(Interleaved<T> array) {
   return {in_register(array.first)};
+}
+
+// For a sum in global memory that no other thread touches, so that the order is fixed. Unlike a
+// load and a store, an atomic add does not make a GPU's thread wait.
+INLINE void add_without_waiting(float& sum, float amount) {
+#ifdef __CUDACC__
+  atomicAdd(&sum, amount);
+#else
+  sum += amount;
+#endif
 }
 
 INLINE Word thread_in_tile() {

@@ -1,8 +1,8 @@
-// Some of a thread's lanes, as the bits of a number. Sets that are branched on, or kept for many
-// tiles, do better in this form than as a RowSet's vectors.
+// Some of a tile's lanes, as the bits of a number. That is quicker to branch on than a RowSet's
+// vectors, and takes far less room.
 #pragma once
 
-#include "common/interleaved.h"
+#include "common/lanes.h"
 
 #if !VECTOR_BYTES
 
@@ -57,12 +57,3 @@ INLINE Lanes<Part> zero_outside(LaneSet set, const Lanes<Part>& x) {
 #endif
 
 INLINE LaneSet all_if(bool all) { return LaneSet(-int(all)); }
-
-// Whether any thread of the tile has a lane in its set.
-INLINE bool any_lane(LaneSet set) {
-#ifdef __CUDACC__
-  return __any_sync(~0u, set);
-#else
-  return set;
-#endif
-}

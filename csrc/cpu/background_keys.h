@@ -13,7 +13,6 @@ struct BackgroundKeys {
         padded((n_rows + kBackgroundTile - 1) & -Size(kBackgroundTile)) {}
 
   Span<Key> column(Size index) const { return keys.slice(index * padded, (index + 1) * padded); }
-  Size n_columns() const { return keys.size / padded; }
 
   const Span<Key> keys;
   const Size n_rows, padded;

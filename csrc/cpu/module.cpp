@@ -3,7 +3,6 @@
 #include "common/binding.h"
 #include "cpu/driver.h"
 #include "methods/background_walk/summary.h"
-#include "methods/descent/background.h"
 #include "methods/tables/count.h"
 #include "methods/tables/fill.h"
 #include "results/top.h"
@@ -77,7 +76,6 @@ PyMethodDef methods[] = {
     BIND(explain_rows),
     BIND(encode_background),
     BIND(summarize_chunk),
-    BIND(arrange_background),
     BIND(plan_tables),
     BIND(count_background),
     BIND(fill_tables),

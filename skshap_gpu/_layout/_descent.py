@@ -14,9 +14,10 @@ from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._program import Method, Part, Sums, Walk
 from skshap_gpu._layout._slots import PairChoice, assign_slots, chunk_trees, find_pairs
 from skshap_gpu._layout._splits import Splits
-from skshap_gpu._machine._native import constant, cpu_module, host_module, record
+from skshap_gpu._machine._native import constant, host_module, record
 
-_VISIT_WORK = 100  # of one split for a tile of the background, in the splits of a walk
+# In the splits of a walk: one split for one pair of rows, and one sum over a tile of them.
+_STEP_WORK, _SUM_WORK = 4, 25
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,12 +31,11 @@ class Descent(Method):
     first_partners: NDArray[np.uint32] | None
     partners: NDArray[Any] | None
     coalition_weights: NDArray[np.float32]
-    stray_bits: int
+    n_places: int
     n_targets: int
     chunk_outputs: NDArray[np.uint32]
     # These come with the background.
     background: NDArray[np.uint32] | None = None
-    background_rows: NDArray[np.uint32] | None = None
     n_background: int = 0
     weights: NDArray[np.float32] | None = None
     first_weight: int = 0
@@ -49,18 +49,24 @@ class Descent(Method):
     def padded_background(self) -> int:
         return round_up(self.n_background, TILE_ROWS)
 
+    @property
+    def path_bytes(self) -> int:
+        """The memory in which a pair of rows keeps its forks, and who gives each feature."""
+        n_kinds = constant("kKindsAlone" if self.partners is None else "kKindsWithPairs")
+        return 4 * self.n_places + (self.n_places + 1) * (8 + 4 * n_kinds)
 
-def count_visits(splits: Splits) -> Floats:
-    """Returns about how many of each tree's splits a row visits with one tile of the background."""
-    n_splits = splits.trees["n_splits"]
-    return np.minimum(n_splits, 4 * n_splits ** (2 / 3))  # as on forests grown from real data
+
+def count_steps(splits: Splits) -> Floats:
+    """Returns about how many of each tree's splits a pair of rows visits."""
+    return 1.5 * np.sqrt(splits.trees["n_splits"])  # as on forests grown from real data
 
 
 def _work_by_tree(splits: Splits, columns: Columns) -> Floats:
-    """Returns the rough work for one row and one tile of the background, in visits."""
+    """Returns the rough work for one row and a tile of the background, in a walk's splits."""
     n_features = splits.trees["total_features"] / splits.trees["n_splits"]
     n_partners = (n_features - 1) * isinstance(columns.pairs, str)
-    return count_visits(splits) * (1 + 0.5 * columns.has_pairs + 0.2 * n_partners)
+    per_step = _STEP_WORK * (1 + 0.2 * columns.has_pairs + 0.1 * n_partners)
+    return TILE_ROWS * per_step * count_steps(splits)
 
 
 class DescentPlan:
@@ -81,10 +87,10 @@ class DescentPlan:
         records = np.empty(len(splits), record("LinkedSplit"))
         native.link_splits(trees, roots, factors[splits.outputs], records, n_threads)
 
-        # Each slot ends in a sum over the lanes for each target, which takes about a visit.
+        # Each slot ends in a sum over a tile of the background, for each target.
         work, width = _work_by_tree(splits, columns), max(1, n_targets)
         pairs, n_partners = find_pairs(splits, columns, n_threads)
-        first_trees = chunk_trees(splits, work / width, pairs.shape[1])
+        first_trees = chunk_trees(splits, work / (width * _SUM_WORK), pairs.shape[1])
         first_partners = partners = chunk_pairs = None
         if pairs.size:
             partners = np.empty(n_partners.sum(), record("PartnerAbove"))
@@ -102,41 +108,35 @@ class DescentPlan:
             sums = Sums(np.arange(len(sums)) % n_targets, sums.features)
 
         most_features = int(trees["most_features"].max())
-        n_kinds = constant("kKindsWithPairs" if pairs.size else "kKindsAlone")
-        n_paused = int(trees["n_splits"].max()).bit_length() * n_kinds
         self._method = Descent(
             walk=Walk(
                 chunks=chunks,
                 sets=keys.sets,
                 key_shift=keys.encoding.key_shift,
                 depth=splits.depth,
-                scratch_size=int(chunks["n_slots"].max()) // width + n_paused,
+                scratch_size=int(chunks["n_slots"].max()) // width,
             ),
             splits=records,
             roots=roots,
             first_partners=first_partners,
             partners=partners,
             coalition_weights=np.pad(coalition_weights(most_features, banzhaf), ((2, 0), (0, 0))),
-            stray_bits=most_features.bit_length(),
+            n_places=most_features,
             n_targets=width,
             chunk_outputs=splits.outputs[first_trees[:-1]].astype(np.uint32),
             sums=sums,
-            work=_VISIT_WORK * (work.sum() + len(sums) / 4),
+            work=work.sum() + _SUM_WORK * len(sums),
         )
 
     def against(self, background: Background) -> Part:
         keys, n_rows = background.keys(self._keys.encoding), len(background.rows)
-        order, padded = np.empty(n_rows, np.uint32), keys.shape[1]
-        work = self._method.work * padded / TILE_ROWS
-        method = replace(
-            self._method, background=keys, background_rows=order, n_background=n_rows, work=work
-        )
-        cpu_module().arrange_background(method.on_host(), keys, order)
+        work = self._method.work * keys.shape[1] / TILE_ROWS
+        method = replace(self._method, background=keys, n_background=n_rows, work=work)
         if background.n_targets:
             n_weights = self._n_outputs * background.n_targets * n_rows
             method = replace(method, first_weight=background.rows.shape[1], n_weights=n_weights)
         else:
-            weights = np.zeros(padded, np.float32)
-            weights[:n_rows] = 1 if background.weights is None else background.weights[order]
+            weights = np.zeros(keys.shape[1], np.float32)
+            weights[:n_rows] = 1 if background.weights is None else background.weights
             method = replace(method, weights=weights)
         return Part((method,), self._scales * background.weight)

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._common import Indices, cut
+from skshap_gpu._common import Indices, cut, round_up
 from skshap_gpu._layout import _background_walk as background_walk
 from skshap_gpu._layout._background import TILE_ROWS, Background
 from skshap_gpu._layout._columns import Columns
-from skshap_gpu._layout._descent import DescentPlan, count_visits
+from skshap_gpu._layout._descent import DescentPlan, count_steps
 from skshap_gpu._layout._path_walk import lay_out_path_walk, path_walk_work, split_records
 from skshap_gpu._layout._program import Part
 from skshap_gpu._layout._slots import find_pairs
@@ -37,7 +37,8 @@ _MOST_LAYOUT_BYTES = 2**33  # keeps every index within 32 bits
 _MOST_WORK_WITH_TABLES = 0.6
 _MOST_BYTES_PER_WORK = 1800  # with more, it takes thousands of rows to repay their building
 _SAMPLE_SPLITS = 2**11
-_FEATURES_PER_VISIT = 16  # at which the descent's warm calls take about twice those of summaries
+_FEATURES_PER_STEP = 1.5  # at which the descent's warm calls take about twice those of summaries
+_MOST_SHALLOW_DEPTH = 16
 
 Recipe = Callable[[int], Part]  # builds a part on this many threads
 
@@ -127,15 +128,8 @@ def background_recipes(job: Job, background: Background) -> list[Recipe]:
     splits = job.splits
     if not len(splits):
         return []
-    if not background.n_targets:
-        # Summaries take work for each feature of each leaf. The descent visits a share of the
-        # splits that falls as trees grow, but does so for each tile of the background.
-        n_visits = count_visits(splits).sum() * -(-len(background.rows) // TILE_ROWS)
-        features_per_visit = splits.trees["total_features"].sum() / n_visits
-        if features_per_visit <= _FEATURES_PER_VISIT:
-            return _summary_recipes(job, background, with_tables=True)
-        if features_per_visit * _leaves_per_split(job) <= _FEATURES_PER_VISIT:
-            return _summary_recipes(job, background, with_tables=False)
+    if not background.n_targets and not _suits_descent(splits, len(background.rows)):
+        return _summary_recipes(job, background)
     runs = [range(splits.n_trees)]
     if job.columns.has_pairs:
         runs = _cut_into_parts(
@@ -144,19 +138,20 @@ def background_recipes(job: Job, background: Background) -> list[Recipe]:
     return [partial(job.descent, run, background) for run in runs]
 
 
-def _leaves_per_split(job: Job) -> float:
-    """Returns the share of leaves that need a summary, going by a few trees. In one class's view of
-    a forest with many, most are zero."""
-    if job.splits.keys.forest.leaf_width == 1:
-        return 1
-    sample = replace(job.splits, trees=job.splits.trees[:: -(-job.splits.n_trees // 8)].copy())
-    return float(background_walk.count_leaves(sample, job.n_threads).sum() / len(sample))
+def _suits_descent(splits: Splits, n_rows: int) -> bool:
+    """Summaries take work for each feature of each leaf. The descent visits a share of the splits
+    that falls as trees grow, but does so for each row of the background."""
+    n_steps = count_steps(splits).sum() * round_up(n_rows, TILE_ROWS)
+    return bool(splits.trees["total_features"].sum() > _FEATURES_PER_STEP * n_steps)
 
 
-def _summary_recipes(job: Job, background: Background, with_tables: bool) -> list[Recipe]:
-    """Tables of either kind are most of the set-up, and deep trees against few rows gain little."""
+def _summary_recipes(job: Job, background: Background) -> list[Recipe]:
     columns, walked, tabled = job.columns, job.splits, None
     scales = walked.scales * background.weight
+    # A deep forest of many classes has few leaves for each, and against few rows those have short
+    # lists of patterns. Tables of either kind would triple its set-up, and hardly speed it up.
+    is_sparse = walked.keys.forest.leaf_width > 1 and walked.depth > _MOST_SHALLOW_DEPTH
+    with_tables = not is_sparse or len(background.rows) > TILE_ROWS
     if with_tables and job.table_plan.work:
         walked = job.rest
         tables, totals = job.table_plan.build(background, job.n_threads)

@@ -11,7 +11,7 @@ def choose_method(name, monkeypatch):
     monkeypatch.setattr(_parts, "_MOST_WORK_WITH_TABLES", float("inf"))
     monkeypatch.setattr(_parts, "_MOST_BYTES_PER_WORK", float("inf"))
     monkeypatch.setattr(_parts, "_SAMPLE_SPLITS", 2**40)
-    monkeypatch.setattr(_parts, "_FEATURES_PER_VISIT", 0 if name == "descent" else float("inf"))
+    monkeypatch.setattr(_parts, "_FEATURES_PER_STEP", 0 if name == "descent" else float("inf"))
 
 
 @pytest.fixture(params=["tables", "both", "walk"])

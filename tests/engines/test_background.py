@@ -11,8 +11,10 @@ from scipy.special import expit
 
 from skshap_gpu._explain import _planner
 from skshap_gpu._forest._links import logistic
-from skshap_gpu._forest._trees import predict_raw
+from skshap_gpu._forest._trees import added, predict_raw
 from skshap_gpu._layout import _background_walk, _parts
+
+RULES = ("float32_input", "missing_value", "truncates_negatives")
 
 
 @cache
@@ -37,6 +39,17 @@ def test_random_forests(seed, table_features, every_device, monkeypatch):
     assert_close(matrix, oracle.brute_matrix(game, banzhaf))
     np.testing.assert_array_equal(matrix, matrix.swapaxes(2, 3))
     np.testing.assert_allclose(run.expected(), game[0, 0], atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_descent_of_a_forest_that_is_too_deep_for_lanes(seed, every_device, only_descent):
+    bushy, rows, background, _ = random_case(seed, 140, n_outputs=1, width=1, categorical=(0,))
+    deep = changed(chain_forest(seed, 40, 6), **{name: getattr(bushy, name) for name in RULES})
+    forest = added([bushy, deep])
+    game = oracle.mixture_game(partial(predict_raw, forest), rows, background).mean(axis=2)
+    run = Run(forest, every_device, background)
+    assert_close(run.values(rows), oracle.brute_values(game))
+    assert_close(run.matrix(rows), oracle.brute_matrix(game))
 
 
 @cache

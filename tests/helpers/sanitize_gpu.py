@@ -43,7 +43,7 @@ for name, forest in FORESTS.items():
         assert_close(on_gpu, on_cpu)
         with mock.patch.object(_kernels, "_MOST_FEW_ROWS_BLOCKS", 0):
             assert (Run(forest, "cuda", **question).values(rows, wanted) == on_gpu).all()
-    with mock.patch.object(_parts, "_FEATURES_PER_VISIT", 0):
+    with mock.patch.object(_parts, "_FEATURES_PER_STEP", 0):
         for wanted in ((), pairs):
             runs = (Run(forest, d, hard_rows(forest, 1, 131)) for d in ("cuda", "cpu"))
             assert_close(*(run.values(rows[:5], wanted) for run in runs))

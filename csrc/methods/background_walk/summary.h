@@ -6,11 +6,11 @@
 #include <numeric>
 #include <vector>
 
-#include "common/lane_set.h"
 #include "cpu/background_keys.h"
+#include "common/lane_set.h"
 #include "methods/background_walk/walk.h"
 
-// Takes all of the background's rows down the trees together, so that one leaf is tallied at a time.
+// Takes all of the background's rows down the trees together, to tally one leaf at a time.
 class BackgroundPath {
  public:
   BackgroundPath(const BackgroundWalk& method, const BackgroundKeys<const Word>& keys)

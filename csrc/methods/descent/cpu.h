@@ -4,27 +4,33 @@
 #include <algorithm>
 #include <memory>
 
-#include "methods/descent/descent.h"
+#include "methods/descent/cpu_lanes.h"
+#include "methods/descent/cpu_queues.h"
 
 // Takes each of a tile's rows in turn through a chunk, whose splits are then still in the cache.
-template <bool Pairs>
-void descend_tile(const Descent& shared_method, const Tile& tile, const Rows& rows,
-                  Size first_row) {
-  const Descent method = shared_method;  // a local, which vector stores cannot alias
-  const Walk& walk = method.walk;
-  const std::unique_ptr<Edge[]> path(new Edge[walk.depth]);
-  for (Word index = 0; index < walk.n_chunks; ++index) {
-    const Chunk& chunk = walk.chunks[index];
-    const Word n_terms = chunk.n_slots / method.n_targets;
-    const DescentMemory memory{{path.get()}, tile.scratch, tile.scratch + n_terms};
+template <class Runner>
+void descend_tile_with(const Descent& method, const Tile& tile, const Rows& rows,
+                       Size first_row) {
+  const auto runner = std::make_unique<Runner>(method);
+  const std::unique_ptr<Floats[]> terms(
+      new Floats[Size(method.walk.scratch_size) * (kBackgroundTile / kLanes)]);
+  for (Word index = 0; index < method.walk.n_chunks; ++index) {
+    const Chunk& chunk = method.walk.chunks[index];
     Floats* const sums = &tile.sums[chunk.first_slot];
     std::fill_n(sums, chunk.n_slots, Floats{});
     for (int lane = 0; lane < kLanes && first_row + lane < rows.count; ++lane) {
-      const auto key_of = [keys = tile.keys, lane](Word column) {
-        return key_in_lane(keys[column], lane);
-      };
-      descend<Pairs>(method, memory, index, rows, first_row + lane, key_of,
-                     reinterpret_cast<float*>(sums) + lane);
+      const DescentJob job{method, reinterpret_cast<Word*>(tile.keys.first) + lane, chunk};
+      descend(method, index, rows, first_row + lane, {terms.get()},
+              reinterpret_cast<float*>(sums) + lane, [&](Word first, Word count) {
+                runner->run(job, first, count, reinterpret_cast<float*>(terms.get()));
+              });
     }
   }
+}
+
+template <bool Pairs>
+void descend_tile(const Descent& method, const Tile& tile, const Rows& rows, Size first_row) {
+  const auto run = method.walk.depth <= kMostLaneDepth ? descend_tile_with<DescentLanes<Pairs>>
+                                                       : descend_tile_with<DescentQueues<Pairs>>;
+  run(method, tile, rows, first_row);
 }

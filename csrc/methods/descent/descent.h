@@ -1,188 +1,166 @@
-// The descent: exact interventional values of one row, with background rows in the lanes.
+// The descent: exact interventional values, for one row and one background row at a time.
 //
-// Mix the row with a background row, feature by feature. A mixture can follow a path as long as
-// no feature strays from it in both rows, so the descent turns back where no lane is left, and sees
-// a small part of a deep tree. To reach a leaf, the mixture needs the row's value wherever the
-// background row strays, which earns those features credit, and the background row's value
-// wherever the row strays, which costs those features credit. The amount depends only on how many
-// features there are of each kind. So leaves are summed on the way back up, and each feature is
-// credited once, at the edge where it first strays.
+// A mixture of the two takes each feature from one of them. Where both rows go the same way, so
+// does every mixture. Where they part on a feature for the first time, the descent forks: it lets
+// the row give that feature, and afterwards the background row. So it sees only the few leaves that
+// some mixture reaches. A leaf earns credit for the features that the row gives, and costs credit
+// for the others, by amounts that depend only on how many there are of each. Leaves are therefore
+// summed on the way back up, and each fork credits its feature once.
 #pragma once
 
-#include "common/lane_set.h"
 #include "common/tile.h"
 #include "methods/descent/records.h"
 
-// An edge of the path, as the row and the lanes meet it. To agree is to have taken this edge, and
-// each of those above it on the same feature.
-struct alignas(4) Edge {
-  LaneSet mixing;  // the lanes in which some mixture gets this far
-  LaneSet agreeing;
-  bool row_agrees;
-  Byte side;
+// What some leaves are worth to a feature, or to two, by which of the rows gives each.
+enum { kRow, kOther, kRowAndRow, kRowAndOther, kOtherAndOther };
+template <bool Pairs>
+constexpr int kKinds = Pairs ? kKindsWithPairs : kKindsAlone;
+template <bool Pairs, class Number>
+struct Worth {
+  Number to[kKinds<Pairs>];
 };
 
-// All lanes take the same branch, which costs a GPU little. A CPU would guess it wrongly, and does
-// better to work out the zeros.
-INLINE bool may_skip(bool is_all_zero) { return kIsGpu && is_all_zero; }
+// The features that are being credited do not count toward the size of the coalition. So
+// crediting(i, j) weighs a leaf without i of those that the row gives, and j of the others.
+template <bool Pairs, class Crediting>
+INLINE auto leaf_worth(Crediting crediting) -> Worth<Pairs, decltype(crediting(0, 0))> {
+  if constexpr (Pairs) {
+    return {{crediting(1, 0), crediting(0, 1), crediting(2, 0), crediting(1, 1), crediting(0, 2)}};
+  } else {
+    return {{crediting(1, 0), crediting(0, 1)}};
+  }
+}
 
-struct DescentMemory {
-  Interleaved<Edge> path;     // by the level that the edge leads to
-  Interleaved<Floats> terms;  // each lane's sums
-  Interleaved<Floats> paused;
+// What a pair of rows has to do next. Each is a short function with no loop, so that an engine can
+// keep many pairs going at once.
+enum Move : Word { kAtSplit, kAtLeaf, kTurn, kJoin, kAtRoot, kDone };
+
+// What the pairs of one row have in common.
+struct DescentJob {
+  const Descent& method;
+  const Word* keys;  // the row's, kTileRows apart
+  Chunk chunk;
 };
 
-// `key_of` gives the row's key in a key column.
-template <bool Pairs, class KeyOf>
+template <bool Pairs>
 class Descender {
  public:
-  INLINE Descender(const Descent& method, const DescentMemory& memory, KeyOf key_of,
-                   Word first_lane)
-      : method(method),
-        memory(memory),
-        key_of(key_of),
-        lanes(in_register(method.background + first_lane)) {}
+  struct Fork {
+    Word edge;  // that the background row takes, as twice its split plus its side
+    Move on_return;
+    Worth<Pairs, float> first;  // of the leaves where the row gives the feature
+  };
+  enum Giver : Word { kNeither, kTheRow, kTheOther };
 
-  // Adds one tree's values to the terms. Entry 0 of the path holds the lanes that are in use.
-  INLINE void run(Word root) {
-    arrive_at(root);
-    for (;;) {
-      if (any_lane(edge.mixing)) {
-        count_strays(1);
-        if (!split.is_leaf(edge.side)) {
-          go_down();
-          continue;
-        }
-        leave_edge(leaf_worth());
-      }
-      while (edge.side == 1) {
-        if (level == 0) return;
-        go_up();
-      }
-      take_edge(1, lanes_that_stray(), row_strays());  // what left side 0 went this way
+  // `givers` is by place on the path, and `forks` has room for one more than that.
+  INLINE void prepare(const Descent& method, Interleaved<Giver> own_givers,
+                      Interleaved<Fork> forks) {
+    givers = own_givers, latest = forks;
+    for (Word place = 0; place < method.n_places; ++place) givers[place] = kNeither;
+    latest[0].on_return = kAtRoot;
+    weight_at = 2 * method.weights_per_row + 2;
+  }
+
+  // The pair's sum for a term goes to terms[term * kBackgroundTile].
+  INLINE Move start(const DescentJob& job, Word background_row, float* own_terms) {
+    other = background_row, terms = own_terms, tree = job.chunk.begin;
+    return root(job);
+  }
+
+  INLINE Move root(const DescentJob& job) {
+    if (tree == job.chunk.end) return kDone;
+    at = job.method.roots[tree++];
+    return kAtSplit;
+  }
+
+  INLINE Move split(const DescentJob& job) {
+    const Descent& method = job.method;
+    const LinkedSplit split = method.splits[at];
+    const auto side_of = [&](Word key) -> Word {
+      return !split.test.sends_first(method.walk.sets, method.walk.key_shift, key);
+    };
+    const Size column = split.test.column;
+    const Word own = side_of(job.keys[column * kTileRows]);
+    const Word others = side_of(method.background[column * method.padded_background + other]);
+    const Word giver = givers[split.place];
+    const Word forks = (own ^ others) & (giver == kNeither);
+    // A CPU could not guess this branch. It writes the fork anyway, and then may not count it.
+    if (forks || !kIsGpu) {
+      latest[1].edge = 2 * at + others, latest[1].on_return = kTurn;
+      givers[split.place] = Giver(giver + forks);
+      latest = latest + forks, weight_at += forks;
     }
+    return take(method, method.splits[at], giver == kTheOther ? others : own);
+  }
+
+  INLINE Move leaf(const DescentJob& job) {
+    worth = leaf_worth<Pairs>([&](Word of_row, Word of_other) {
+      const Word less = of_other * job.method.weights_per_row + of_row;
+      return bit_cast<float>(at) * job.method.coalition_weights[weight_at - less];
+    });
+    return latest[0].on_return;
+  }
+
+  // The row's side of the latest fork is done, so the background row gives its feature now.
+  INLINE Move turn(const DescentJob& job) {
+    Fork& fork = latest[0];
+    const LinkedSplit& split = job.method.splits[fork.edge / 2];
+    fork.first = worth, fork.on_return = kJoin;
+    givers[split.place] = kTheOther;
+    weight_at += job.method.weights_per_row - 1;
+    return take(job.method, split, fork.edge % 2);
+  }
+
+  // Both sides of the latest fork are done.
+  INLINE Move join(const DescentJob& job) {
+    const Descent& method = job.method;
+    const Fork fork = latest[0];
+    const Word index = fork.edge / 2;
+    const auto earned = [&](int by_row, int by_other) {
+      return fork.first.to[by_row] - worth.to[by_other];
+    };
+    credit(method.splits[index].test.column, earned(kRow, kOther));
+    if constexpr (Pairs) {
+      const float with_row = earned(kRowAndRow, kRowAndOther);
+      const float with_other = -earned(kRowAndOther, kOtherAndOther);
+      credit_partners(method, index, with_row, with_other);
+    }
+    EACH(kind, kKinds<Pairs>) worth.to[kind] += fork.first.to[kind];
+    givers[method.splits[index].place] = kNeither;
+    weight_at -= method.weights_per_row;
+    latest = latest - 1;
+    return latest[0].on_return;
   }
 
  private:
-  // What some leaves are worth to a feature, or to a pair, by which of the rows strays on each.
-  enum { kLane, kRow, kLaneAndLane, kLaneAndRow, kRowAndRow };
-  static constexpr int kKinds = Pairs ? kKindsWithPairs : kKindsAlone;
-  struct Worth {
-    Floats to[kKinds];
-  };
-
-  INLINE void read_split(Word index) {
-    split = method.splits[at = index];
-    earlier = memory.path[split.test.earlier()];
+  INLINE Move take(const Descent& method, const LinkedSplit& split, Word side) {
+    at = split.children[side];
+    PREFETCH(method.splits + at * !split.is_leaf(side));
+    return Move(kAtSplit + split.is_leaf(side));
   }
 
-  INLINE void arrive_at(Word index) {
-    read_split(index);
-    PREFETCH(method.splits + split.children[0] * !split.is_leaf(0));
-    PREFETCH(method.splits + split.children[1] * !split.is_leaf(1));
-    const Test& test = split.test;
-    const Walk& walk = method.walk;
-    const Words keys = load_lanes<Words>(lanes + Size(test.column) * method.padded_background);
-    const LaneSet passing = to_lanes(passes(walk, test, keys));
-    const bool row_passes = test.sends_first(walk.sets, walk.key_shift, key_of(test.column));
-    take_edge(0, earlier.agreeing & (passing ^ all_if(split.is_flipped)),
-              earlier.row_agrees & (row_passes != bool(split.is_flipped)));
-    worth = {};
-  }
-
-  INLINE void take_edge(Byte side, LaneSet agreeing, bool row_agrees) {
-    const LaneSet mixing = memory.path[level].mixing & (agreeing | all_if(row_agrees));
-    edge = {mixing, agreeing, row_agrees, side};
-  }
-
-  // Side 1 has at most half of a subtree, so few sums are ever paused, however deep the tree is.
-  INLINE void go_down() {
-    if (edge.side == 1) EACH(kind, kKinds) memory.paused[n_paused++] = worth.to[kind];
-    memory.path[++level] = edge;
-    arrive_at(edge.side ? split.children[1] : split.children[0]);
-  }
-
-  INLINE void go_up() {
-    const Worth below = worth;
-    edge = memory.path[level--];
-    read_split(split.parent);
-    worth = {};
-    if (edge.side == 1) {
-      n_paused -= kKinds;
-      EACH(kind, kKinds) worth.to[kind] = memory.paused[n_paused + kind];
-    }
-    leave_edge(below);
-  }
-
-  // Who strays on the split's feature for the first time.
-  INLINE LaneSet lanes_that_stray() const { return earlier.agreeing & ~edge.agreeing; }
-  INLINE bool row_strays() const { return earlier.row_agrees & !edge.row_agrees; }
-
-  INLINE void count_strays(int step) {
-    n_row_strays += step * row_strays();
-    if (may_skip(!edge.row_agrees)) return;  // no lane that strays here goes on
-    const Words ones = zero_outside(lanes_that_stray(), splat(1u));
-    n_lane_strays = step > 0 ? n_lane_strays + ones : n_lane_strays - ones;
-  }
-
-  INLINE Worth leaf_worth() const {
-    const float value = bit_cast<float>(edge.side ? split.children[1] : split.children[0]);
-    const Floats reached = zero_outside(edge.mixing, splat(value));
-    // The features that are being credited do not count toward the size of the coalition.
-    const auto crediting = [&](Word of_lane, Word of_row) {
-      const Word first = (n_row_strays + 2 - of_row) * method.weights_per_row + 2 - of_lane;
-      if (kIsGpu) return reached * gather(method.coalition_weights, n_lane_strays + splat(first));
-      return reached * look_up(method.coalition_weights + first, method.stray_bits, n_lane_strays);
-    };
-    if constexpr (Pairs) {
-      return {
-          {crediting(1, 0), crediting(0, 1), crediting(2, 0), crediting(1, 1), crediting(0, 2)}};
-    } else {
-      return {{crediting(1, 0), crediting(0, 1)}};
+  // A pair of features is credited at the lower of their forks.
+  INLINE void credit_partners(const Descent& method, Word split, float with_row, float with_other) {
+    for (Word i = method.first_partners[split]; i < method.first_partners[split + 1]; ++i) {
+      const PartnerAbove partner = method.partners[i];
+      const Giver giver = givers[partner.place];
+      if (kIsGpu && giver == kNeither) continue;
+      credit(partner.slot, (giver == kTheRow) * with_row + (giver == kTheOther) * with_other);
     }
   }
 
-  INLINE void leave_edge(const Worth& below) {
-    EACH(kind, kKinds) worth.to[kind] = worth.to[kind] + below.to[kind];
-    if (may_skip(!earlier.row_agrees)) return;  // the feature has been credited above
-    count_strays(-1);
-    const auto own_share = [&](int if_lane_strays, int if_row_strays) {
-      if (may_skip(row_strays())) return -below.to[if_row_strays];
-      const Floats earned = zero_outside(lanes_that_stray(), below.to[if_lane_strays]);
-      if (kIsGpu) return earned;
-      return multiply_add(splat(-float(row_strays())), below.to[if_row_strays], earned);
-    };
-    credit(split.test.column, own_share(kLane, kRow));
-    if constexpr (Pairs) {
-      // A pair is credited where the second of its features strays.
-      const Floats with_lane = own_share(kLaneAndLane, kLaneAndRow);
-      const Floats with_row = -own_share(kLaneAndRow, kRowAndRow);
-      const Word end = earlier.row_agrees ? method.first_partners[at + 1] : 0;
-      for (Word i = method.first_partners[at]; i < end; ++i) {
-        const PartnerAbove partner = method.partners[i];
-        const Edge above = memory.path[partner.level];
-        const LaneSet strayed = ~above.agreeing;
-        credit(partner.slot, above.row_agrees ? zero_outside(strayed, with_lane) : with_row);
-      }
-    }
+  INLINE void credit(Word term, float amount) {
+    add_without_waiting(terms[Size(term) * kBackgroundTile], amount);
   }
 
-  INLINE void credit(Word term, const Floats& amount) const {
-    memory.terms[term] = memory.terms[term] + amount;
-  }
-
-  const Descent& method;
-  const DescentMemory& memory;
-  const KeyOf key_of;
-  const Word* const lanes;  // this thread's keys of the background
-
-  Word at, level = 0, n_paused = 0;
-  LinkedSplit split;
-  Edge edge;     // of the split, that is being tried
-  Edge earlier;  // the nearest above on the same feature
-  Worth worth;   // of the leaves below the split that have been seen
-  Words n_lane_strays{};
-  Word n_row_strays = 0;
+  Word other;      // the background row
+  Word tree;       // the next
+  Word at;         // a split, or the bits of a leaf's value
+  Word weight_at;  // among the coalition weights, which counts the features from each row
+  Worth<Pairs, float> worth;  // of the subtree that was finished last
+  Interleaved<Giver> givers;
+  Interleaved<Fork> latest;
+  float* terms;
 };
 
 // The weight of each lane's pair with the row, for one of the row's blocks of weights.
@@ -190,11 +168,10 @@ INLINE Floats pair_weights(const Descent& method, const Rows& rows, Size row, Wo
                            Word first_lane) {
   if (method.weights) return load_lanes<Floats>(method.weights + first_lane);
   PerRow<float> weights{};
-  const long long first = method.first_weight + Size(block) * method.n_background;
-  const char* cells = rows.data + (long long)row * rows.row_stride + first * rows.column_stride;
-  for (int lane = 0; lane < kLanes; ++lane) {
+  const long long first = method.first_weight + Size(block) * method.n_background + first_lane;
+  const char* cell = rows.data + (long long)row * rows.row_stride + first * rows.column_stride;
+  for (int lane = 0; lane < kLanes; ++lane, cell += rows.column_stride) {
     if (first_lane + lane >= method.n_background) break;
-    const char* cell = cells + method.background_rows[first_lane + lane] * rows.column_stride;
     weights.at[lane] = rows.is_double ? float(*reinterpret_cast<const double*>(cell))
                                       : *reinterpret_cast<const float*>(cell);
   }
@@ -202,27 +179,31 @@ INLINE Floats pair_weights(const Descent& method, const Rows& rows, Size row, Wo
 }
 
 // Takes one row through a chunk of trees. Its sum for a slot goes to sums[slot * kTileRows].
-template <bool Pairs, class KeyOf>
-INLINE void descend(const Descent& method, const DescentMemory& memory, Word chunk_index,
-                    const Rows& rows, Size row, KeyOf key_of, float* sums) {
-  const Chunk chunk = method.walk.chunks[chunk_index];
-  const Word n_targets = method.n_targets, n_terms = chunk.n_slots / n_targets;
-  for (Word first = 0; first < method.n_background; first += kTileRows) {
-    const Word first_lane = first + thread_in_tile() * kLanes;
-    PerRow<Word> lanes;
-    for (int lane = 0; lane < kLanes; ++lane) lanes.at[lane] = first_lane + lane;
-    const LaneSet in_use = to_lanes(bit_cast<Words>(lanes) < splat(method.n_background));
-    memory.path[0] = {in_use, all_if(true), true, 0};
-    for (Word term = 0; term < n_terms; ++term) memory.terms[term] = Floats{};
-
-    Descender<Pairs, KeyOf> descender(method, memory, key_of, first_lane);
-    for (Word tree = chunk.begin; tree < chunk.end; ++tree) descender.run(method.roots[tree]);
+//
+// run_pairs(first, count) takes it through with some rows of the background, and adds to `terms`,
+// which lie as [term][background row].
+template <class RunPairs>
+INLINE void descend(const Descent& method, Word chunk_index, const Rows& rows, Size row,
+                    Interleaved<Floats> terms, float* sums, RunPairs run_pairs) {
+  constexpr Word kTiles = kBackgroundTile / kTileRows;
+  const Word n_targets = method.n_targets;
+  const Word n_terms = method.walk.chunks[chunk_index].n_slots / n_targets;
+  for (Word first = 0; first < method.n_background; first += kBackgroundTile) {
+    for (Word i = 0; i < n_terms * kTiles; ++i) terms[i] = Floats{};
+    const Word n_left = method.n_background - first;
+    run_pairs(first, n_left < kBackgroundTile ? n_left : kBackgroundTile);
 
     for (Word target = 0; target < n_targets; ++target) {
       const Word block = method.chunk_outputs[chunk_index] * n_targets + target;
-      const Floats weights = pair_weights(method, rows, row, block, first_lane);
+      Floats weights[kTiles];
+      EACH(i, int(kTiles)) {
+        const Word first_lane = first + i * kTileRows + thread_in_tile() * kLanes;
+        weights[i] = pair_weights(method, rows, row, block, first_lane);
+      }
       for (Word term = 0; term < n_terms; ++term) {
-        const float total = sum_over_tile(weights * memory.terms[term]);
+        Floats weighed{};
+        EACH(i, int(kTiles)) weighed = multiply_add(weights[i], terms[term * kTiles + i], weighed);
+        const float total = sum_over_tile(weighed);
         float& sum = sums[(Size(term) * n_targets + target) * kTileRows];
         if (thread_in_tile() == 0) sum = first ? sum + total : total;
       }

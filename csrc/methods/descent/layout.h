@@ -13,20 +13,21 @@ inline void link_splits(Trees trees, Span<const Word> roots, Span<const double> 
     const OrderedTree& tree = trees[index];
     const Word root = roots[index];
     const Span<LinkedSplit> own = records.slice(root, Size(root) + tree.n_splits);
-    for (Word at = tree.n_splits; at--;) {
+    std::vector<Word> places(tree.depth);  // by level
+    own[0] = {};
+    for (Word at = 0; at < tree.n_splits; ++at) {
+      // A split's parent has left its level, and the features above it, in place of its children.
       const OrderedSplit& split = tree.splits[at];
-      const Word steps[] = {split.step_to(0), split.step_to(1)};
-      const Word first_size = !split.is_leaf(0) * tree.splits[at + steps[0]].size;
-      const Word is_flipped = 2 * first_size + 1 < split.size;
-      LinkedSplit linked{split.test, {}, 0, is_flipped};
-      linked.test.shape &= kIsCategorical;
-      linked.test.shape |= (split.test.earlier() + 1) / 2 << kEarlierShift;
+      const Word level = own[at].children[0], n_above = own[at].children[1];
+      const Word earlier = split.test.earlier();
+      places[level] = earlier ? places[(earlier - 1) / 2] : n_above;
+      LinkedSplit linked{split.test, {}, places[level]};
       for (const int side : {0, 1}) {
         const float value = float(tree.value_of(split, side) * factors[index]);
-        const Word choices[] = {root + at + steps[side], bit_cast<Word>(value)};
-        linked.children[side ^ is_flipped] = choices[split.is_leaf(side)];
-        linked.test.shape |= split.is_leaf(side) * kFirstIsLeaf << (side ^ is_flipped);
-        own[at + steps[side]].parent = root + at;  // a leaf's goes to the split, to be overwritten
+        const Word child = at + split.step_to(side);  // a leaf's is this split, written last
+        const Word choices[] = {root + child, bit_cast<Word>(value)};
+        linked.children[side] = choices[split.is_leaf(side)];
+        own[child].children[0] = level + 1, own[child].children[1] = n_above + !earlier;
       }
       own[at] = linked;
     }
@@ -44,7 +45,7 @@ inline ChunkPairs write_partners_above(Trees trees, const PairChoice& choice, Wo
     Writer<Word> starts(split_starts, roots[index], Size(roots[index]) + trees[index].n_splits);
     Writer<PartnerAbove> partners(records, tree_starts[index], tree_starts[index + 1]);
     const auto add = [&](const Path::Feature& partner, Pair pair) {
-      partners.add({n_key_columns + numbers(pair), (partner.edge + 1) / 2});
+      partners.add({n_key_columns + numbers(pair), Word(&partner - path.features().data)});
     };
     path.descend(trees[index], [&](const OrderedSplit&) {
       starts.add(partners.position());

@@ -325,7 +325,7 @@ class DescentShape(MethodShape):
 
     @staticmethod
     def _path_bytes(method: Descent) -> int:
-        return method.walk.depth * WARP_THREADS * 4
+        return method.path_bytes * WARP_THREADS
 
     @property
     def tile_rows(self) -> int:
