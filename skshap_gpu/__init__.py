@@ -4,13 +4,14 @@ import importlib as _importlib
 from types import ModuleType as _ModuleType
 
 from skshap_gpu._shap._tree_explainer import TreeExplainer
+from skshap_gpu._sklearn._effects import TreeEffects
 from skshap_gpu._sklearn._transformer import ShapTransformer
 from skshap_gpu._versions import show_versions
 
-__all__ = ["ShapTransformer", "TreeExplainer", "show_versions"]
+__all__ = ["ShapTransformer", "TreeEffects", "TreeExplainer", "show_versions"]
 
 # Pickles then name the classes by their public paths, which will not change.
-ShapTransformer.__module__ = TreeExplainer.__module__ = __name__
+ShapTransformer.__module__ = TreeEffects.__module__ = TreeExplainer.__module__ = __name__
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -45,7 +45,8 @@ INLINE Interleaved<T> in_register(Interleaved<T> array) {
 
 // For a sum in global memory that no other thread touches, so that the order is fixed. Unlike a
 // load and a store, an atomic add does not make a GPU's thread wait.
-INLINE void add_without_waiting(float& sum, float amount) {
+template <class Number>
+INLINE void add_without_waiting(Number& sum, Number amount) {
 #ifdef __CUDACC__
   atomicAdd(&sum, amount);
 #else
@@ -59,6 +60,12 @@ INLINE Word thread_in_tile() {
 #else
   return 0;
 #endif
+}
+
+// The same memory, as room for elements of another type.
+template <class To, class From>
+INLINE Interleaved<To> view_as(Interleaved<From> array) {
+  return {reinterpret_cast<To*>(array.first - thread_in_tile()) + thread_in_tile()};
 }
 
 // Adds up all of the tile's lanes, always in the same order.

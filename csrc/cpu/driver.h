@@ -13,6 +13,8 @@
 #include "cpu/records.h"
 #include "cpu/workspace.h"
 #include "methods/background_walk/walk.h"
+#include "methods/cubes/cpu.h"
+#include "methods/curves/walk.h"
 #include "methods/descent/cpu.h"
 #include "methods/path_walk/walk.h"
 #include "methods/prediction/walk.h"
@@ -92,6 +94,15 @@ inline void walk_tile(const Program& program, const Workspace& workspace, const 
     const auto run = method->first_partners ? descend_tile<true> : descend_tile<false>;
     run(*method, workspace.tile(sums), rows, first_row);
   }
+  if (const Cubes* method = program.cubes) {
+    const FlushToZero flush;
+    play_tile(*method, workspace.tile(sums), rows, first_row);
+  }
+  if (const Curves* shared_method = program.curves) {
+    const Curves method = *shared_method;  // a local, which no store can alias
+    walk_chunks(method.walk, workspace, sums,
+                [&](const Tile& tile, const Chunk&) { CurveWalker(method, tile).run(); });
+  }
   if (const Prediction* method = program.prediction) {
     walk_chunks(method->walk, workspace, sums,
                 [&](const Tile& tile, const Chunk& chunk) { predict(*method, tile, chunk); });
@@ -140,6 +151,8 @@ void assemble(const Assembly& assembly, const TileSums& sums, Size n_rows, Numbe
 inline const Walk* walk_of(const Program& program) {
   if (program.path_walk) return &program.path_walk->walk;
   if (program.descent) return &program.descent->walk;
+  if (program.cubes) return &program.cubes->walk;
+  if (program.curves) return &program.curves->walk;
   if (program.prediction) return &program.prediction->walk;
   return program.background_walk ? &program.background_walk->walk : nullptr;
 }

@@ -36,6 +36,10 @@ void explain_rows(const Program& program, const Matrix& input, bool only_used_fe
   if (descent && Size(descent->first_weight) + descent->n_weights > Size(input.view.shape[1])) {
     throw std::invalid_argument("the input has too few columns");
   }
+  const Word first_pick = program.cubes ? program.cubes->first_pick : 0;
+  if (first_pick && (!rows.is_double || first_pick + 3 > input.view.shape[1])) {
+    throw std::invalid_argument("the input lacks the labels of a loss");
+  }
   const double* by_row = weights_of(rows, weights);
   output.with_numbers([&](auto* numbers) { explain(program, rows, numbers, by_row); });
 }

@@ -2,12 +2,14 @@
 #pragma once
 
 #include "methods/background_walk/records.h"
+#include "methods/cubes/records.h"
+#include "methods/curves/records.h"
 #include "methods/descent/records.h"
 #include "methods/path_walk/records.h"
 #include "methods/prediction/records.h"
 #include "methods/tables/records.h"
 
-// The methods that a program does not use are null. It has at most one walk or descent, whose
+// The methods that a program does not use are null. Besides tables it has at most one, whose
 // slots come after those of the tables.
 struct Program {
   Encoding encoding;
@@ -16,5 +18,7 @@ struct Program {
   const PathWalk* path_walk;
   const BackgroundWalk* background_walk;
   const Descent* descent;
+  const Cubes* cubes;
+  const Curves* curves;
   const Prediction* prediction;
 };

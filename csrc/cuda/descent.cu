@@ -1,5 +1,6 @@
 // The kernel of the descent. It is compiled with:
 //   PAIRS                      whether there are interactions
+//   SPLITS_PER_ROUND           that a thread tries before its other moves, which are rarer
 //   HAS_CATEGORIES             whether any split is categorical
 //   SHARED_PATH                whether the forks are in shared memory
 //   BLOCK_WARPS, MIN_BLOCKS    the block size, and the blocks per multiprocessor
@@ -9,12 +10,8 @@
 #define SHARED_KEYS 0
 #define SHARED_SUMS 0
 
-#include "cuda/records.h"
+#include "cuda/row_jobs.h"
 #include "methods/descent/descent.h"
-
-#ifndef SPLITS_PER_ROUND
-#define SPLITS_PER_ROUND 2
-#endif
 
 using Pair = Descender<PAIRS>;
 
@@ -40,30 +37,17 @@ INLINE void run_pairs(Pair& pair, const DescentJob& job, Word first, Word count,
   __syncwarp();
 }
 
-// Each warp takes one job after another: a row through a chunk of trees.
 extern "C" __global__ void __launch_bounds__(kTileThreads* BLOCK_WARPS, MIN_BLOCKS)
     descend_chunks(const Descent method, const Batch batch) {
-  extern __shared__ PausedStep block_memory[];
-  char* shared = reinterpret_cast<char*>(block_memory) + threadIdx.y * batch.shared_bytes;
-  const Size warp = blockIdx.x * BLOCK_WARPS + threadIdx.y;
-  char* path = SHARED_PATH ? shared : batch.paths + warp * batch.path_bytes;
-  const auto terms = array_at<Floats>(batch.scratch, warp, method.walk.scratch_size);
+  char* const givers = warp_memory(batch);
+  char* const forks = givers + method.n_places * kTileThreads * sizeof(Pair::Giver);
+  const Interleaved<Floats> terms = warp_scratch(method.walk, batch);
   Pair pair;
-  pair.prepare(method, array_at<Pair::Giver>(path),
-               array_at<Pair::Fork>(path + method.n_places * kTileThreads * sizeof(Pair::Giver)));
-
-  for (const Word n_rows = batch.rows.count;;) {
-    const Word job = __shfl_sync(~0u, threadIdx.x == 0 ? atomicAdd(batch.next_job, 1) : 0, 0);
-    if (job >= n_rows * method.walk.n_chunks) return;
-    // Warps that run together take the same chunk, and so find its splits in the cache.
-    const Word index = job / n_rows, row = job % n_rows;
-    const Size tile = row / kTileRows, place = row % kTileRows;
-    const Word* keys = static_cast<Word*>(batch.keys) + tile * batch.n_key_columns * kTileRows;
-    const DescentJob own{method, in_register(keys + place), method.walk.chunks[index]};
-    const Size first_slot = tile * batch.n_slots + batch.n_table_slots + own.chunk.first_slot;
-    descend(method, index, batch.rows, row, terms, batch.sums + first_slot * kTileRows + place,
-            [&](Word first, Word count) {
-              run_pairs(pair, own, first, count, (float*)(terms.first - threadIdx.x));
-            });
-  }
+  pair.prepare(method, array_at<Pair::Giver>(givers), array_at<Pair::Fork>(forks));
+  for_each_job(method.walk, batch, [&](Word index, Word row, const Word* keys, float* sums) {
+    const DescentJob job{method, keys, method.walk.chunks[index]};
+    descend(method, index, batch.rows, row, terms, sums, [&](Word first, Word count) {
+      run_pairs(pair, job, first, count, reinterpret_cast<float*>(terms.first - threadIdx.x));
+    });
+  });
 }

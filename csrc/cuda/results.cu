@@ -16,15 +16,17 @@ extern "C" __global__ void add_totals(const TotalsJob job) {
   const Size strip = thread_number() / job.width, column = thread_number() % job.width;
   if (strip >= job.n_strips) return;
   const Size end = job.first_row(strip + 1);
-  double sum = 0, size = 0;
+  double sum = 0, size = 0, square = 0;
   for (Size row = job.first_row(strip); row < end; ++row) {
     const Size cell = row * job.width + column;
     const double value = job.is_double ? static_cast<const double*>(job.values)[cell]
                                        : static_cast<const float*>(job.values)[cell];
-    sum += value, size += fabs(value);
+    const double weighed = job.weight_of(row) * value;
+    sum += weighed, size += fabs(weighed), square += weighed * value;
     if (row + 1 < end && job.segment_of(row + 1) == job.segment_of(row)) continue;
     double* totals = job.totals_of(strip, job.segment_of(row)) + column;
     atomicAdd(totals, sum), atomicAdd(totals + job.width, size);
-    sum = size = 0;
+    atomicAdd(totals + 2 * Size(job.width), square);
+    sum = size = square = 0;
   }
 }

@@ -1,6 +1,6 @@
 // The kernel of the walks. It is compiled with:
 //   LANE_PARTS                    rows per thread
-//   PATH_WALK, BACKGROUND_WALK or PREDICTION   which walk
+//   PATH_WALK, BACKGROUND_WALK, CURVES or PREDICTION   which walk
 //   POINTS, WIDTH, PAIRS          what the path-dependent walk carries
 //   STEP_BYTES                    the size of what a walk keeps for each record in its windows
 //   INLINE_HEIGHT                 tree levels held in registers
@@ -12,6 +12,9 @@
 
 #include "cuda/records.h"
 #include "methods/background_walk/walk.h"
+#if CURVES
+#include "methods/curves/walk.h"
+#endif
 #include "methods/path_walk/walk.h"
 #include "methods/prediction/walk.h"
 
@@ -22,6 +25,9 @@ constexpr int kLevelsWithoutEdges = 1;  // nothing lies below the lowest splits 
 using Method = BackgroundWalk;
 constexpr int kLevelsWithoutEdges = 0;
 static_assert(sizeof(Fork) == STEP_BYTES, "as Python counted");
+#elif CURVES
+using Method = Curves;
+constexpr int kLevelsWithoutEdges = 0;
 #else
 using Method = Prediction;
 constexpr int kLevelsWithoutEdges = 0;
@@ -65,6 +71,8 @@ extern "C" __global__ void __launch_bounds__(kTileThreads* BLOCK_WARPS, MIN_BLOC
     PathWalker<POINTS, WIDTH, PAIRS, INLINE_HEIGHT>(method, tile).run(chunk);
 #elif BACKGROUND_WALK
     walk_background(method, tile, chunk);
+#elif CURVES
+    CurveWalker(method, tile).run();
 #else
     predict(method, tile, chunk);
 #endif

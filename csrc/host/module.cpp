@@ -7,6 +7,7 @@
 #include "host/ubjson.h"
 #include "layout/splits.h"
 #include "methods/background_walk/layout.h"
+#include "methods/curves/layout.h"
 #include "methods/descent/layout.h"
 #include "methods/descent/weights.h"
 #include "methods/path_walk/layout.h"
@@ -268,6 +269,7 @@ PyMethodDef methods[] = {
     BIND(count_pair_terms),
     BIND(write_leaves),
     BIND(weigh_pairs),
+    BIND(send_points),
     BIND(link_splits),
     BIND(write_partners_above),
     {},

@@ -20,7 +20,6 @@ from skshap_gpu._machine._resources import share_out
 _MOST_BATCH_WORK = 3e7
 _LEAST_THREAD_WORK = 5e5
 _MOST_BATCH_BYTES = 2**21
-_ROWS_SHARING_A_CACHE = 16  # that go through a tree in turn, which repays reading it
 
 
 @dataclass(slots=True)  # freezing would add a twentieth to the time for one row
@@ -123,6 +122,6 @@ def _divide(program: Program, encoded: EncodedRows, options: RunOptions) -> tupl
         n_rows / (8 * n_threads) if n_threads > 1 else n_rows,
     )
     multiple = cpu_module().TILE_ROWS
-    if not all(method.has_rows_in_lanes for method in program.methods):
-        multiple = min(_ROWS_SHARING_A_CACHE, -(-n_rows // n_threads))
+    if least_rows := program.methods[-1].least_rows:
+        multiple = min(least_rows, -(-n_rows // n_threads))
     return n_threads, min(round_up(max(1, int(step)), multiple), options.most_rows or n_rows)

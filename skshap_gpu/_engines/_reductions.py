@@ -13,7 +13,7 @@ from skshap_gpu._machine._native import Struct, cpu_module
 from skshap_gpu._machine._resources import share_out
 
 _CELLS_PER_TASK = 2**17
-_MOST_TOTALS = 2**21  # of all strips together, unless a single strip has more
+_MOST_TOTALS = 3 * 2**20  # of all strips together, unless a single strip has more
 _CPU_STRIPS, _GPU_THREADS = 16, 2**16
 
 
@@ -33,6 +33,7 @@ class TopJob(Struct):
 class TotalsJob(Struct):
     values: Any
     segments: Any
+    weights: Any
     totals: Any
     n_rows: int
     width: int
@@ -62,25 +63,34 @@ def find_top(block: Any, sign: int, top_values: NDArray[Any], n_threads: int) ->
 
 
 class Totals:
-    """Each column's sum, and its sum of sizes, by segment and in float64."""
+    """Each column's weighted sums of values, sizes and squares, by segment and in float64."""
 
     def __init__(self, n_segments: int, width: int) -> None:
-        self._shape = (n_segments, 2, width)
+        self._shape = (n_segments, 3, width)
         self._by_strip: dict[bool, Any] = {}  # on the host, and on a GPU
 
-    def add(self, block: Any, segments: NDArray[np.uint32] | None, n_threads: int) -> None:
+    def add(
+        self,
+        block: Any,
+        segments: NDArray[Any] | None,
+        weights: NDArray[Any] | None,
+        n_threads: int,
+    ) -> None:
         on_host, (n_segments, _, width) = isinstance(block, np.ndarray), self._shape
         assert block.shape[1] == width
         assert block.flags.c_contiguous
         assert segments is None or (len(segments) == len(block) and segments.max() < n_segments)
+        assert weights is None or (len(weights) == len(block) and weights.flags.c_contiguous)
         wanted = _CPU_STRIPS if on_host else _GPU_THREADS // width
-        n_strips = max(1, min(wanted, _MOST_TOTALS // (2 * n_segments * width)))
+        n_strips = max(1, min(wanted, _MOST_TOTALS // (3 * n_segments * width)))
         if on_host not in self._by_strip:
             self._by_strip[on_host] = np.zeros_like(
                 block, np.float64, shape=(n_strips, *self._shape)
             )
         totals, is_double = self._by_strip[on_host], block.itemsize == 8
-        job = TotalsJob(block, segments, totals, len(block), width, n_segments, n_strips, is_double)
+        job = TotalsJob(
+            block, segments, weights, totals, len(block), width, n_segments, n_strips, is_double
+        )
         if on_host:
             packed, native = job.on_host(), cpu_module()
             n_threads = min(n_threads, 1 + block.size // _CELLS_PER_TASK)
@@ -91,7 +101,7 @@ class Totals:
             add_totals_on_gpu(job)
 
     def finish(self) -> Floats:
-        """Returns the sums, and then the sums of sizes, as (segments, 2, width)."""
+        """Returns the three sums, as (segments, 3, width)."""
         total = np.zeros(self._shape)
         for on_host, totals in self._by_strip.items():
             total += totals.sum(axis=0) if on_host else totals.get().sum(axis=0)

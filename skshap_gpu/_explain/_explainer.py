@@ -17,9 +17,11 @@ from sklearn.utils import Bunch
 from skshap_gpu._common import Floats, warn
 from skshap_gpu._engines._devices import choose_engine
 from skshap_gpu._engines._engine import RunOptions
+from skshap_gpu._explain._exact import ExactSolver
 from skshap_gpu._explain._importances import Importances
 from skshap_gpu._explain._linked import LinkedSolver
-from skshap_gpu._explain._request import Request, loss_request
+from skshap_gpu._explain._request import Request, check_units, loss_request
+from skshap_gpu._explain._rescaling import RescalingSolver
 from skshap_gpu._explain._results import (
     Dense,
     Given,
@@ -32,12 +34,19 @@ from skshap_gpu._explain._results import (
 )
 from skshap_gpu._explain._selection import Selection, excluded_groups
 from skshap_gpu._explain._solver import RawSolver, Solver
-from skshap_gpu._explain._targets import are_shares, loss_classes, loss_labels, warn_of_other_index
+from skshap_gpu._explain._targets import (
+    are_shares,
+    as_weights,
+    loss_classes,
+    loss_labels,
+    warn_of_other_index,
+)
+from skshap_gpu._inputs._segments import segments_of
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble, Units
 from skshap_gpu._models._given import table_for_model
-from skshap_gpu._models._output import Targets
+from skshap_gpu._models._output import OutputTransform, Targets
 from skshap_gpu._models._read import verify_again
 from skshap_gpu._models._unwrap import thaw
 
@@ -59,6 +68,11 @@ class Runtime:
     most_rows: int | None = None  # in a batch
     verbose: bool = False
     advance: Callable[[float], object] | None = None  # hears of each finished batch
+
+    def options(self, meanwhile: Callable[[], object] | None = None) -> RunOptions:
+        """``meanwhile`` is work that may be done while a GPU starts."""
+        engine = choose_engine(self.device, meanwhile)
+        return RunOptions(engine, self.n_threads, self.most_rows, self.advance)
 
     @contextmanager
     def with_progress(self, n_rows: int) -> Iterator[Runtime]:
@@ -156,22 +170,39 @@ class Explainer:
         self._run(table, columns, top, runtime)
         return _outputs_last(top.names), _outputs_last(top.values)
 
-    def summary(self, table: Table, runtime: Runtime, by: Any) -> Bunch:
-        """Returns each column's mean and mean size, over all rows or by segment."""
+    def summary(self, table: Table, runtime: Runtime, by: Any, sample_weight: Any = None) -> Bunch:
+        """Returns each column's mean, mean size and spread, over all rows or by segment."""
         if not table.n_rows:
             raise ValueError("X has no rows, so there is no mean to take. Pass at least one.")
         warn_of_other_index(table, by, "by")
+        segments, weights = segments_of(table, by), as_weights(sample_weight, table)
         columns = self.solver.credited(self.selection.columns, 1, runtime.n_threads)
-        summary = self._run(table, columns, Summary(table, columns.count, by), runtime)
-        segments, counts, _ = summary.segments
-        means = np.zeros((2, len(segments), self.selection.columns.count))
-        means[..., columns.places_in_whole()] = summary.means()
+        summary = Summary(table, columns.count, segments, weights)
+        self._run(table, columns, summary, runtime)
+        moments = np.zeros((3, len(segments.labels), self.selection.columns.count))
+        moments[..., columns.places_in_whole()] = summary.moments()
+        moments[:, summary.weights == 0] = np.nan
         found = Bunch(feature_names=self.selection.column_names.copy())
         if by is None:
-            found.update(mean=means[0, 0], mean_abs=means[1, 0], count=table.n_rows)
+            found.count, moments = table.n_rows, moments[:, 0]
         else:
-            found.update(mean=means[0], mean_abs=means[1], count=counts, segments=segments)
+            found.update(count=segments.counts, segments=segments.labels)
+        found.mean, found.mean_abs, found.std = moments
         return found
+
+    def predict(self, table: Table, runtime: Runtime, units: Units | None = None) -> Any:
+        """Returns the chosen outputs as (rows, outputs), by default in the units of the values."""
+        ensemble, is_linked = self.ensemble, self.solver.request.is_linked
+        if units is not None:
+            is_linked = check_units(ensemble, units, self.classes)
+        for own in [*self.pending, *filter(None, [units])]:
+            self._verify(table, own)
+        transform = (OutputTransform.of if is_linked else OutputTransform.raw)(ensemble)
+        predictor = self.solver.predictor
+        with runtime.with_progress(table.n_rows) as shown, table.device():
+            options = shown.options(partial(predictor.prepare, runtime.n_threads))
+            found = predictor.predict(table, transform, options)
+            return table.xp.asarray(found[:, self.solver.request.outputs])
 
     def losses(
         self, table: Table, y: Any, runtime: Runtime, by_objective: bool = False
@@ -202,7 +233,7 @@ class Explainer:
     def _solver_for_loss(self, classes: list[Any] | None) -> LinkedSolver:
         if self._loss_solver is None:
             request = loss_request(self.ensemble, self.solver.request, classes is not None)
-            self._loss_solver = LinkedSolver(self.ensemble, request)
+            self._loss_solver = _linked_solver(request)(self.ensemble, request)
         return self._loss_solver
 
     def _verify(self, table: Table, units: Units) -> None:
@@ -222,8 +253,7 @@ class Explainer:
     ) -> RunOptions:
         if self.pending:
             self._verify(table, min(self.pending))
-        engine = choose_engine(runtime.device, partial(solver.lay_out, columns, runtime.n_threads))
-        return RunOptions(engine, runtime.n_threads, runtime.most_rows, runtime.advance)
+        return runtime.options(partial(solver.lay_out, columns, runtime.n_threads))
 
     def _run(
         self,
@@ -243,7 +273,12 @@ class Explainer:
 
 
 def make_solver(ensemble: Ensemble, request: Request, expected: Floats | None = None) -> Solver:
-    return (LinkedSolver if request.is_linked else RawSolver)(ensemble, request, expected)
+    kind = _linked_solver(request) if request.is_linked else RawSolver
+    return kind(ensemble, request, expected)
+
+
+def _linked_solver(request: Request) -> type[LinkedSolver]:
+    return ExactSolver if request.is_exact else RescalingSolver
 
 
 def _outputs_last(values: Any) -> Any:

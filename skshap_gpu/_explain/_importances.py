@@ -49,11 +49,15 @@ class Importances:
         those."""
         sample, sources = self.sample, features.sources
         if sample is not None and sources is not None:
-            inputs, group_of = _credited_groups(solver.ensemble, sources)
-            importances = np.zeros(len(features.input_names))
-            if len(inputs):
-                columns = Columns(group_of, len(inputs), len(solver.request.outputs))
-                importances[inputs] = _mean_sizes(solver, sample, columns, n_threads)
+            ensemble, importances = solver.ensemble, np.zeros(len(features.input_names))
+            team_of = _teams(sources, solver.request.players)
+            teams, group_of = _credited_groups(ensemble, team_of)
+            if len(teams):
+                columns = Columns(group_of, len(teams), len(solver.request.outputs))
+                inputs, firsts = np.unique(sources[ensemble.credited], return_index=True)
+                team = group_of[ensemble.credited[firsts]]
+                sizes = _mean_sizes(solver, sample, columns, n_threads)
+                importances[inputs] = (sizes / np.bincount(team))[team]
             self.known = importances
         self.sample = None
         return self.known
@@ -65,19 +69,38 @@ def strongest_pairs(
     """Returns the strongest pairs of the groups in ``columns``, strongest first."""
     # A solver of its own, so that the layout for all the candidates is not kept.
     trial = type(solver)(solver.ensemble, solver.request)
-    meeting = columns.group_of[trial.meeting_pairs(n_threads)]
-    meeting = np.unique(np.sort(meeting[:, meeting[0] != meeting[1]], axis=0), axis=1)
+    meeting, groups, lean = meeting_columns(trial, columns.group_of, n_threads)
     chosen: list[tuple[int, int]] = []
     if meeting.size:
-        groups, group_of = _credited_groups(solver.ensemble, columns.group_of)
-        candidates = tuple((a, b) for a, b in groups.searchsorted(meeting).T.tolist())
-        lean = Columns(group_of, len(groups), columns.n_outputs, candidates)
         sizes = _mean_sizes(trial, sample, lean, n_threads)[len(groups) :]
         chosen = [(a, b) for a, b in meeting.T[np.argsort(-sizes, kind="stable")[:count]].tolist()]
     # Pairs that never meet are all zero, but they keep the number of columns predictable.
     taken = set(chosen)
     others = (p for p in itertools.combinations(range(columns.n_groups), 2) if p not in taken)
     return (*chosen, *itertools.islice(others, count - len(chosen)))
+
+
+def meeting_columns(
+    solver: Solver, group_of: Indices, n_threads: int, among: Indices | None = None
+) -> tuple[Indices, Indices, Columns]:
+    """Returns the pairs of groups that share a path, as (2, pairs), the groups that the trees use,
+    and the columns of those groups and pairs. ``among`` limits the groups that pair."""
+    meeting = group_of[solver.meeting_pairs(n_threads)]
+    is_wanted = (meeting[0] != meeting[1]) & (among is None or np.isin(meeting, among).all(axis=0))
+    meeting = np.unique(np.sort(meeting[:, is_wanted], axis=0), axis=1)
+    groups, places = _credited_groups(solver.ensemble, group_of)
+    pairs = tuple((a, b) for a, b in groups.searchsorted(meeting).T.tolist())
+    return meeting, groups, Columns(places, len(groups), len(solver.request.outputs), pairs)
+
+
+def _teams(sources: Indices, players: Indices | None) -> Indices:
+    """Returns each feature's team. Inputs that play together form one, and share its value."""
+    if players is None:
+        return sources
+    from scipy.sparse import coo_array, csgraph  # which is slow to import
+
+    meets = coo_array((np.ones(len(sources)), (sources, players))).tocsr()
+    return csgraph.connected_components(meets @ meets.T, directed=False)[1][sources]
 
 
 def _credited_groups(ensemble: Ensemble, group_of: Indices) -> tuple[Indices, Indices]:
@@ -94,4 +117,4 @@ def _mean_sizes(solver: Solver, sample: NDArray[Any], columns: Columns, n_thread
     table = UsedValuesTable(sample, np)
     summary = Summary(table, columns.count)
     solver.explain(table, columns, summary, RunOptions(CpuEngine(), n_threads))
-    return summary.means()[1].reshape(columns.n_outputs, -1).mean(axis=0)
+    return summary.moments()[1].reshape(columns.n_outputs, -1).mean(axis=0)

@@ -68,7 +68,7 @@ class Planner:
         """Returns each output's mean. With a background, this also prepares the first part for
         ``columns``, whose tables may have counted the background at every leaf."""
         forest, request = self.forest, self.request
-        centre = forest.total(self._centres())[request.outputs]
+        centre = self.centre()
         if request.background is None or not self.n_parts(columns, n_threads):
             return centre
         mean = self._part(columns, None, 0, n_threads).mean
@@ -77,19 +77,21 @@ class Planner:
         raw = predict_raw(forest, request.background, forest.used_features)
         return np.average(raw[:, request.outputs], axis=0, weights=request.weights)
 
-    def prediction(self, n_threads: int) -> tuple[Program | None, Floats]:
-        """Returns a program, and the constants that its blocks are added to for the raw outputs.
-        None if no tree splits."""
+    def centre(self) -> Floats:
+        """Returns the raw outputs that the leaves of every layout are added to."""
+        return self._once(
+            "centre", lambda: self.forest.total(self._centres())[self.request.outputs]
+        )
 
-        def build() -> tuple[Program | None, Floats]:
-            splits = self._splits(n_threads)
-            program = lay_out_prediction(splits, n_threads) if len(splits) else None
-            return program, self.forest.total(self._centres())[self.request.outputs]
-
-        return self._once("prediction", build)
+    def prediction(self, n_threads: int) -> Program | None:
+        """Returns a program whose blocks add up to the leaves, or None if no tree splits."""
+        splits = self.splits(n_threads)
+        return self._once(
+            "prediction", lambda: lay_out_prediction(splits, n_threads) if len(splits) else None
+        )
 
     def meeting_pairs(self, n_threads: int) -> Indices:
-        return meeting_pairs(self._splits(n_threads), n_threads)
+        return meeting_pairs(self.splits(n_threads), n_threads)
 
     def _lock(self) -> threading.RLock:
         # A forked child must not wait on a lock that one of its parent's threads was holding.
@@ -143,7 +145,7 @@ class Planner:
         return self._once(key, lambda: self._weighted_recipes(columns, n_threads, weighting))
 
     def _plain_recipes(self, columns: Columns, n_threads: int) -> list[Recipe]:
-        job = Job(partial(self._splits, n_threads), columns, self.request.banzhaf, n_threads)
+        job = Job(partial(self.splits, n_threads), columns, self.request.presence, n_threads)
         if (rows := self.request.background) is not None:
             return background_recipes(job, Background.weighted(rows, self.request.weights))
         return path_recipes(job, self._once("walk width", partial(self._walk_width, job)))
@@ -152,21 +154,21 @@ class Planner:
         """Returns how many outputs should share a walk, going by the first few trees. Each output
         alone may keep so little of a tree that sharing is more work."""
         forest, outputs = self.forest, self.request.outputs
-        if forest.leaf_width == 1 or len(outputs) == 1 or job.banzhaf:
+        if forest.leaf_width == 1 or len(outputs) == 1 or job.presence is not None:
             return 1
         keys = self._keys(job.n_threads)
         sample = range(min(forest.n_trees, int(forest.tree_start.searchsorted(_SAMPLE_NODES))))
 
         def work(width: int) -> float:
             splits = order_splits(keys, outputs, self._centres(), width, sample, job.n_threads)
-            return path_walk_work(splits, job.columns, job.banzhaf)
+            return path_walk_work(splits, job.columns, job.presence)
 
         return min(1, MOST_WIDTH, key=work)
 
     def _weighted_recipes(self, columns: Columns, n_threads: int, how: Weighting) -> list[Recipe]:
         def plan() -> Job:
-            splits = self._splits(n_threads).of_outputs(how.outputs)
-            return Job(lambda _: splits, columns, False, n_threads, how.table_share)
+            splits = self.splits(n_threads).of_outputs(how.outputs)
+            return Job(lambda _: splits, columns, None, n_threads, how.table_share)
 
         job = self._once(("job", columns.pair_choice, how.outputs, how.table_share), plan)
         assert self.request.background is not None
@@ -176,7 +178,7 @@ class Planner:
         return background_recipes(job, Background.weighted(rows, how.weights))
 
     def _keys(self, n_threads: int) -> Keys:
-        return self._once("keys", lambda: Keys(self.forest, n_threads))
+        return self._once("keys", lambda: Keys(self.forest, n_threads, self.request.players))
 
     def _centres(self) -> Floats:
         """Returns a typical leaf of each tree. A huge leaf that no background row reaches has no
@@ -188,7 +190,7 @@ class Planner:
             "centres", lambda: median_leaves(forest, background, forest.used_features)
         )
 
-    def _splits(self, n_threads: int, width: int = 1) -> Splits:
+    def splits(self, n_threads: int, width: int = 1) -> Splits:
         def order() -> Splits:
             keys, trees = self._keys(n_threads), range(self.forest.n_trees)
             return order_splits(

@@ -34,8 +34,10 @@ class Settings:
     background_weights: Floats | None = None  # for each of its rows, with a sum of 1
     attribution: str = "shapley"
     model_output: Units = "raw"
+    link_method: str = "rescale"
     interactions: Any = False
     feature_groups: Any = None
+    group_method: str = "sum"
     outputs: Any = None
     include_bias: bool = False
     with_offset: bool = False
@@ -95,9 +97,9 @@ def prepare(model: FittedModel, table: Table, settings: Settings, paths: Any = N
     ensemble, labels, n_threads = model.ensemble, model.output_labels, settings.n_threads
     sample = draw_sample(ensemble, table) if table.n_rows else None
     outputs = chosen_outputs(settings.outputs, labels, model.classes)
-    solver = prepare_solver(model, table, settings, outputs)
     features = describe_features(ensemble, table)
     group_of, names = group_features(settings.feature_groups, features)
+    solver = prepare_solver(model, table, settings, outputs, group_of)
     columns = Columns(group_of, len(names), len(outputs), (), bool(settings.include_bias))
 
     def strongest(count: int) -> Pairs:
@@ -119,14 +121,9 @@ def prepare(model: FittedModel, table: Table, settings: Settings, paths: Any = N
 
 
 def prepare_solver(
-    model: FittedModel, table: Table, settings: Settings, outputs: Indices
+    model: FittedModel, table: Table, settings: Settings, outputs: Indices, group_of: Indices
 ) -> Solver:
     ensemble, background, units = model.ensemble, settings.background, settings.model_output
-    if units == "response" and model.classes is not None:
-        raise ValueError(
-            'model_output="response" is for the predict of a regressor, and this model is a '
-            'classifier. Use model_output="probability".'
-        )
     if is_integer(background):
         if background < table.n_rows:
             rows = check_random_state(settings.seed).choice(table.n_rows, background, False)
@@ -134,10 +131,13 @@ def prepare_solver(
         background = table
     elif background is not None:
         background = table_like(background, "background", table, model.estimator, ensemble)
-    request = make_request(ensemble, outputs, background, settings.attribution, units)
+    is_exact = settings.link_method == "exact"
+    request = make_request(model, outputs, background, settings.attribution, units, is_exact)
     if units not in model.verified and model.verify(units):
         model.verified.add(units)
-    request = replace(request, weights=settings.background_weights, has_offset=model.has_offset)
+    is_joint = settings.group_method == "joint" and settings.feature_groups is not None
+    players = group_of if is_joint else None
+    request = replace(request, weights=settings.background_weights, players=players)
     return make_solver(ensemble, request)
 
 

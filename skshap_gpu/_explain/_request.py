@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from skshap_gpu._common import Floats, Indices
 from skshap_gpu._forest._links import IDENTITY
 from skshap_gpu._inputs._table import Table
-from skshap_gpu._models._ensemble import Ensemble
+from skshap_gpu._layout._program import Presence
+from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member
 
+BANZHAF = 0.5
 _PASS_A_BACKGROUND = "Pass a table, or a number of rows such as background=100."
 
 
@@ -24,21 +26,28 @@ class RequestError(ValueError):
 class Request:
     outputs: Indices
     background: NDArray[Any] | None = None  # as the ensemble's used_values gives it
-    banzhaf: bool = False
+    presence: Presence = None
     is_linked: bool = False  # whether values are carried through the links, or left raw
     weights: Floats | None = None  # of the background's rows, with a sum of 1; None for equal ones
     has_offset: bool = False
     loss: Literal["log", "squared"] | None = None  # after the links; it is then the only output
+    is_exact: bool = False  # values through a link are those of its own game, and not rescaled
+    # By feature, a number that it shares with those that play as one. In the request for a member,
+    # that is the feature that gets their credit.
+    players: Indices | None = None
 
 
-def make_request(
-    ensemble: Ensemble,
-    outputs: Indices,
-    background: Table | None,
-    attribution: str,
-    model_output: str,
-) -> Request:
-    if ensemble.why_no_raw_output and model_output == "raw":
+def check_units(ensemble: Ensemble, model_output: str, classes: Any) -> bool:
+    """Raises unless the model predicts in those units. Returns whether they need its links."""
+    if model_output == "response" and classes is not None:
+        raise ValueError(
+            'model_output="response" is for the predict of a regressor, and this model is a '
+            'classifier. Use model_output="probability".'
+        )
+    if model_output != "raw":
+        _check_links(ensemble, f'model_output="{model_output}"', model_output == "probability")
+        return any(term.link.stages for term in ensemble.terms)
+    if ensemble.why_no_raw_output:
         units = "probability" if ensemble.gives_probabilities else "response"
         check_takes_background(
             ensemble, f"{ensemble.why_no_raw_output}, so its values need a background, which"
@@ -47,20 +56,29 @@ def make_request(
             f"{ensemble.why_no_raw_output}, so it has no raw output. Set "
             f'model_output="{units}" with a background, or explain its members one by one.'
         )
-    is_linked, banzhaf = False, attribution == "banzhaf"
-    if model_output != "raw":
-        wanted = f'model_output="{model_output}"'
-        _check_links(ensemble, wanted, model_output == "probability")
-        is_linked = any(term.link.stages for term in ensemble.terms)
-        if is_linked or model_output == "probability":
-            check_takes_background(ensemble, f"{wanted} needs a background, which")
-            if background is None:
-                raise RequestError(f"{wanted} needs a background. {_PASS_A_BACKGROUND}")
-        if banzhaf and is_linked:
-            raise RequestError(
-                f"{wanted} rescales values that add up, and Banzhaf values do not. Use "
-                'attribution="shapley" or model_output="raw".'
-            )
+    return False
+
+
+def make_request(
+    model: FittedModel,
+    outputs: Indices,
+    background: Table | None,
+    attribution: str,
+    model_output: str,
+    is_exact: bool,
+) -> Request:
+    ensemble, wanted = model.ensemble, f'model_output="{model_output}"'
+    is_linked = check_units(ensemble, model_output, model.classes)
+    if is_linked or model_output == "probability":
+        check_takes_background(ensemble, f"{wanted} needs a background, which")
+        if background is None:
+            raise RequestError(f"{wanted} needs a background. {_PASS_A_BACKGROUND}")
+    presence = BANZHAF if attribution == "banzhaf" else None
+    if presence and is_linked and not is_exact:
+        raise RequestError(
+            f"{wanted} rescales values that add up, and Banzhaf values do not. Use "
+            'link_method="exact", attribution="shapley" or model_output="raw".'
+        )
     if background is not None:
         check_takes_background(ensemble, "A background")
     elif not all(member.forest.has_cover for member in ensemble.members):
@@ -69,7 +87,9 @@ def make_request(
             "values need. Pass a background, or train it with XGBoost 3.2 or later."
         )
     values = None if background is None else _background_values(ensemble, background)
-    return Request(outputs, values, banzhaf, is_linked)
+    return Request(
+        outputs, values, presence, is_linked, has_offset=model.has_offset, is_exact=is_exact
+    )
 
 
 def loss_request(ensemble: Ensemble, request: Request, is_classifier: bool) -> Request:
@@ -77,10 +97,10 @@ def loss_request(ensemble: Ensemble, request: Request, is_classifier: bool) -> R
     if request.background is None:
         check_takes_background(ensemble, "loss_values needs a background, which")
         raise RequestError(f"loss_values needs a background. {_PASS_A_BACKGROUND}")
-    if request.banzhaf:
+    if request.presence and not request.is_exact:
         raise RequestError(
             "loss_values rescales values that add up, and Banzhaf values do not. Use "
-            'attribution="shapley".'
+            'link_method="exact" or attribution="shapley".'
         )
     if request.has_offset:
         raise RequestError(
@@ -105,6 +125,25 @@ def _check_links(ensemble: Ensemble, wanted: str, needs_probabilities: bool) -> 
                 f'{wanted} cannot follow this model\'s link, "{link.name}". Explain its raw '
                 'output, with model_output="raw".'
             )
+
+
+def joint_players(member: Member, groups: Indices) -> Indices:
+    """Returns by feature of a member's forest, the one that gets the credit of its whole group.
+
+    ``groups`` has the group of each column of the member's table.
+    """
+    groups = np.pad(groups, (0, member.forest.n_features - len(groups)))
+    for player, columns in member.shared_credit.items():
+        if len(set(groups[list(columns)].tolist())) > 1:
+            raise RequestError(
+                'group_method="joint" needs each split to test one group, but this CatBoost model '
+                "splits on a statistic of columns from several. Put those in one group, use "
+                'group_method="sum", or train it with max_ctr_complexity=1.'
+            )
+        groups[player] = groups[columns[0]]
+    first_credited = np.zeros(groups.max() + 1, np.int64)
+    first_credited[groups[member.credited[::-1]]] = member.credited[::-1]
+    return first_credited[groups[member.forest.player_of]]
 
 
 def check_pairs(ensemble: Ensemble) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from types import ModuleType
@@ -29,6 +30,8 @@ _BYTES_PER_COLUMN = 32  # to list what adds up to each column
 
 _REMEDY = "Pass fewer rows at a time, or use top_features or summarize."
 
+_LOST_IN_ROUNDING = 1e-13  # of a mean square, so that a constant has no spread
+
 _SIGNS = {"abs": 0, "positive": 1, "negative": -1}
 
 
@@ -41,6 +44,20 @@ class Result(ABC):
 
     def __init__(self, table: Table, n_columns: int) -> None:
         self.n_columns, self.dtype, self._on_gpu = n_columns, table.output_dtype, table.xp is not np
+
+    def collect(
+        self,
+        table: Table,
+        most_rows: float,
+        fill: Callable[[Any, Table, slice], None],
+        options: RunOptions,
+    ) -> None:
+        """Calls ``fill`` with a block, the slab of the table for it, and those rows' places."""
+        with table.device():
+            for rows, slab in table.slabs(int(min(most_rows, self.most_rows(options)))):
+                with self.room_for(rows, options) as block:
+                    fill(block, slab, rows)
+                    self.take(rows, block, options)
 
     def most_rows(self, options: RunOptions) -> int:
         """Returns the most rows that a block may have."""
@@ -204,6 +221,17 @@ class Sparse(Dense):
         )
 
 
+class Individual(Result):
+    """Fills an array on the host that lies as (outputs, rows, the columns of a block)."""
+
+    def __init__(self, table: Table, values: NDArray[Any]) -> None:
+        super().__init__(table, len(values) * values.shape[2])
+        self._by_row = values.swapaxes(0, 1)
+
+    def take(self, rows: slice, block: Any, options: RunOptions) -> None:
+        self._by_row[rows] = to_host(block).reshape(-1, *self._by_row.shape[1:])
+
+
 def check_ranking(k: Any, direction: Any) -> None:
     if not is_integer(k) or k < 1:
         raise ValueError(f"k must be a positive integer; got {k!r}.")
@@ -250,16 +278,32 @@ class TopFeatures(Result):
 
 
 class Summary(Result):
-    def __init__(self, table: Table, n_columns: int, by: Any = None) -> None:
+    def __init__(
+        self,
+        table: Table,
+        n_columns: int,
+        segments: Segments | None = None,
+        weights: Floats | None = None,
+    ) -> None:
         super().__init__(table, n_columns)
-        self.segments: Segments = find_segments(by, table.n_rows)
-        self._totals = Totals(len(self.segments.counts), n_columns)
+        segments = segments or find_segments(None, table.n_rows)
+        self._of_row, self._row_weights = segments.of_row, weights
+        self._totals = Totals(len(segments.counts), n_columns)
+        self.weights: NDArray[Any] = segments.counts  # of each segment
+        if weights is not None:
+            of_row = np.zeros(len(weights), np.int8) if self._of_row is None else self._of_row
+            self.weights = np.bincount(of_row, weights, len(segments.counts))
 
     def take(self, rows: slice, block: Any, options: RunOptions) -> None:
-        of_row = self.segments.of_row
-        self._totals.add(block, None if of_row is None else of_row[rows], options.n_threads)
+        of_row, weights = (
+            None if x is None else x[rows] for x in (self._of_row, self._row_weights)
+        )
+        self._totals.add(block, of_row, weights, options.n_threads)
 
-    def means(self) -> tuple[Floats, Floats]:
-        """Returns of the values and of their sizes, each as (segments, columns)."""
-        means = self._totals.finish() / self.segments.counts[:, None, None]
-        return means[:, 0], means[:, 1]
+    def moments(self) -> tuple[Floats, Floats, Floats]:
+        """Returns the means, the mean sizes and the standard deviations, each as (segments,
+        columns)."""
+        with np.errstate(invalid="ignore"):  # a segment may have no weight
+            mean, size, square = self._totals.finish().swapaxes(0, 1) / self.weights[:, None]
+        variance = square - mean**2
+        return mean, size, np.sqrt(variance * (variance > _LOST_IN_ROUNDING * square) + 0.0)

@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from numpy.typing import NDArray
 from skshap_gpu._common import Floats, Indices
 from skshap_gpu._engines._engine import RunOptions
 from skshap_gpu._explain._planner import Plan, Planner
-from skshap_gpu._explain._request import Request, check_pairs
+from skshap_gpu._explain._predictor import Predictor, encode_for
+from skshap_gpu._explain._request import Request, check_pairs, joint_players
 from skshap_gpu._explain._results import Result
 from skshap_gpu._inputs import array_module
 from skshap_gpu._inputs._table import EncodedRows, Table
@@ -34,8 +36,8 @@ class Solver(ABC):
     ) -> None:
         self.ensemble, self.request = ensemble, request
         self.planners = [
-            Planner(member.forest, self._request_for(run), 1 / len(ensemble.members))
-            for member, run in zip(ensemble.members, ensemble.used_runs, strict=True)
+            Planner(member.forest, self._request_for(m), 1 / len(ensemble.members))
+            for m, member in enumerate(ensemble.members)
         ]
         self._expected = expected
         self._plans: dict[Columns, Plan] = {}
@@ -68,16 +70,29 @@ class Solver(ABC):
         options: RunOptions,
     ) -> None: ...
 
-    def _request_for(self, used: slice) -> Request:
-        """Returns the request for the member that has these of the background's columns."""
-        if (background := self.request.background) is None:
-            return self.request
-        return replace(self.request, background=np.ascontiguousarray(background[:, used]))
+    def _request_for(self, member: int) -> Request:
+        ensemble, request = self.ensemble, self.request
+        if request.background is not None:
+            own = np.ascontiguousarray(request.background[:, ensemble.used_runs[member]])
+            request = replace(request, background=own)
+        if request.players is not None:
+            groups = request.players[ensemble.places_of(member)]
+            request = replace(request, players=joint_players(ensemble.members[member], groups))
+        return request
 
     def _columns_for_members(self, columns: Columns) -> Columns:
         return columns
 
+    def _check_pairs(self) -> None:
+        check_pairs(self.ensemble)
+
     # ---- What is the same ----
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        every_output = np.arange(self.ensemble.n_outputs)
+        has_all = np.array_equal(self.planners[0].request.outputs, every_output)
+        return Predictor(self.ensemble, self.planners if has_all else None)
 
     def expected_value(self, columns: Columns, n_threads: int) -> Floats:
         """Returns each output's mean. That is the same for any ``columns``, but a background is
@@ -88,7 +103,7 @@ class Solver(ABC):
 
     def meeting_pairs(self, n_threads: int) -> Indices:
         """Returns the pairs that share a path, as (2, pairs). No others can interact."""
-        check_pairs(self.ensemble)
+        self._check_pairs()
         places_of = self.ensemble.places_of
         found = [planner.meeting_pairs(n_threads) for planner in self.planners]
         return np.hstack([places_of(member)[pairs] for member, pairs in enumerate(found)])
@@ -122,14 +137,11 @@ class Solver(ABC):
         if not table.n_rows:
             return
         most_rows, options = self._slabs(columns, options)
-        step = int(min(self.ensemble.slab_rows(table), result.most_rows(options), most_rows))
-        with table.device():
-            for rows, slab in table.slabs(step):
-                with result.room_for(rows, options) as block:
-                    self.fill(
-                        block, slab, columns, options, labels if labels is None else labels[rows]
-                    )
-                    result.take(rows, block, options)
+
+        def fill(block: Any, slab: Table, rows: slice) -> None:
+            self.fill(block, slab, columns, options, labels if labels is None else labels[rows])
+
+        result.collect(table, min(self.ensemble.slab_rows(table), most_rows), fill, options)
 
     def fill(
         self,
@@ -141,9 +153,7 @@ class Solver(ABC):
     ) -> None:
         """Runs one turn of the loop, for rows that are few enough to go through the steps at
         once."""
-        ensemble = self.ensemble
-        stays = options.engine.reads_gpu_memory and ensemble.reads_gpu_memory
-        encoded = ensemble.encode(slab if stays else slab.on_host(), options.most_rows)
+        encoded = encode_for(options, self.ensemble, slab)
         self._fill(block, encoded, labels, columns, options)
         if columns.include_bias:
             expected = self.expected_value(columns, options.n_threads)
@@ -153,7 +163,7 @@ class Solver(ABC):
         """Returns each member's planner, with ``columns`` in terms of its features."""
         if (plan := self._plans.get(columns)) is None:
             if columns.has_pairs:
-                check_pairs(self.ensemble)
+                self._check_pairs()
             whole = self._columns_for_members(columns)
             by_member = (
                 whole.for_forest(

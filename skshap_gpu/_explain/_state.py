@@ -16,7 +16,7 @@ import numpy as np
 
 from skshap_gpu._explain._explainer import Explainer, make_solver
 from skshap_gpu._explain._importances import Importances
-from skshap_gpu._explain._request import Request
+from skshap_gpu._explain._request import BANZHAF, Request
 from skshap_gpu._explain._selection import Selection
 from skshap_gpu._forest._links import STAGE_KINDS, Link, Normalize
 from skshap_gpu._forest._rules import InputRules
@@ -30,10 +30,13 @@ from skshap_gpu._models._readers import library_of
 from skshap_gpu._models._unwrap import thaw
 from skshap_gpu._models._verify import lacks_labels
 
-FORMAT = 2
+FORMAT = 3
 
 # The format's keys. An attribute that is renamed must go on being stored under its key here.
-_REQUEST = ("outputs", "background", "banzhaf", "is_linked", "weights", "has_offset")
+_REQUEST = (
+    *("outputs", "background", "presence", "is_linked", "weights", "has_offset"),
+    *("is_exact", "players"),
+)
 _COLUMNS = ("group_of", "n_groups", "n_outputs", "pairs", "include_bias")
 _FEATURES = (
     "input_names",
@@ -129,6 +132,14 @@ def _from_format_1(state: dict[str, Any], feature_names_in: Any) -> dict[str, An
     }
 
 
+def _from_format_2(state: State) -> State:
+    question = state["question"]
+    presence = {False: None, True: BANZHAF}[question["banzhaf"]]
+    return state | {
+        "question": question | {"presence": presence, "is_exact": False, "players": None}
+    }
+
+
 def from_state(
     state: State, owner: str, number: int = FORMAT, feature_names_in: Any = None
 ) -> Explainer:
@@ -136,6 +147,8 @@ def from_state(
     try:
         if number == 1:
             state = _from_format_1(state, feature_names_in)
+        if number <= 2:
+            state = _from_format_2(state)
         ensemble = _ensemble_from_state(state)
         request = Request(**_fetch(state["question"], _REQUEST))
         selection = Selection(
@@ -168,7 +181,7 @@ def _check_consistent(
     background, pairs = request.background, columns.pairs
     n_groups, n_outputs = len(group_names), len(set(request.outputs.tolist()))
     listed = np.array(pairs) if isinstance(pairs, tuple) and pairs else np.zeros((0, 2), np.int64)
-    flags = columns.include_bias, request.banzhaf, request.is_linked, request.has_offset
+    flags = columns.include_bias, request.is_exact, request.is_linked, request.has_offset
     checks = {
         "outputs": _are_positions(request.outputs, (n_outputs,), ensemble.n_outputs)
         and columns.n_outputs == n_outputs > 0
@@ -176,7 +189,8 @@ def _check_consistent(
         and expected.shape == (n_outputs,),
         "groups": _are_positions(columns.group_of, (ensemble.n_features,), n_groups)
         and columns.n_groups == n_groups
-        and isinstance(columns.n_groups, int),
+        and isinstance(columns.n_groups, int)
+        and (request.players is None or np.array_equal(request.players, columns.group_of)),
         "pairs": (isinstance(pairs, tuple) or pairs == "all")
         and _are_positions(listed, (len(listed), 2), n_groups),
         "background": background is None
@@ -200,6 +214,7 @@ def _check_consistent(
         ),
         "importances": importances is None or importances.shape == (n_inputs,),
         "options": all(isinstance(flag, bool) for flag in flags)
+        and request.presence in (None, BANZHAF)
         and not (request.is_linked and background is None),
     }
     for name, holds in checks.items():

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import column_or_1d
 
-from skshap_gpu._common import warn
+from skshap_gpu._common import Floats, warn
 from skshap_gpu._forest._links import PROBABILITY
 from skshap_gpu._inputs import to_host
 from skshap_gpu._inputs._table import Table
@@ -128,6 +128,29 @@ def warn_of_other_index(table: Table, column: Any, name: str) -> None:
             f"them by the index, pass {name}.loc[X.index]. If the order is right, pass "
             f"{name}.to_numpy()."
         )
+
+
+def as_weights(sample_weight: Any, table: Table) -> Floats | None:
+    """Returns a weight for each row, with a sum of 1."""
+    if sample_weight is None:
+        return None
+    warn_of_other_index(table, sample_weight, "sample_weight")
+    try:
+        weights = np.array(to_host(sample_weight), np.float64)
+    except (TypeError, ValueError):
+        raise ValueError("sample_weight must hold numbers, with no text and no gaps.") from None
+    if weights.shape != (table.n_rows,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but needs one weight for each of X's "
+            f"{table.n_rows} rows."
+        )
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise ValueError(
+            "sample_weight must be finite, with none negative and not all zero. Correct those "
+            "weights, or leave their rows out."
+        )
+    weights /= weights.max()  # or their sum could overflow
+    return weights / weights.sum()
 
 
 def loss_labels(y: Any, table: Table, classes: list[Any] | None) -> NDArray[Any]:

@@ -70,6 +70,9 @@ class NarwhalsTable(FrameTable):
     def _whole_series(self, column: int) -> nw.Series[Any]:
         return self._frame[:, column]
 
+    def column(self, column: int) -> Any:
+        return self._whole_series(column).to_native()
+
     def _memo(self, series: Any, kind: Kind) -> object:
         return memo_of_text(series.to_native())
 

@@ -93,6 +93,8 @@ class PandasTable(FrameTable):
     def _whole_series(self, column: int) -> Any:
         return self.source.iloc[:, column]
 
+    column = _whole_series
+
     def _memo(self, series: Any, kind: Kind) -> object:
         array = series.array
         if kind == "category":

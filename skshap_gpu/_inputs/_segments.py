@@ -12,12 +12,13 @@ import numpy as np
 from narwhals.dependencies import is_into_series
 from numpy.typing import NDArray
 
-from skshap_gpu._common import Indices, is_listing
+from skshap_gpu._common import Indices, is_listing, warn
 from skshap_gpu._inputs import to_host
 from skshap_gpu._inputs._arrow import plain_column, plain_series
 from skshap_gpu._inputs._labels import Coded, sorted_levels
 from skshap_gpu._inputs._narwhals import code_text
 from skshap_gpu._inputs._records import factorize, plain_label
+from skshap_gpu._inputs._table import Table
 
 _SLAB_ROWS = 2**19
 
@@ -26,6 +27,39 @@ class Segments(NamedTuple):
     labels: NDArray[Any]  # with None last for any gaps
     counts: Indices
     of_row: NDArray[np.uint32] | None  # None if there is only one
+
+
+def segments_of(table: Table, by: Any) -> Segments:
+    """``by`` has a label for each row, or names one or several of the table's columns."""
+    header = table.header or ()
+    names = by if isinstance(by, list | tuple) else [by]
+    is_named = len(names) > 0 and all(np.isscalar(name) and name in header for name in names)
+    if is_named and names is by and len(by) == table.n_rows:
+        warn(
+            f"by={by!r} has a label for each row of X, and is taken as that. To summarize by the "
+            "columns of those names, pass a list of tuples, with each row's values in them."
+        )
+    elif is_named and names is not by:
+        return find_segments(table.column(header.index(by)), table.n_rows)
+    elif is_named:
+        return _crossed([segments_of(table, name) for name in names])
+    elif isinstance(by, str):
+        known = f"such as {header[0]!r}" if header else "but it has no names"
+        raise ValueError(
+            f"by must hold one label for each of X's {table.n_rows} rows, or name columns of X, "
+            f"{known}; it is {by!r}."
+        )
+    return find_segments(by, table.n_rows)
+
+
+def _crossed(columns: list[Segments]) -> Segments:
+    """Returns a segment for each tuple of labels that occurs."""
+    of_row = np.zeros(1, np.int64)
+    for column in columns:
+        codes = of_row * len(column.labels) + np.asarray(column.of_row)
+        _, firsts, of_row, counts = np.unique(codes, True, True, True)
+    labels = zip(*(own.labels[np.asarray(own.of_row)[firsts]] for own in columns), strict=True)
+    return Segments(np.fromiter(labels, object), counts, of_row.astype(np.uint32))
 
 
 def find_segments(by: Any, n_rows: int) -> Segments:
@@ -39,7 +73,7 @@ def find_segments(by: Any, n_rows: int) -> Segments:
     if not is_listing(by) or len(by) != n_rows or len(getattr(by, "shape", [0])) != 1:
         found = f"has shape {np.shape(by)}" if is_listing(by) else f"is {by!r}"
         raise ValueError(
-            f"by must hold one label for each of X's {n_rows} rows, such as a column of X; it "
+            f"by must hold one label for each of X's {n_rows} rows, or name columns of X; it "
             f"{found}."
         )
     tally: Counter[Hashable] = Counter()

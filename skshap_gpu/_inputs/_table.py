@@ -73,6 +73,10 @@ class Table(ABC):
     def values(self, column: int) -> NDArray[Any]:
         """Returns a column as the user would recognise it, on the host."""
 
+    def column(self, column: int) -> Any:
+        """Returns the same in the form that is quickest to get, such as a series."""
+        return self.values(column)
+
     @property
     def output_dtype(self) -> np.dtype[Any]:
         return FLOAT32 if self.is_float32 else FLOAT64

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats, round_up
+from skshap_gpu._layout._program import Presence
 from skshap_gpu._layout._splits import Encoding
 from skshap_gpu._machine._native import constant, cpu_module
 
@@ -46,13 +47,14 @@ class Background:
         return keys
 
 
-def coalition_weights(most_features: int, banzhaf: bool) -> NDArray[np.float32]:
+def coalition_weights(most_features: int, presence: Presence) -> NDArray[np.float32]:
     """Returns at [m, n + 2] the weight of having m given features in the coalition and n out."""
     weights = np.zeros((most_features + 1, most_features + 3 + LOOK_UP_PADDING), np.float32)
     n = np.arange(most_features + 1)
-    row = 0.5**n if banzhaf else 1 / (n + 1)
+    row = 1 / (n + 1) if presence is None else (1.0 - presence) ** n
     with np.errstate(under="ignore"):
         for m in range(most_features + 1):
             weights[m, 2 : most_features + 3] = row
-            row = row * (0.5 if banzhaf else (m + 1) / (m + n + 2))  # m! n! / (m + n + 1)!
+            # Shapley's weight is m! n! / (m + n + 1)!.
+            row = row * ((m + 1) / (m + n + 2) if presence is None else presence)
     return weights

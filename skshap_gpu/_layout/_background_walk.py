@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from skshap_gpu._common import Floats, Indices, starts_of
 from skshap_gpu._layout._background import LOOK_UP_PADDING, Background, coalition_weights
 from skshap_gpu._layout._columns import Columns
-from skshap_gpu._layout._program import Walk, WalkKernel, WalkMethod
+from skshap_gpu._layout._program import Presence, Walk, WalkKernel, WalkMethod
 from skshap_gpu._layout._slots import PairChoice, assign_slots, chunk_trees, find_pairs
 from skshap_gpu._layout._splits import Keys, Splits
 from skshap_gpu._machine._native import constant, cpu_module, host_module, record
@@ -64,7 +64,7 @@ def table_features(leaf_counts: Indices, columns: Columns) -> int:
     return int(table_bytes.searchsorted(_MOST_TABLE_BYTES, "right")) - 1
 
 
-def summary_cost(leaf_counts: Indices, columns: Columns, n_rows: int) -> Floats:
+def summary_cost(leaf_counts: Indices, columns: Columns, presence: Presence, n_rows: int) -> Floats:
     """Returns the most bytes that each tree's layout can take, tables aside.
 
     A pattern counts as at least two bytes for each term that reads it, so that a limit on this
@@ -73,6 +73,8 @@ def summary_cost(leaf_counts: Indices, columns: Columns, n_rows: int) -> Floats:
     size = np.arange(leaf_counts.shape[1])
     n_terms = _most_terms(size, columns)
     patterns = np.minimum(n_rows, 2.0 ** np.minimum(size, 62))
+    if presence == 0 or (presence == 1 and not columns.has_pairs):
+        patterns = np.minimum(patterns, 1 + size * (size + 1) / 2)
     return leaf_counts @ (patterns * np.maximum(4.0 * (2 + size // 32), 2 * n_terms) + 24 * n_terms)
 
 
@@ -87,7 +89,7 @@ def lay_out_background_walk(
     columns: Columns,
     background: Background,
     *,
-    banzhaf: bool,
+    presence: Presence,
     most_table_features: int,
     n_threads: int,
 ) -> BackgroundWalk:
@@ -130,25 +132,27 @@ def lay_out_background_walk(
         path_edges=path_edges,
         leaf_terms=terms,
         tables=np.zeros(table_start[-1] + LOOK_UP_PADDING, np.float32),
-        coalition_weights=coalition_weights(int(size.max()), banzhaf),
+        coalition_weights=coalition_weights(int(size.max()), presence),
         sums=sums,
         work=0,
     )
-    groups = _summarize(method, keys, background, n_threads)
+    # As Coalitions in csrc/methods/background_walk/summary.h numbers them.
+    coalitions = 1 if presence == 0 else 2 if presence == 1 and not columns.has_pairs else 0
+    groups = _summarize(method, keys, background, coalitions, n_threads)
     group_words = np.diff(np.append(leaves["first_group"], len(groups)))
     by_term = np.where(has_table, 1, 1 + group_words / 8)
     return replace(method, groups=groups, work=float(n_terms @ by_term))
 
 
 def _summarize(
-    method: BackgroundWalk, keys: Keys, background: Background, n_threads: int
+    method: BackgroundWalk, keys: Keys, background: Background, coalitions: int, n_threads: int
 ) -> NDArray[np.uint32]:
     """Fills in the method's leaves and tables, and returns its groups."""
     chunks, forks, packed = method.walk.chunks, method.forks, method.on_host()
     rows = background.keys(keys.encoding), len(background.rows), background.weights
 
     def summarize(chunk: int) -> NDArray[np.uint32]:
-        groups = cpu_module().summarize_chunk(packed, *rows, chunk)
+        groups = cpu_module().summarize_chunk(packed, *rows, coalitions, chunk)
         return np.frombuffer(groups, np.uint32)
 
     by_chunk = map_on_threads(summarize, range(len(chunks)), n_threads)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from skshap_gpu._common import Floats, round_up, starts_of
 from skshap_gpu._layout._background import TILE_ROWS, Background, coalition_weights
 from skshap_gpu._layout._columns import Columns
-from skshap_gpu._layout._program import Method, Part, Sums, Walk
+from skshap_gpu._layout._program import Method, Part, Presence, Sums, Walk
 from skshap_gpu._layout._slots import PairChoice, assign_slots, chunk_trees, find_pairs
 from skshap_gpu._layout._splits import Splits
 from skshap_gpu._machine._native import constant, host_module, record
@@ -23,7 +23,7 @@ _STEP_WORK, _SUM_WORK = 4, 25
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Descent(Method):
     name = "descent"
-    has_rows_in_lanes = False
+    least_rows = 16  # which go through a tree in turn, and so repay reading it
 
     walk: Walk
     splits: NDArray[Any]
@@ -77,7 +77,7 @@ class DescentPlan:
     """
 
     def __init__(
-        self, splits: Splits, columns: Columns, banzhaf: bool, n_targets: int, n_threads: int
+        self, splits: Splits, columns: Columns, presence: Presence, n_targets: int, n_threads: int
     ) -> None:
         native, keys, trees = host_module(), splits.keys, splits.trees
         self._keys, self._n_outputs = keys, len(splits.scales)
@@ -120,7 +120,7 @@ class DescentPlan:
             roots=roots,
             first_partners=first_partners,
             partners=partners,
-            coalition_weights=np.pad(coalition_weights(most_features, banzhaf), ((2, 0), (0, 0))),
+            coalition_weights=np.pad(coalition_weights(most_features, presence), ((2, 0), (0, 0))),
             n_places=most_features,
             n_targets=width,
             chunk_outputs=splits.outputs[first_trees[:-1]].astype(np.uint32),

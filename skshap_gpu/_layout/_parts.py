@@ -19,7 +19,7 @@ from skshap_gpu._layout._background import TILE_ROWS, Background
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._descent import DescentPlan, count_steps
 from skshap_gpu._layout._path_walk import lay_out_path_walk, path_walk_work, split_records
-from skshap_gpu._layout._program import Part
+from skshap_gpu._layout._program import Part, Presence
 from skshap_gpu._layout._slots import find_pairs
 from skshap_gpu._layout._splits import Splits
 from skshap_gpu._layout._tables import TablePlan, table_budget
@@ -47,7 +47,7 @@ Recipe = Callable[[int], Part]  # builds a part on this many threads
 class Job:
     ordered: Callable[[int], Splits]  # gives the trees, each with this many outputs
     columns: Columns
-    banzhaf: bool
+    presence: Presence
     n_threads: int
     budget_share: float = 1  # of the tables' budget
     _descents: dict[tuple[range, int], DescentPlan] = field(default_factory=dict, init=False)
@@ -58,7 +58,9 @@ class Job:
 
     @cached_property
     def table_plan(self) -> TablePlan:
-        return TablePlan(self.splits, self.columns, self.banzhaf, self.n_threads, self.budget_share)
+        return TablePlan(
+            self.splits, self.columns, self.presence, self.n_threads, self.budget_share
+        )
 
     @cached_property
     def rest(self) -> Splits:
@@ -70,14 +72,14 @@ class Job:
         key = run, background.n_targets
         if (plan := self._descents.get(key)) is None:
             trees = self.splits.take(run)
-            plan = DescentPlan(trees, self.columns, self.banzhaf, background.n_targets, n_threads)
+            plan = DescentPlan(trees, self.columns, self.presence, background.n_targets, n_threads)
             self._descents[key] = plan
         return plan.against(background)
 
 
 def path_recipes(job: Job, walk_width: int) -> list[Recipe]:
-    columns, banzhaf = job.columns, job.banzhaf
-    work = partial(path_walk_work, columns=columns, banzhaf=banzhaf)
+    columns, presence = job.columns, job.presence
+    work = partial(path_walk_work, columns=columns, presence=presence)
     walked, tabled = job.ordered(walk_width), None
     if len(walked) and _may_suit_tables(job, work(walked)) and _repays_tables(job, work(walked)):
         walked = job.rest
@@ -87,7 +89,7 @@ def path_recipes(job: Job, walk_width: int) -> list[Recipe]:
         records = split_records(walked, n_threads)[
             walked.starts[run.start] : walked.starts[run.stop]
         ]
-        walk = lay_out_path_walk(walked.take(run), records, columns, banzhaf, n_threads)
+        walk = lay_out_path_walk(walked.take(run), records, columns, presence, n_threads)
         return Part((walk,), walked.scales)
 
     runs = [range(walked.n_trees)]
@@ -99,7 +101,7 @@ def path_recipes(job: Job, walk_width: int) -> list[Recipe]:
 
 def _repays_tables(job: Job, walk_work: float, kept_share: float = 1) -> bool:
     """``kept_share`` of the planned tables will be built, and the walk will do the others' work."""
-    plan, rest = job.table_plan, path_walk_work(job.rest, job.columns, job.banzhaf)
+    plan, rest = job.table_plan, path_walk_work(job.rest, job.columns, job.presence)
     work = kept_share * (plan.full_work + rest) + (1 - kept_share) * walk_work
     is_faster = work < _MOST_WORK_WITH_TABLES * walk_work
     return bool(plan.work) and is_faster and plan.n_bytes < _MOST_BYTES_PER_WORK * walk_work
@@ -167,14 +169,14 @@ def _summary_recipes(job: Job, background: Background) -> list[Recipe]:
             leaf_counts[run.start : run.stop],
             columns,
             background.take(rows),
-            banzhaf=job.banzhaf,
+            presence=job.presence,
             most_table_features=most_table_features,
             n_threads=n_threads,
         )
         return Part((walk,), scales)
 
     n_rows = len(background.rows)
-    cost = partial(background_walk.summary_cost, leaf_counts, columns)
+    cost = partial(background_walk.summary_cost, leaf_counts, columns, job.presence)
     step = min(n_rows, _MOST_COUNTED_ROWS)
     while cost(step).max() > max(PART_BYTES, 2 * cost(1).max()):
         step = (step + 1) // 2

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from skshap_gpu._common import Indices, round_up, spread, starts_of
 from skshap_gpu._layout._columns import Columns
-from skshap_gpu._layout._program import Walk, WalkKernel, WalkMethod
+from skshap_gpu._layout._program import Presence, Walk, WalkKernel, WalkMethod
 from skshap_gpu._layout._slots import PairChoice, assign_slots, chunk_trees, find_pairs
 from skshap_gpu._layout._splits import MOST_WIDTH, Splits
 from skshap_gpu._machine._native import host_module, record
@@ -72,26 +72,27 @@ class PathWalk(WalkMethod):
         return (2, 4, 16) if self.n_points == 4 else (2, 3, 14)
 
 
-def path_walk_work(splits: Splits, columns: Columns, banzhaf: bool) -> float:
+def path_walk_work(splits: Splits, columns: Columns, presence: Presence) -> float:
     """Returns the rough work for one row, in the splits of a shallow tree."""
     if not len(splits):
         return 0
     n_features = splits.trees["total_features"].sum() / len(splits)
     n_partners = (n_features - 1) * isinstance(columns.pairs, str)
-    return min(_costs(splits, banzhaf).values()) / _SHALLOW_SPLIT_COST * (1 + 0.7 * n_partners)
+    return min(_costs(splits, presence).values()) / _SHALLOW_SPLIT_COST * (1 + 0.7 * n_partners)
 
 
-def _points_needed(splits: Splits, banzhaf: bool) -> Indices:
+def _points_needed(splits: Splits, presence: Presence) -> Indices:
     """Returns the quadrature points that each tree needs. n points integrate degree 2n - 1, and d
     features make a degree below d."""
-    if banzhaf:  # the integrand at t = 1/2, which is the one-point rule
+    if presence is not None:
+        assert presence == 0.5  # where the one-point rule takes the integrand
         return np.ones(splits.n_trees, np.int64)
     return (splits.trees["most_features"].astype(np.int64) + 1) // 2
 
 
-def _costs(splits: Splits, banzhaf: bool) -> dict[int, float]:
-    needed, sizes = _points_needed(splits, banzhaf), np.diff(splits.starts)
-    choices = (1,) if banzhaf else _POINTS_BY_WIDTH[splits.width]
+def _costs(splits: Splits, presence: Presence) -> dict[int, float]:
+    needed, sizes = _points_needed(splits, presence), np.diff(splits.starts)
+    choices = _POINTS_BY_WIDTH[splits.width] if presence is None else (1,)
     return {
         points: float(-(-needed // points) @ sizes)
         * (10 + 2 * splits.width + points * (2 + 2.5 * splits.width))
@@ -124,12 +125,12 @@ def split_records(splits: Splits, n_threads: int) -> NDArray[Any]:
 
 
 def lay_out_path_walk(
-    splits: Splits, records: NDArray[Any], columns: Columns, banzhaf: bool, n_threads: int
+    splits: Splits, records: NDArray[Any], columns: Columns, presence: Presence, n_threads: int
 ) -> PathWalk:
     """``records`` is what ``split_records`` gives for these trees."""
-    keys, costs = splits.keys, _costs(splits, banzhaf)
+    keys, costs = splits.keys, _costs(splits, presence)
     points = min(costs, key=costs.__getitem__)
-    n_passes = -(-_points_needed(splits, banzhaf) // points)
+    n_passes = -(-_points_needed(splits, presence) // points)
 
     pairs, n_partners = find_pairs(splits, columns, n_threads)
     list_lengths = n_partners + splits.trees["n_splits"]  # each split's list has an end mark

@@ -28,12 +28,18 @@ class Prediction(WalkMethod):
         return WalkKernel(rows_per_thread=4, inline_height=1, n_warps=24, step_bytes=0, n_edges=1)
 
 
-def lay_out_prediction(splits: Splits, n_threads: int) -> Program:
-    """Returns a program whose block of columns for each output adds up to that output's leaves."""
-    keys, n_outputs = splits.keys, len(splits.scales)
+def write_nodes(splits: Splits, n_threads: int) -> tuple[NDArray[Any], NDArray[np.uint32]]:
+    """Returns the nodes, and each tree's root among them."""
     nodes = np.zeros(1 + len(splits), record("Node"))
     roots = (1 + splits.starts[:-1]).astype(np.uint32)
     host_module().write_nodes(splits.trees, roots, nodes, n_threads)
+    return nodes, roots
+
+
+def lay_out_prediction(splits: Splits, n_threads: int) -> Program:
+    """Returns a program whose block of columns for each output adds up to that output's leaves."""
+    keys, n_outputs = splits.keys, len(splits.scales)
+    nodes, roots = write_nodes(splits, n_threads)
 
     first_trees = splits.outputs.searchsorted(np.arange(n_outputs + 1))
     n_trees = np.diff(first_trees)

@@ -16,6 +16,10 @@ from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._splits import Encoding
 from skshap_gpu._machine._native import Packed, Struct, host_address, record
 
+# The chance that each other feature is known when one joins. It is one half for Banzhaf values, and
+# None for Shapley values, which are the mean over all chances. Any other needs a background.
+Presence = float | None
+
 
 @dataclass(frozen=True, eq=False)
 class Sums:
@@ -31,7 +35,8 @@ class Sums:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Method(Struct):
     name: ClassVar[str]  # of its folder in csrc/methods, and its member in the CPU's Program
-    has_rows_in_lanes: ClassVar[bool] = True  # so that part of a tile takes as long as all of it
+    # On a CPU, the fewest rows that are worth a batch. None if they fill the lanes of a tile.
+    least_rows: ClassVar[int | None] = None
     sums: Sums
     work: float  # for one row, in splits
 

@@ -27,9 +27,11 @@ class Encoding(Struct):
 
 
 class Keys:
-    def __init__(self, forest: Forest, n_threads: int) -> None:
+    def __init__(self, forest: Forest, n_threads: int, player_of: Indices | None = None) -> None:
+        """``player_of`` takes the place of the forest's own ``players``."""
         features, starts, nodes = forest.splits_by_feature
-        players = features if forest.players is None else forest.players[features]
+        player_of = forest.players if player_of is None else player_of
+        players = features if player_of is None else player_of[features]
         self.forest = forest  # which the native keys point into
         self.native, columns, thresholds, sets, key_shift = host_module().rank_thresholds(
             forest.packed, features, starts, nodes, players, n_threads

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from skshap_gpu._common import Floats, Indices
 from skshap_gpu._layout._background import Background
 from skshap_gpu._layout._columns import Columns
-from skshap_gpu._layout._program import Method, Sums
+from skshap_gpu._layout._program import Method, Presence, Sums
 from skshap_gpu._layout._slots import PairChoice, unpack_pairs
 from skshap_gpu._layout._splits import Splits
 from skshap_gpu._machine._native import Struct, constant, cpu_module, record
@@ -66,14 +66,19 @@ class TablePlan:
     """Which leaves go into which patches. That depends on the model and the columns alone."""
 
     def __init__(
-        self, splits: Splits, columns: Columns, banzhaf: bool, n_threads: int, budget_share: float
+        self,
+        splits: Splits,
+        columns: Columns,
+        presence: Presence,
+        n_threads: int,
+        budget_share: float,
     ) -> None:
         keys, self._native = splits.keys, cpu_module()
         self._encoding, self._n_outputs = keys.encoding, columns.n_outputs
         self._source = TableSource(  # which the native plan points into
             pairs=PairChoice.of(keys, columns),
             sets=keys.sets,
-            rules=_quadrature_rules(banzhaf),
+            rules=_quadrature_rules(presence),
             key_shift=keys.encoding.key_shift,
         ).on_host()
         self.is_tabled = np.zeros((len(splits), 2), bool)
@@ -135,14 +140,14 @@ class TablePlan:
 
 
 @cache
-def _quadrature_rules(banzhaf: bool) -> NDArray[Any]:
-    """Returns a rule for each number of features on a path. The Banzhaf value is the one-point
-    rule."""
+def _quadrature_rules(presence: Presence) -> NDArray[Any]:
+    """Returns a rule for each number of features on a path."""
     rules = np.zeros(constant("kMostAxes") + 1, record("Quadrature"))
     for n_features, rule in enumerate(rules[1:], 1):
-        rule["n_points"] = n_points = 1 if banzhaf else (n_features + 1) // 2
+        rule["n_points"] = n_points = (n_features + 1) // 2 if presence is None else 1
         roots, weights = np.polynomial.legendre.leggauss(n_points)
-        rule["t"][:n_points], rule["weight"][:n_points] = (1 + roots) / 2, weights / 2
+        rule["t"][:n_points] = (1 + roots) / 2 if presence is None else presence
+        rule["weight"][:n_points] = weights / 2
     return rules
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._common import Indices
+from skshap_gpu._common import Floats, Indices
 from skshap_gpu._forest._links import Link
 from skshap_gpu._forest._rules import InputRules, Labels
 from skshap_gpu._forest._trees import Forest, first_trees, scaled
@@ -157,6 +157,11 @@ class Term:
     link: Link
     outputs: range  # that it feeds; its forests have the others too, as zeros
     weight: float = 1.0
+
+    @property
+    def reach(self) -> Floats:
+        """Bounds on the sum of the members, as (2, the ensemble's outputs)."""
+        return np.sum([member.forest.reach() for member in self.members], axis=0)
 
 
 @dataclass(frozen=True, eq=False)

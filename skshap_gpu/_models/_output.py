@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,6 +76,11 @@ class OutputTransform:
         if loss == "log":
             return units._with_log_loss()
         return units if loss is None else replace(units, loss=SquaredError())
+
+    @classmethod
+    def raw(cls, ensemble: Ensemble) -> OutputTransform:
+        """Returns the transform that only adds up the terms."""
+        return cls(tuple(Route((), term.outputs) for term in ensemble.terms), ensemble.n_outputs)
 
     def _with_log_loss(self) -> OutputTransform:
         """Where it can, the loss takes over before a probability is rounded."""
@@ -158,6 +163,18 @@ class Loss(ABC):
     """Its input is ``explained`` as (1, rows, outputs) and ``others`` as (background, 1,
     outputs)."""
 
+    # Native code takes one output times a scale, plus a shift, and then these steps of
+    # csrc/model/records.h, each with its two numbers.
+    steps: ClassVar[tuple[tuple[str, float, float], ...]] = ()
+
+    @abstractmethod
+    def pick(self, labels: NDArray[Any], n_outputs: int) -> tuple[Any, Any, Any]:
+        """Returns that output, scale and shift, each for all rows or by row."""
+
+    def scale(self, of_prediction: Floats) -> Floats:
+        """Returns the loss's rough size."""
+        return np.ones(1)
+
     @abstractmethod
     def __call__(self, x: Floats, labels: NDArray[Any]) -> Floats:
         """Returns each row's loss, from (rows, outputs)."""
@@ -178,6 +195,14 @@ class Loss(ABC):
 
 
 class SquaredError(Loss):
+    steps = (("kSquare", 0, 0),)
+
+    def pick(self, labels: NDArray[Any], n_outputs: int) -> tuple[Any, Any, Any]:
+        return 0, 1, -labels
+
+    def scale(self, of_prediction: Floats) -> Floats:
+        return of_prediction**2
+
     def __call__(self, x: Floats, labels: NDArray[Any]) -> Floats:
         return (x[:, 0] - labels) ** 2
 
@@ -212,6 +237,11 @@ class LogLoss(Loss):
 class OfLogit(LogLoss):
     """Stays exact where the probability rounds to 0 or 1."""
 
+    steps = (("kSoftplus", 0, 0),)
+
+    def pick(self, labels: NDArray[Any], n_outputs: int) -> tuple[Any, Any, Any]:
+        return 0, 1 - 2 * labels, 0
+
     def by_class(self, x: Floats) -> Floats:
         return SOFTPLUS(x * [1, -1])
 
@@ -224,6 +254,9 @@ class OfLogit(LogLoss):
 
 
 class OfLogProbabilities(LogLoss):
+    def pick(self, labels: NDArray[Any], n_outputs: int) -> tuple[Any, Any, Any]:
+        return labels, -1, 0
+
     def by_class(self, x: Floats) -> Floats:
         return -x
 
@@ -232,6 +265,11 @@ class OfLogProbabilities(LogLoss):
 
 
 class OfProbabilities(LogLoss):
+    steps = (("kSnap", _LEAST_PROBABILITY, ROUNDED_ZERO), ("kLog", 0, 0), ("kAffine", -1, 0))
+
+    def pick(self, labels: NDArray[Any], n_outputs: int) -> tuple[Any, Any, Any]:
+        return (0, 2 * labels - 1, 1 - labels) if n_outputs == 1 else (labels, 1, 0)
+
     def by_class(self, x: Floats) -> Floats:
         return -np.log(_clipped(_each_class(x)))
 

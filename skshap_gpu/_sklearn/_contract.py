@@ -62,6 +62,8 @@ FIT_RULES: dict[str, _Rule] = {
     ),
     "attribution": _one_of("shapley", "banzhaf"),
     "model_output": _one_of("raw", "probability", "response"),
+    "link_method": _one_of("rescale", "exact"),
+    "group_method": _one_of("sum", "joint"),
     "interactions": (
         "True, False, a list of pairs or a number of pairs",
         lambda v: is_flag(v) or _is_count(v, 0) or is_listing(v),
@@ -78,9 +80,14 @@ FIT_RULES: dict[str, _Rule] = {
 
 
 def check_parameters(transformer: Any, rules: dict[str, _Rule]) -> None:
-    for name, (allowed, is_allowed) in rules.items():
-        if not is_allowed(value := getattr(transformer, name)):
-            raise ValueError(f"{name} must be {allowed}; got {value!r}.")
+    for name in rules:
+        check_value(name, getattr(transformer, name), rules)
+
+
+def check_value(name: str, value: Any, rules: dict[str, _Rule]) -> None:
+    allowed, is_allowed = rules[name]
+    if not is_allowed(value):
+        raise ValueError(f"{name} must be {allowed}; got {value!r}.")
 
 
 def settings_of(transformer: Any) -> Settings:

@@ -12,9 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from skshap_gpu._explain._explanation import build_explanation, import_shap
 from skshap_gpu._inputs._table import Table
+from skshap_gpu._models._ensemble import Units
 from skshap_gpu._models._features import names_for_inputs
 from skshap_gpu._models._given import table_for_fit
-from skshap_gpu._sklearn._contract import TransformerContract, runtime_of
+from skshap_gpu._sklearn._contract import FIT_RULES, TransformerContract, check_value, runtime_of
 from skshap_gpu._sklearn._fit import all_or_nothing, check_columns_of_fit, fit
 
 
@@ -46,12 +47,19 @@ class ShapTransformer(TransformerContract):
     model_output : {"raw", "probability", "response"}, default="raw"
         The units: the sum of the trees, a classifier's ``predict_proba``, or a regressor's
         ``predict``. The last two need a background, except where the link is the identity.
+    link_method : {"rescale", "exact"}, default="rescale"
+        How values get through a link. "rescale" stretches raw values until they add up, as shap
+        does. "exact" gives the Shapley values of the probability, response or loss itself, for up
+        to 20 features or joint groups.
     interactions : bool, list of pairs or int, default=False
         Adds a column for every pair of features, for the listed pairs (by name or position), or
         for that many of the strongest. A feature's own column keeps what its pairs do not take.
     feature_groups : "input" or dict, default=None
-        Sums features into one column: those listed under each name, or with "input" those that
-        a ``Pipeline`` makes from each of its input columns.
+        Gives features one column: those listed under each name, or with "input" those that a
+        ``Pipeline`` makes from each of its input columns.
+    group_method : {"sum", "joint"}, default="sum"
+        "sum" adds up a group's values. "joint" makes the group one player, which is known or
+        unknown as a whole.
     outputs : list, default=None
         The classes, or the positions of the outputs, to explain. None explains all.
     include_bias : bool, default=False
@@ -82,6 +90,7 @@ class ShapTransformer(TransformerContract):
         The model's mean output, over its training rows or over the background.
     feature_importances_ : ndarray of shape (n_features_in_,)
         The mean absolute value for each input column, on a sample of the X given to ``fit``.
+        It measures what the model uses, noise included. To select features, use ``ShapSelector``.
     classes_ : ndarray
         The classes, for a classifier. A binary one has one output, for ``classes_[1]``.
     n_outputs_ : int
@@ -114,8 +123,10 @@ class ShapTransformer(TransformerContract):
         background: Any = None,
         attribution: Literal["shapley", "banzhaf"] = "shapley",
         model_output: Literal["raw", "probability", "response"] = "raw",
+        link_method: Literal["rescale", "exact"] = "rescale",
         interactions: Any = False,
         feature_groups: Any = None,
+        group_method: Literal["sum", "joint"] = "sum",
         outputs: Any = None,
         include_bias: bool = False,
         with_offset: bool = False,
@@ -132,8 +143,10 @@ class ShapTransformer(TransformerContract):
         self.background = background
         self.attribution = attribution
         self.model_output = model_output
+        self.link_method = link_method
         self.interactions = interactions
         self.feature_groups = feature_groups
+        self.group_method = group_method
         self.outputs = outputs
         self.include_bias = include_bias
         self.with_offset = with_offset
@@ -335,8 +348,8 @@ class ShapTransformer(TransformerContract):
         table = self._check_input(X)
         return self._explainer.top(table, runtime_of(self), k, direction, exclude)
 
-    def summarize(self, X: Any, by: Any = None) -> Bunch:
-        """Return the mean and the mean absolute value of each of ``transform``'s columns.
+    def summarize(self, X: Any, by: Any = None, sample_weight: Any = None) -> Bunch:
+        """Return the mean, the mean absolute value and the spread of ``transform``'s columns.
 
         The values are added up in float64 where they are made, and are never held whole.
 
@@ -344,14 +357,18 @@ class ShapTransformer(TransformerContract):
         ----------
         X : table of shape (n_samples, n_features)
             As for ``transform``.
-        by : array-like of shape (n_samples,), default=None
-            A label for each row, by position. The rows with each label are summarized apart.
+        by : array-like of shape (n_samples,), name or list of names, default=None
+            A label for each row, by position, or columns of X. The rows with each label, or each
+            tuple of labels, are summarized apart.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row, by position.
 
         Returns
         -------
         summary : Bunch
-            ``mean``, ``mean_abs``, ``count`` and ``feature_names``. With ``by``, the first three
-            gain a first axis for the sorted ``segments``, of which gaps form the last, as None.
+            ``mean``, ``mean_abs``, ``std`` (with no correction for degrees of freedom), ``count``
+            and ``feature_names``. With ``by``, the first four gain a first axis for the sorted
+            ``segments``, of which gaps form the last, as None.
 
         Examples
         --------
@@ -362,7 +379,35 @@ class ShapTransformer(TransformerContract):
         ([False, True], [235, 207], (2, 10))
         """
         table = self._check_input(X)
-        return self._explainer.summary(table, runtime_of(self), by)
+        return self._explainer.summary(table, runtime_of(self), by, sample_weight)
+
+    def predict_output(self, X: Any, model_output: Units | None = None) -> Any:
+        """Return what the values add up to. This needs no background.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            As for ``transform``.
+        model_output : {"raw", "probability", "response"}, default=None
+            The units. None takes those of the values.
+
+        Returns
+        -------
+        outputs : float64 array of shape (n_samples,) or (n_samples, n_outputs_)
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> shares = ShapTransformer().fit(X, y).predict_output(X, "probability")
+        >>> bool(((shares > 0.5) == y).mean() > 0.99)
+        True
+        """
+        if model_output is not None:
+            check_value("model_output", model_output, FIT_RULES)
+        table = self._check_input(X)
+        outputs = self._explainer.predict(table, runtime_of(self), model_output)
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
     def loss_values(self, X: Any, y: Any) -> tuple[Any, Any]:
         """Return each feature's part in each row's loss. This needs a background.

@@ -63,12 +63,13 @@ class Folds:
         model = train(self.estimator, training, settings)
         model = given_offset(model) if settings.with_offset else model
         _check_outputs(model.ensemble, whole.ensemble)
-        solver = prepare_solver(model, training.table, settings, whole.solver.request.outputs)
         features = describe_features(model.ensemble, training.table, selection.features.input_names)
         if isinstance(settings.feature_groups, str):
             group_of = group_features("input", features)[0]
         else:
             group_of = _match_groups(features, selection.features, selection.columns.group_of)
+        outputs = whole.solver.request.outputs
+        solver = prepare_solver(model, training.table, settings, outputs, group_of)
         columns = replace(selection.columns, group_of=group_of)
         selection = replace(selection, columns=columns, features=features)
         return Explainer(solver, selection, Importances(), model.estimator, classes=model.classes)

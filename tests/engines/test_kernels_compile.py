@@ -37,7 +37,7 @@ PROGRAMS = {
     "vector": lambda: Run(complete_forest(0, 2, 7, 8, n_outputs=4, width=4), "cpu").programs("all"),
     "background": lambda: Run(complete_forest(0, 3, 6, 8), "cpu", ROWS).programs("all"),
     "prediction": lambda: (
-        Run(complete_forest(0, 3, 6, 8), "cpu").explainer.planners[0].prediction(1)[:1]
+        Run(complete_forest(0, 3, 6, 8), "cpu").explainer.planners[0].prediction(1),
     ),
 }
 

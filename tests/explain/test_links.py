@@ -18,7 +18,7 @@ from sklearn.tree import DecisionTreeRegressor
 from transformer_helpers import NO_WARNINGS, classes_of, numbers, small_model, totals
 
 from skshap_gpu import ShapTransformer
-from skshap_gpu._explain import _linked
+from skshap_gpu._explain import _rescaling
 from skshap_gpu._explain._prepare import Settings, prepare, read_fitted
 
 X, Y = numbers(600)
@@ -53,7 +53,9 @@ def uses_skeleton(transformer):
 def way(request, monkeypatch):
     """Even if it is more work."""
     wanted = request.param == "skeleton"
-    monkeypatch.setattr(_linked.Source, "work", lambda s, how, *_: 1 + ((how is s.fixed) != wanted))
+    monkeypatch.setattr(
+        _rescaling.Source, "work", lambda s, how, *_: 1 + ((how is s.fixed) != wanted)
+    )
     return request.param
 
 

@@ -146,12 +146,22 @@ class Run:
     """Results have the outputs on their second axis."""
 
     def __init__(
-        self, forest, device, background=None, outputs=None, banzhaf=False, probability=False
+        self,
+        forest,
+        device,
+        background=None,
+        outputs=None,
+        banzhaf=False,
+        probability=False,
+        **others,
     ):
+        presence = others.pop("presence", 0.5 if banzhaf else None)
         model = Ensemble.of(Member(forest, InputRules()))
         outputs = np.arange(forest.n_outputs) if outputs is None else np.array(outputs)
         summary = None if background is None else model.used_values(as_table(background))
-        self.explainer = make_solver(model, Request(outputs, summary, banzhaf, probability))
+        self.explainer = make_solver(
+            model, Request(outputs, summary, presence, probability, **others)
+        )
         self.engine = choose_engine(device)
         self._shape, self._columns = (forest.n_features, len(outputs)), {}
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bitset>
 #include <numeric>
 #include <vector>
 
@@ -54,6 +53,10 @@ class BackgroundPath {
   std::vector<LaneSet> agreeing;  // [edge][tile], as in a Tile
 };
 
+// Which of a leaf's patterns can count. A semivalue that puts all its weight on one coalition needs
+// only a few, however large the background is.
+enum class Coalitions { kAll, kEmpty, kFull };
+
 // Adds up the rows that have each pattern. `weights` is by row, or null if each counts once.
 class Tally {
  public:
@@ -63,24 +66,29 @@ class Tally {
     numbers.assign(Size(1) << slot_bits, kEmpty);
   }
 
-  // Appends the leaf's groups, as Leaf describes them, and returns how many there are.
-  Word write(const Leaf& leaf, const std::vector<Word>& patterns, std::vector<Word>& groups) {
-    const Word n_words = pattern_words(leaf);
-    if (leaf.n_features <= slot_bits) {
-      count([&](Size row) { return patterns[row]; });
+  void count(const Leaf& leaf, const std::vector<Word>& patterns, Coalitions coalitions) {
+    n_features = leaf.n_features, n_words = pattern_words(leaf);
+    distinct.clear(), words.clear();
+    if (n_features <= slot_bits) {
+      count(patterns.data(), [&](Size row) { return patterns[row]; });
     } else {
-      count([&](Size row) { return slot_of(patterns.data(), n_words, row); });
+      count(patterns.data(), [&](Size row) { return slot_of(&patterns[row]); });
     }
-    cursors.assign(leaf.n_features + 1, 0);
-    for (Distinct& each : distinct) {
-      numbers[each.slot] = kEmpty;
-      for (Word word = 0; word < n_words; ++word) {
-        each.strays += std::bitset<32>(patterns[word * stride + each.row]).count();
-      }
-      ++cursors[each.strays];
+    for (const Distinct& each : distinct) numbers[each.slot] = kEmpty;
+    if (coalitions == Coalitions::kFull) keep_margins();
+    // From the empty coalition, a pair of features can make up for two strays at most.
+    const auto is_far = [](const Distinct& each) { return each.strays > 2; };
+    if (coalitions == Coalitions::kEmpty) {
+      distinct.erase(std::remove_if(distinct.begin(), distinct.end(), is_far), distinct.end());
     }
+  }
+
+  // Appends the leaf's groups, as Leaf describes them, and returns how many there are.
+  Word write(std::vector<Word>& groups) {
+    cursors.assign(n_features + 1, 0);
+    for (const Distinct& each : distinct) ++cursors[each.strays];
     Word n_groups = 0;
-    for (Word strays = 0; strays <= leaf.n_features; ++strays) {
+    for (Word strays = 0; strays <= n_features; ++strays) {
       const Size size = cursors[strays];
       if (!size) continue;
       groups.insert(groups.end(), {strays, Word(size)});
@@ -91,7 +99,7 @@ class Tally {
     for (const Distinct& each : distinct) {
       Size& at = cursors[each.strays];
       groups[at++] = bit_cast<Word>(float(each.weight));
-      for (Word word = 0; word < n_words; ++word) groups[at++] = patterns[word * stride + each.row];
+      for (Word word = 0; word < n_words; ++word) groups[at++] = words[each.first_word + word];
     }
     return n_groups;
   }
@@ -99,48 +107,70 @@ class Tally {
  private:
   static constexpr Word kEmpty = ~0u;
   struct Distinct {
-    Word row, slot, strays;  // the first row that has it
+    Size first_word;
+    Word slot, strays;
     double weight;
   };
 
   template <class SlotOf>
-  void count(SlotOf slot_of_row) {
-    distinct.clear();
+  void count(const Word* patterns, SlotOf slot_of_row) {
     for (Word row = 0; row < n_rows; ++row) {
       const Word slot = slot_of_row(row);
       if (numbers[slot] == kEmpty) {
         numbers[slot] = Word(distinct.size());
-        distinct.push_back({row, slot, 0, 0});
+        distinct.push_back({words.size(), slot, 0, 0});
+        for (Word word = 0; word < n_words; ++word) {
+          distinct.back().strays += count_bits(words.emplace_back(patterns[word * stride + row]));
+        }
       }
       distinct[numbers[slot]].weight += weights ? weights[row] : 1;
     }
   }
 
   // A pattern that is too long to be its own slot is hashed, to the first that is free or has it.
-  Word slot_of(const Word* patterns, Word n_words, Size row) const {
-    const auto is_like = [&](Size other) {
+  Word slot_of(const Word* pattern) const {
+    const auto is_in = [&](Size slot) {
+      const Word* const known = &words[distinct[numbers[slot]].first_word];
       Word differing = 0;
-      for (Size at = 0; at < n_words * stride; at += stride) {
-        differing |= patterns[at + row] ^ patterns[at + other];
-      }
+      for (Word word = 0; word < n_words; ++word) differing |= pattern[word * stride] ^ known[word];
       return !differing;
     };
     Size hash = 0;
     for (Word word = 0; word < n_words; ++word) {
-      hash = (hash ^ patterns[word * stride + row]) * 0x9e3779b97f4a7c15;
+      hash = (hash ^ pattern[word * stride]) * 0x9e3779b97f4a7c15;
     }
     Size slot = hash >> (64 - slot_bits);
-    while (numbers[slot] != kEmpty && !is_like(distinct[numbers[slot]].row)) {
-      slot = (slot + 1) & (numbers.size() - 1);
-    }
+    while (numbers[slot] != kEmpty && !is_in(slot)) slot = (slot + 1) & (numbers.size() - 1);
     return Word(slot);
+  }
+
+  // A feature that joins the full coalition sees only whether a background row strays on it. So a
+  // pattern for each feature will do, and one without strays that restores the total weight.
+  void keep_margins() {
+    std::vector<Distinct> margins(n_features + 1);
+    for (const Distinct& each : distinct) {
+      for (Word i = 0; i < n_features; ++i) {
+        margins[i].weight += each.weight * (words[each.first_word + i / 32] >> i % 32 & 1);
+      }
+      margins.back().weight += each.weight * (1.0 - each.strays);
+    }
+    words.assign(margins.size() * n_words, 0);
+    for (Size i = 0; i <= n_features; ++i) {
+      margins[i].first_word = i * n_words, margins[i].strays = i < n_features;
+      if (i < n_features) words[i * n_words + i / 32] = 1u << i % 32;
+    }
+    distinct = margins;
   }
 
   const Size n_rows, stride;
   const double* const weights;
   Word slot_bits = 14;        // which the cache holds
   std::vector<Word> numbers;  // by slot, a place in `distinct`
+
+  // These are of the leaf at hand.
+  Word n_features, n_words;
   std::vector<Distinct> distinct;
+  std::vector<Word> words;
   std::vector<Size> cursors;  // by the number of strays
 };
 
@@ -161,7 +191,8 @@ inline void tabulate(const BackgroundWalk& method, const Leaf& leaf, float* tabl
 // Returns the groups of one chunk's leaves, and fills in their tables and their place among
 // those groups. Chunks can be summarized at the same time.
 inline std::vector<Word> summarize_chunk(BackgroundWalk method, Span<const Word> all_keys,
-                                         Size n_rows, Span<const double> weights, Word index) {
+                                         Size n_rows, Span<const double> weights, int coalitions,
+                                         Word index) {
   if (index >= method.walk.n_chunks) throw std::invalid_argument("no such chunk");
   if (weights.data) weights.require_size(n_rows);
   const Chunk& chunk = method.walk.chunks[index];
@@ -175,8 +206,9 @@ inline std::vector<Word> summarize_chunk(BackgroundWalk method, Span<const Word>
     for (Word i = fork.first_leaf; i < fork.end_leaf; ++i) {
       Leaf& leaf = const_cast<Leaf&>(method.leaves[i]);
       path.find_patterns(leaf, patterns);
+      tally.count(leaf, patterns, Coalitions(coalitions));
       leaf.first_group = Word(groups.size());
-      leaf.n_groups = tally.write(leaf, patterns, groups);
+      leaf.n_groups = tally.write(groups);
       method.groups = groups.data();
       if (leaf.table != kNoTable) tabulate(method, leaf, const_cast<float*>(method.tables));
     }

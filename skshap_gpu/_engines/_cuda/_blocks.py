@@ -34,13 +34,16 @@ def find_top_on_gpu(job: TopJob, n_threads: int) -> None:
 
 
 def add_totals_on_gpu(job: TotalsJob) -> None:
-    """Only the job's segments are on the host."""
+    """Only the job's segments and weights are on the host."""
     with job.values.device:
-        segments = None if job.segments is None else cupy.asarray(job.segments)
+        segments, weights = (
+            x if x is None else cupy.asarray(x) for x in (job.segments, job.weights)
+        )
         on_gpu = replace(
             job,
             values=job.values.data.ptr,
             segments=None if segments is None else segments.data.ptr,
+            weights=None if weights is None else weights.data.ptr,
             totals=job.totals.data.ptr,
         )
         _run("add_totals", on_gpu, job.n_strips * job.width)

@@ -33,6 +33,7 @@ Origins = Sequence[Origin]
 class TrainedGaps:
     """By origin, what the fitted steps and trees show of the gaps that they were trained with."""
 
+    encoded: set[Origin] = field(default_factory=set)  # whose values an encoder takes for labels
     learnt_none: set[Origin] = field(default_factory=set)
     learnt_text: set[Origin] = field(default_factory=set)
     learnt_nan: set[Origin] = field(default_factory=set)
@@ -111,6 +112,7 @@ class TrainedGaps:
     def _note(self, step: Any, origins: Origins | None) -> None:
         categories = getattr(step, "categories_", None)
         for column, labels in enumerate(categories if isinstance(categories, list) else ()):
+            self.encoded.add(_origin(origins, column))
             for label in labels if getattr(labels, "ndim", 0) == 1 else ():
                 if isinstance(label, str):
                     self.learnt_text.add(_origin(origins, column))

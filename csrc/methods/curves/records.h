@@ -1,0 +1,27 @@
+// What _layout/_curves.py lays out.
+#pragma once
+
+#include "model/records.h"
+
+inline constexpr int kMostGridPoints = 128;
+
+// Some of a grid's points, with a bit for each.
+struct alignas(16) PointSet {
+  Word words[4];
+};
+
+// One side of a split, with the rows and the points that get there.
+struct alignas(16) Branch {
+  PointSet points;
+  Word node, side, rows;
+};
+
+// There is one chunk, whose slots lie as [result][point].
+struct Curves {
+  Walk walk;
+  WholeModel model;
+  const Byte* is_varied;      // by key column, whether the grid gives it in place of the row
+  const PointSet* go_first;   // by node, if it tests such a column
+  PointSet all_points;
+  Word n_points;
+};

@@ -1,0 +1,100 @@
+"""Friedman and Popescu's H: the share of a joint effect's variance that is interaction.
+
+It needs partial dependences at each row's own values, with the rows as their own background. Those
+are semivalues. Where no other feature is known, a feature's value is its centred partial dependence
+and a pair's is their interaction. Where all others are known, a feature's value is the prediction
+less the partial dependence on all of those.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from skshap_gpu._common import Floats, Indices
+from skshap_gpu._explain._effects import Effects
+from skshap_gpu._explain._explainer import Runtime
+from skshap_gpu._explain._importances import meeting_columns
+from skshap_gpu._explain._request import Request, check_pairs, check_units
+from skshap_gpu._explain._solver import RawSolver
+from skshap_gpu._models._output import OutputTransform
+
+_SLAB_CELLS = 2**21
+
+
+@dataclass(frozen=True)
+class Interactions:
+    """The last axis of each array of numbers is for the outputs."""
+
+    pairs: Indices  # (pairs, 2), of the table's columns
+    h_squared: Floats
+    strength: Floats  # the interaction's standard deviation
+    overall: Floats  # by column, with all of the others
+
+
+def find_interactions(effects: Effects, among: Indices | None, runtime: Runtime) -> Interactions:
+    ensemble, table, sources = effects.ensemble, effects.table.on_host(), effects.features.sources
+    check_units(ensemble, "raw", None)
+    check_pairs(ensemble)
+    if sources is None:
+        raise ValueError(
+            f"h_statistic cannot follow this pipeline: {effects.features.why_no_sources}. Pass its "
+            "last step, with the rows that the others make."
+        )
+    background, weights = ensemble.used_values(table), effects.weights
+    request = Request(effects.outputs, background, weights=weights, players=sources)
+    alone, last = (RawSolver(ensemble, replace(request, presence=known)) for known in (0.0, 1.0))
+    meeting, groups, columns = meeting_columns(alone, sources, runtime.n_threads, among)
+    n_outputs, n_groups, singles = len(effects.outputs), len(groups), replace(columns, pairs=())
+    overall = np.zeros((table.n_columns, n_outputs))
+    if not n_groups:
+        return Interactions(meeting.T, overall[:0], overall[:0], overall)
+    first, second = groups.searchsorted(meeting)
+    # A feature's own column has given half of each of its pairs away.
+    cells = np.append(first, second), np.tile(np.arange(len(first)), 2)
+    halves = sparse.csr_array((np.full(2 * len(first), 0.5), cells), (n_groups, len(first)))
+
+    options, raw = runtime.options(), OutputTransform.raw(ensemble)
+    interaction, joint, rest, whole = (_Variance() for _ in range(4))
+    for rows, slab in table.slabs(min(ensemble.slab_rows(table), 1 + _SLAB_CELLS // columns.count)):
+        shares = np.full(slab.n_rows, 1 / table.n_rows) if weights is None else weights[rows]
+        found, when_last = (np.empty((slab.n_rows, own.count)) for own in (columns, singles))
+        alone.fill(found, slab, columns, options)
+        last.fill(when_last, slab, singles, options)
+        found = found.reshape(-1, columns.block_width)
+        of_pairs = found[:, n_groups:]
+        of_one = found[:, :n_groups] + of_pairs @ halves.T
+        interaction.add(of_pairs, shares)
+        joint.add(of_one[:, first] + of_one[:, second] + of_pairs, shares)
+        rest.add(when_last.reshape(of_one.shape) - of_one, shares)
+        whole.add(effects.predictor.predict(slab, raw, options)[:, effects.outputs], shares)
+
+    overall[groups] = _share(rest.of(n_outputs), whole.of(n_outputs))
+    variances = interaction.of(n_outputs)
+    order = np.argsort(-variances.sum(axis=1), kind="stable")
+    h_squared = _share(variances, joint.of(n_outputs))
+    return Interactions(meeting.T[order], h_squared[order], np.sqrt(variances[order]), overall)
+
+
+class _Variance:
+    """Of each column, from slabs of rows whose weights sum to 1 in all."""
+
+    def __init__(self) -> None:
+        self._first: Floats | None = None
+        self._mean = self._square = np.zeros(1)
+
+    def add(self, values: Floats, weights: Floats) -> None:
+        values = values.reshape(len(weights), -1)
+        self._first = values[0].copy() if self._first is None else self._first
+        values = values - self._first  # which keeps a large mean from costing digits
+        self._mean, self._square = self._mean + weights @ values, self._square + weights @ values**2
+
+    def of(self, n_outputs: int) -> Floats:
+        """Returns them as (columns of a block, outputs)."""
+        return (self._square - self._mean**2).clip(0).reshape(n_outputs, -1).T
+
+
+def _share(part: Floats, whole: Floats) -> Floats:
+    return np.divide(part, whole, out=np.zeros_like(part), where=whole > 0)

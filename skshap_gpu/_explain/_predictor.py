@@ -1,0 +1,160 @@
+"""An ensemble's own outputs: worked out in float64, or laid out for a method that applies its
+link."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from skshap_gpu._common import Floats, Indices
+from skshap_gpu._engines._engine import CpuEngine, RunOptions
+from skshap_gpu._explain._planner import Planner
+from skshap_gpu._explain._request import Request
+from skshap_gpu._forest._links import PROBABILITY
+from skshap_gpu._inputs._arrays import ArrayRows
+from skshap_gpu._inputs._table import EncodedRows, Table
+from skshap_gpu._layout._link_steps import LinkSteps
+from skshap_gpu._layout._whole_model import Addition, JoinedTrees, WholeModel
+from skshap_gpu._models._ensemble import Ensemble, Term
+from skshap_gpu._models._output import ROUNDED_ZERO, OutputTransform
+
+_SLAB_CELLS = 2**20  # of outputs, each of which a link copies several times
+
+
+@dataclass(frozen=True)
+class LaidOut:
+    """A model's results are its prediction less ``centres``, over ``scales``, so that float32 holds
+    them well."""
+
+    trees: JoinedTrees
+    model: WholeModel
+    centres: Floats
+    scales: Floats
+    registers: Indices  # by output, where the prediction is before any loss
+
+
+class Predictor:
+    """Threads may share it. At worst, two of them work the same thing out."""
+
+    def __init__(self, ensemble: Ensemble, planners: Sequence[Planner] | None = None) -> None:
+        """``planners`` are by member, and for every output."""
+        self.ensemble, request = ensemble, Request(np.arange(ensemble.n_outputs))
+        self._planners = planners or [Planner(each.forest, request) for each in ensemble.members]
+        self._trees: JoinedTrees | None = None
+
+    def prepare(self, n_threads: int) -> None:
+        for planner in self._planners:
+            planner.prediction(n_threads)
+
+    def predict(self, table: Table, transform: OutputTransform, options: RunOptions) -> Floats:
+        """Returns every output, as (rows, outputs) on the host."""
+        ensemble, quiet = self.ensemble, replace(options, advance=None)
+        found = np.empty((table.n_rows, ensemble.n_outputs))
+        step = min(ensemble.slab_rows(table), 1 + _SLAB_CELLS // ensemble.n_outputs)
+        with table.device():
+            for rows, slab in table.slabs(step):
+                raw = self.raw(encode_for(options, ensemble, slab), quiet)
+                found[rows] = transform.points(raw).prediction
+                options.report(slab.n_rows)
+        return found
+
+    def raw(self, by_member: Iterable[EncodedRows], options: RunOptions) -> list[Floats]:
+        """Returns each term's raw outputs."""
+        members, raw = zip(self._planners, by_member, strict=True), []
+        for term in self.ensemble.terms:
+            total = sum(_predict(*next(members), options) for _ in term.members)
+            raw.append(own := np.asarray(total)[:, term.outputs.start : term.outputs.stop])
+            for exact in _exact_outputs(term):
+                own[np.abs(own - exact) < ROUNDED_ZERO] = exact
+        return raw
+
+    def raw_of_used(self, values: Any, n_threads: int) -> list[Floats]:
+        """The same on the CPU, for rows as the ensemble's ``used_values`` gives them."""
+        rows = [ArrayRows(values[:, run], np, values.dtype) for run in self.ensemble.used_runs]
+        return self.raw(rows, RunOptions(CpuEngine(), n_threads))
+
+    def lay_out(
+        self, transform: OutputTransform, outputs: Indices, usual: list[Floats], n_threads: int
+    ) -> LaidOut:
+        """Returns the model whose results are those ``outputs``, or the loss. ``usual`` has each
+        term's raw outputs for some rows."""
+        link, first = LinkSteps(), 0
+        homes = np.full(self.ensemble.n_outputs, -1)
+        for term, route, raw in zip(self.ensemble.terms, transform.routes, usual, strict=True):
+            own = range(first, first := first + len(term.outputs))
+            for register in own:
+                for exact in _exact_outputs(term):
+                    link.add("kSnap", register, exact, 100 * ROUNDED_ZERO)  # which sums more terms
+            link.add_stages(route.stages, own, raw, term.reach[:, term.outputs])
+            for output, register in zip(term.outputs, own, strict=True):
+                if homes[output] < 0:
+                    homes[output] = register
+                else:
+                    link.add("kAdd", homes[output], other=register)
+
+        prediction = np.nan_to_num(
+            transform.points(usual).prediction[:, outputs], posinf=0, neginf=0
+        )
+        results, low, high = homes[outputs], prediction.min(axis=0), prediction.max(axis=0)
+        # Outputs that come near zero keep their digits there.
+        centres = np.where(high - low < abs(high + low) / 4, (high + low) / 2, 0)
+        scales = np.ldexp(1.0, np.frexp(np.maximum(high - centres, centres - low))[1])
+        if transform.loss is not None:
+            link.add("kPick", results[0])
+            for kind, a, b in transform.loss.steps:
+                link.add(kind, results[0], a, b)
+            centres, scales = np.zeros(1), transform.loss.scale(scales)
+        for register, centre, scale in zip(results, centres, scales, strict=True):
+            link.add("kAffine", register, 1 / scale, -centre / scale)
+        trees = self._joined_trees(n_threads)
+        return LaidOut(trees, trees.with_link(link, results.tolist()), centres, scales, homes)
+
+    def _joined_trees(self, n_threads: int) -> JoinedTrees:
+        if self._trees is None:
+            ensemble, forests, bases = self.ensemble, list[Addition](), list[float]()
+            for term in ensemble.terms:
+                register_of = np.arange(ensemble.n_outputs) + len(bases) - term.outputs.start
+                members = range(len(forests), len(forests) + len(term.members))
+                for m in members:
+                    splits, first = self._planners[m].splits(n_threads), ensemble.used_runs[m].start
+                    forests.append(Addition(splits, register_of, first, ensemble.places_of(m)))
+                bases.extend(np.sum([self._planners[m].centre() for m in members], 0)[term.outputs])
+            self._trees = JoinedTrees(forests, np.array(bases), n_threads)
+        return self._trees
+
+
+def encode_for(options: RunOptions, ensemble: Ensemble, slab: Table) -> Iterator[EncodedRows]:
+    """Yields each member's rows, where the engine can read them."""
+    stays = options.engine.reads_gpu_memory and ensemble.reads_gpu_memory
+    return ensemble.encode(slab if stays else slab.on_host(), options.most_rows)
+
+
+def side_by_side(ensemble: Ensemble, by_member: list[EncodedRows], *more: Any) -> EncodedRows:
+    """Returns the rows as a whole model reads them, followed by any ``more`` columns."""
+    if len(by_member) == 1 and not more:
+        return by_member[0]
+    members, xp = zip(by_member, ensemble.members, strict=True), by_member[0].xp
+    joined = xp.hstack(
+        [*(rows.used_values(own.used) for rows, own in members), *map(xp.asarray, more)]
+    )
+    return ArrayRows(joined, xp, joined.dtype)
+
+
+def _exact_outputs(term: Term) -> tuple[float, ...]:
+    """A logarithm would magnify what rounding leaves of a forest's probability of 0 or 1."""
+    are_shares = all(member.forest.link == PROBABILITY for member in term.members)
+    return (0, term.weight) if are_shares else ()
+
+
+def _predict(planner: Planner, rows: EncodedRows, options: RunOptions) -> Floats:
+    program, centre = planner.prediction(options.n_threads), planner.centre()
+    if program is None:
+        rows.read(0, rows.n_rows)  # as bad input is still an error
+        return np.tile(centre, (rows.n_rows, 1))
+    parts = rows.xp.empty((rows.n_rows, program.columns.count))
+    options.engine.fill(parts, program, rows, options)
+    parts = (parts if rows.xp is np else parts.get()).reshape(rows.n_rows, len(centre), -1)
+    return sum((parts[..., part] for part in range(parts.shape[2])), centre)

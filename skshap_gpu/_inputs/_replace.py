@@ -1,0 +1,61 @@
+"""A table with other values in one column."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from skshap_gpu._inputs import as_table
+from skshap_gpu._inputs._narwhals import NarwhalsTable
+from skshap_gpu._inputs._pandas import PandasTable
+from skshap_gpu._inputs._table import Table
+
+
+def with_column(table: Table, column: int, cells: Any) -> Table:
+    """Returns a copy on the host. ``cells`` is an array, or what ``column`` gave for a table of the
+    same kind. A column of labels keeps its type."""
+    table = table.on_host()
+    has_labels, source = column in table.label_columns, table.source
+    if isinstance(table, PandasTable):
+        frame, dtype = source.copy(deep=False), source.dtypes.iloc[column]
+        if isinstance(cells, np.ndarray) and has_labels:
+            _check_levels(table, column, cells)
+            cells = sys.modules["pandas"].Series(cells, dtype=dtype)
+        frame.isetitem(
+            column, cells if isinstance(cells, np.ndarray) else cells.set_axis(frame.index)
+        )
+        return PandasTable(frame)
+    if isinstance(table, NarwhalsTable):
+        frame = nw.from_native(source, eager_only=True)
+        name = frame.columns[column]
+        if isinstance(cells, np.ndarray):
+            _check_levels(table, column, cells)
+            given, dtype = (cells.tolist(), frame.schema[name]) if has_labels else (cells, None)
+            series = nw.new_series(name, given, dtype, backend=frame.implementation)
+        else:
+            series = nw.from_native(cells, series_only=True).alias(name)
+        return NarwhalsTable(frame.with_columns(series))
+    if sparse.issparse(source):
+        parts = [source[:, :column], sparse.csr_matrix(cells[:, None]), source[:, column + 1 :]]
+        return as_table(sparse.hstack(parts, "csr"))
+    array = source.astype(
+        object if source.dtype.kind not in "biuf" else np.result_type(source, cells)
+    )
+    array[:, column] = cells
+    return as_table(array)
+
+
+def _check_levels(table: Table, column: int, cells: Any) -> None:
+    """A categorical type would turn any other value into a gap."""
+    if (levels := table.declared_levels(column)) is None:
+        return
+    for cell in cells.tolist():
+        if cell not in levels and cell is not None and cell == cell:
+            raise ValueError(
+                f"{table.describe(column)} has no category {cell!r}. Use some of its own, such as "
+                f"{levels[0]!r}."
+            )

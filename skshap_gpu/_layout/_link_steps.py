@@ -1,0 +1,116 @@
+"""Turns a link's stages into the steps that csrc/model/link.h takes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skshap_gpu._common import Floats
+from skshap_gpu._forest._links import (
+    Affine,
+    Clip,
+    Inverse,
+    LogSoftmax,
+    Named,
+    Normalize,
+    Polyline,
+    Stages,
+    trace,
+)
+from skshap_gpu._machine._native import constant, record
+
+_FIRST_CORNERS, _MOST_CORNERS = 2**11 + 1, 2**20
+_POLYLINE_ERROR = 1e-7  # as a shift of the input, by this share of its distance from the usual
+
+
+class LinkSteps:
+    def __init__(self) -> None:
+        self._steps: list[tuple[Any, ...]] = []
+        self._corners: list[Floats] = [np.zeros((0, 2))]
+
+    def add(
+        self, kind: str, target: int, a: float = 0, b: float = 0, count: int = 1, other: int = 0
+    ) -> None:
+        """``kind`` is a constant of csrc/model/records.h."""
+        self._steps.append((constant(kind), target, count, other, a, b))
+
+    def add_stages(self, stages: Stages, registers: range, usual: Floats, reach: Floats) -> None:
+        """``usual`` has some inputs, as (rows, registers), and ``reach`` bounds any."""
+        for place, stage in enumerate(stages):
+            if isinstance(stage, LogSoftmax):
+                self.add("kLogSoftmax", registers.start, count=len(registers))
+            elif isinstance(stage, Normalize):
+                if_all_zero = (not stage.keeps_zeros) / len(registers)
+                self.add("kNormalize", registers.start, if_all_zero, count=len(registers))
+            elif isinstance(stage, Inverse):  # which comes only after rising curves of one output
+                inputs = (trace(stages[:place], x)[-1][:, 0] for x in (usual, reach))
+                self._add_polyline(registers.start, *_tabulated(stage, *inputs))
+            else:
+                for output, register in enumerate(registers):
+                    self._add_curve(stage, output, register)
+
+    def _add_curve(self, curve: object, output: int, register: int) -> None:
+        if isinstance(curve, Affine):
+            own = curve.of_output(output)
+            self.add("kAffine", register, own.scale, own.shift)
+        elif isinstance(curve, Clip):
+            self.add("kClip", register, curve.low, curve.high)
+        elif isinstance(curve, Polyline):
+            self._add_polyline(register, *curve.corners[output])
+        else:
+            assert isinstance(curve, Named)
+            self.add("k" + curve.name.title().replace(" ", ""), register)
+
+    def _add_polyline(self, register: int, xs: Floats, ys: Floats) -> None:
+        self.add("kPolyline", register, count=len(xs), other=sum(map(len, self._corners)))
+        self._corners.append(np.column_stack([xs, ys]))
+
+    def steps(self) -> NDArray[Any]:
+        return np.array(self._steps, record("LinkStep"))
+
+    def corners(self) -> NDArray[Any]:
+        return np.concatenate(self._corners).ravel().view(record("Corner"))
+
+
+def _tabulated(curve: Inverse, usual: Floats, reach: Floats) -> tuple[Floats, Floats]:
+    """Returns the corners of a polyline that follows a function of the user's, which native code
+    cannot call. Segments are halved until their middles agree. NaN stands for undefined."""
+    low, high = np.nan_to_num(np.sort(reach), posinf=1e300, neginf=-1e300)
+    centre, spread = np.median(usual), np.std(usual) or min(1.0, high - low)
+    margin = 1e-9 * (abs(low) + abs(high)) or 1.0  # for the rounding of sums
+    even = np.linspace(-1, 1, _FIRST_CORNERS)
+    near = (centre + 8 * spread * even).clip(low, high)
+    xs = np.union1d((low + high) / 2 + ((high - low) / 2 + margin) * even, near)
+    ys = _values(curve, xs)
+    is_open = np.ones(len(xs) - 1, bool)
+    with np.errstate(all="ignore"):
+        while len(at := np.flatnonzero(is_open)):
+            if len(xs) > _MOST_CORNERS:
+                raise ValueError(
+                    "The inverse of the target's transform is too rough to follow exactly. Let it "
+                    'compute in float64, or use model_output="raw".'
+                )
+            middle, width = (xs[at] + xs[at + 1]) / 2, xs[at + 1] - xs[at]
+            found, before, after = _values(curve, middle), ys[at], ys[at + 1]
+            shift = _POLYLINE_ERROR * (spread + abs(middle - centre))
+            allowed = shift * abs(after - before) / width + 1e-15 * abs(found)
+            is_undefined = np.isnan(found) & np.isnan(before) & np.isnan(after)
+            is_done = is_undefined | (abs(found - (before + after) / 2) <= allowed)
+            is_open[at] = ~is_done & (width > shift + 1e-15 * abs(middle))
+            xs, ys = np.insert(xs, at + 1, middle), np.insert(ys, at + 1, found)
+            is_open = np.insert(is_open, at + 1, is_open[at])
+    return xs, ys
+
+
+def _values(curve: Inverse, xs: Floats) -> Floats:
+    """Returns NaN for the inputs that it refuses."""
+    try:
+        with np.errstate(all="ignore"):
+            ys = curve(xs[:, None])[:, 0]
+    except ValueError:
+        if len(xs) == 1:
+            return np.full(1, np.nan)
+        return np.concatenate([_values(curve, half) for half in np.array_split(xs, 2)])
+    return np.where(np.isfinite(ys), ys, np.nan)
