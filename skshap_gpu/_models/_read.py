@@ -18,7 +18,7 @@ from skshap_gpu._inputs import as_table
 from skshap_gpu._inputs._arrays import NoRows
 from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._inputs._table import Table
-from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member, Units
+from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member, Rounds, Units
 from skshap_gpu._models._features import aligned, stated_columns
 from skshap_gpu._models._pipelines._gaps import naming_numbers_in_text
 from skshap_gpu._models._pipelines._steps import pipeline_of, run_steps
@@ -146,6 +146,9 @@ def _read_trees(model: Any, table: Table | None) -> FittedModel:
         _check_columns(library, model, table)
     member = as_read = library.read(model, table or NoRows())
     check_reading(model, member)
+    if table is not None and not library.states_width:
+        forest = replace(member.forest, n_features=table.n_columns)
+        member = replace(member, forest=forest, rounds=Rounds.of(forest))
     if ignored is not None and header is not None:
         member = _with_ignored_column(member, ignored, str(header[ignored]))
     ensemble = Ensemble.of(replace(member, rules=replace(member.rules, header=header)))
@@ -155,6 +158,8 @@ def _read_trees(model: Any, table: Table | None) -> FittedModel:
 def _check_columns(library: Library, model: Any, table: Table) -> None:
     """Raises ``ValueError`` for a table with the wrong columns, before a reader looks in it."""
     n_features, stored = library.columns(model)
+    if not library.states_width:
+        n_features = max(n_features, table.n_columns)
     # Mere numbering names nothing, unless the table is numbered the same way.
     is_same_set = sorted(stored) == sorted(spelled_like(table.header or (), tuple(stored)))
     expected = given_names(stored) if is_same_set else given_names(stored, "f", "Column_", "")

@@ -116,7 +116,8 @@ def is_trained(estimator: Any) -> bool:
 def needs_target(estimator: Any) -> bool:
     if is_trained(estimator):
         return False
-    return not isinstance(unwrap(estimator)[1], OutlierMixin)
+    model = unwrap(estimator)[1]
+    return not (isinstance(model, OutlierMixin) or "pyod.IForest" in class_names(model))
 
 
 def paths_in(estimator: Any) -> Any:

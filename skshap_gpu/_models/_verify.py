@@ -167,6 +167,8 @@ def check_reading(model: Any, member: Member) -> None:
     """Raises ``ValueError`` unless the member's forest gives the raw output that its library
     does."""
     library = supported_library(model)
+    if library.predict_raw is None:
+        return
     for rows in rows_on_splits(member):
         with warnings.catch_warnings(action="ignore"):
             theirs = library.predict_raw(model, member, rows[:, : member.n_features])

@@ -13,19 +13,30 @@ from sklearn.utils.validation import check_is_fitted
 
 from skshap_gpu._common import class_names
 from skshap_gpu._models._readers._catboost import CATBOOST
+from skshap_gpu._models._readers._causal_forests import CAUSALML, ECONML
+from skshap_gpu._models._readers._gpboost import GPBOOST
 from skshap_gpu._models._readers._library import Library
 from skshap_gpu._models._readers._lightgbm import LIGHTGBM
+from skshap_gpu._models._readers._ngboost import NGBOOST
+from skshap_gpu._models._readers._pyod import PYOD
 from skshap_gpu._models._readers._scikit_learn import SCIKIT_LEARN
+from skshap_gpu._models._readers._scikit_survival import SCIKIT_SURVIVAL
 from skshap_gpu._models._readers._spark import SPARK
+from skshap_gpu._models._readers._tree_dicts import TREE_DICTS
+from skshap_gpu._models._readers._treelite import TREELITE
 from skshap_gpu._models._readers._xgboost import XGBOOST
 
-LIBRARIES = (XGBOOST, LIGHTGBM, CATBOOST, SCIKIT_LEARN, SPARK)
+LIBRARIES = (
+    *(XGBOOST, LIGHTGBM, CATBOOST, SCIKIT_LEARN, SPARK, GPBOOST, NGBOOST, PYOD, ECONML, CAUSALML),
+    *(SCIKIT_SURVIVAL, TREELITE, TREE_DICTS),
+)
 _BY_CLASS = {f"{each.package}.{name}": each for each in LIBRARIES for name in each.classes}
 
 
 def library_of(model: Any) -> Library | None:
     """Returns the library whose reader takes the model's class or one of its bases, if any does."""
-    return next(filter(None, map(_BY_CLASS.get, class_names(model))), None)
+    library = next(filter(None, map(_BY_CLASS.get, class_names(model))), None)
+    return library if library and library.takes(model) else None
 
 
 def is_fitted(model: Any) -> bool:
@@ -50,10 +61,16 @@ def supported_library(model: Any) -> Library:
             "Pass the model itself, and not a function such as its predict: the values come from "
             "its trees. Choose their units with model_output."
         )
+    # Another library's class may have the name of one of these, which would then only confuse.
+    name = type(model).__name__
+    listed = ((each, [c for c in each.classes if c != name]) for each in LIBRARIES)
     supported = "; ".join(
-        f"{library.package}: {', '.join(library.classes)}" for library in LIBRARIES
+        f"{library.package}: {', '.join(classes)}"
+        for library, classes in listed
+        if classes and library is not TREE_DICTS
     )
     raise TypeError(
-        f"{type(model).__name__} is not a supported tree model: only a sum of trees has exact "
-        f"tree SHAP values. Use one of these, or a subclass of one. {supported}."
+        f"{type(model).__module__}.{name} is not a supported tree model: only a sum of trees has "
+        'exact tree SHAP values. Write its trees as shap\'s {"trees": [...]}, or use one of '
+        f"these, or a subclass of one. {supported}."
     )

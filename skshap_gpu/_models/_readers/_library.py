@@ -98,8 +98,11 @@ class Library:
     columns: Callable[[Any], tuple[int, list[str]]]  # their number, and the names that it stores
     read: Callable[[Any, LabelSource], Member]
     # The library's raw output for the member's trees, from float64 rows with codes for labels.
-    predict_raw: Callable[[Any, Member, Floats], Any]
+    # None for a format that has no code to predict with.
+    predict_raw: Callable[[Any, Member, Floats], Any] | None
 
+    takes: Callable[[Any], bool] = lambda model: True  # if its class alone does not tell
+    states_width: bool = True  # if not, a table may have more columns than it counts
     # By the suffix of a file, what loads its bytes.
     loaders: Mapping[str, Callable[[bytes], Any]] = field(default_factory=dict)
     renames_spaces: bool = False  # it stores the name "a b" as "a_b"

@@ -81,11 +81,14 @@ def predict_raw(model: Any, member: Member, rows: Floats) -> Any:
     return raw / max(n_rounds, 1) if member.rounds.is_mean else raw
 
 
-def convert(text: str, table: LabelSource) -> Member:
-    with parsing("LightGBM"):
+def convert(
+    text: str, table: LabelSource, library: str = "LightGBM", link: Link | None = None
+) -> Member:
+    """``link`` replaces the objective's."""
+    with parsing(library):
         body, footer = text.split("\nend of trees\n", 1)
         header = _header(body)
-        forest = _forest(header, _Trees(body))
+        forest = _forest(header, _Trees(body), link or _link(header))
         all_names, ranges = header["feature_names"].split(" "), header["feature_infos"].split(" ")
         require(len(all_names) == len(ranges) == forest.n_features, "one name per feature")
         names = given_names(all_names, "Column_", "")
@@ -159,7 +162,14 @@ class _Trees:
         return self.numbers(key, np.ones(len(self), np.int64))
 
 
-def _forest(header: Fields, trees: _Trees) -> Forest:
+def _link(header: Fields) -> Link:
+    objective, *options = header.get("objective", "custom").split(" ")
+    settings = {key: value for key, _, value in (option.partition(":") for option in options)}
+    name = "square root" if "sqrt" in settings else _LINKS.get(objective, f"that of {objective}")
+    return Link(name, float(settings.get("sigmoid", 1)) if "logistic" in name else 1.0)
+
+
+def _forest(header: Fields, trees: _Trees, link: Link) -> Forest:
     if any(map(int, set(trees.lines("is_linear")))):
         raise RefusedModelError(
             "This LightGBM model has linear models in its leaves, which tree SHAP cannot "
@@ -167,16 +177,13 @@ def _forest(header: Fields, trees: _Trees) -> Forest:
         )
     n_outputs = int(header["num_tree_per_iteration"])
     require(0 < n_outputs <= _MAX_OUTPUTS and len(trees) % n_outputs == 0, "whole rounds")
-    objective, *options = header.get("objective", "custom").split(" ")
-    settings = {key: value for key, _, value in (option.partition(":") for option in options)}
-    link = "square root" if "sqrt" in settings else _LINKS.get(objective, f"that of {objective}")
     return build_forest(
         _nodes(trees, _divisor(header, len(trees))),
         n_features=int(header["max_feature_idx"]) + 1,
         base=np.zeros(n_outputs),  # The first trees' leaves hold the starting average.
         tree_output=np.arange(len(trees)) % n_outputs,
         truncates_negatives=True,
-        link=Link(link, float(settings.get("sigmoid", 1)) if "logistic" in link else 1.0),
+        link=link,
     )
 
 

@@ -68,7 +68,7 @@ def _read_averaged_trees(model: Any) -> Member:
     targets, classes, output_labels = _outputs(model)
     trees = _each(estimators, "tree_")
     columns = np.array(targets) * trees[0].max_n_classes + classes
-    nodes = replace(_nodes(trees), value_columns=columns.tolist(), value_scale=1 / len(trees))
+    nodes = replace(nodes_of(trees), value_columns=columns.tolist(), value_scale=1 / len(trees))
     forest = build_forest(
         _with_categories(nodes, trees, labels) if labels else nodes,
         n_features=model.n_features_in_,
@@ -78,23 +78,42 @@ def _read_averaged_trees(model: Any) -> Member:
         link=PROBABILITY if is_classifier(model) else IDENTITY,
     )
 
-    rules = _rules(model, labels, accepts_nan=_takes_nan(estimators[0]), accepts_inf=False)
-    return replace(_member(Rounds.of(forest, is_mean=True), rules), output_labels=output_labels)
+    rules = rules_of(model, labels, accepts_nan=takes_nan(estimators[0]), accepts_inf=False)
+    return replace(member_of(Rounds.of(forest, is_mean=True), rules), output_labels=output_labels)
+
+
+def mean_of_trees(
+    model: Any, values_of: Callable[[Any], Floats], float32_input: bool = True, **rules: Any
+) -> Member:
+    """Reads a tree or a forest of a library that builds on scikit-learn's trees. ``values_of``
+    takes one of its estimators to what that predicts, as (nodes, outputs)."""
+    estimators = getattr(model, "estimators_", [model])
+    value = np.concatenate(list(map(values_of, estimators))) / len(estimators)
+    nodes = nodes_of(_each(estimators, "tree_"))
+    forest = build_forest(
+        replace(nodes, value=value, value_columns=range(value.shape[1])),
+        n_features=estimators[0].tree_.n_features,
+        base=np.zeros(value.shape[1]),
+        tree_output=np.zeros(len(estimators), np.int64),
+        float32_input=float32_input,
+    )
+    rounds = Rounds.of(forest, is_mean=True)
+    return member_of(rounds, rules_of(model, {}, accepts_inf=False, **rules))
 
 
 def _read_gradient_boosting(model: Any) -> Member:
     n_rounds, n_outputs = model.estimators_.shape
     trees = _each(model.estimators_.ravel(), "tree_")
     forest = build_forest(
-        replace(_nodes(trees), value_scale=model.learning_rate),
+        replace(nodes_of(trees), value_scale=model.learning_rate),
         n_features=model.n_features_in_,
-        base=_constant_start(model),
+        base=constant_start(model),
         tree_output=np.tile(np.arange(n_outputs), n_rounds),
         float32_input=True,
         link=_boosting_link(model),
     )
-    rules = _rules(model, {}, accepts_nan=get_tags(model).input_tags.allow_nan, accepts_inf=False)
-    return _member(Rounds.of(forest, n_outputs), rules)
+    rules = rules_of(model, {}, accepts_nan=get_tags(model).input_tags.allow_nan, accepts_inf=False)
+    return member_of(Rounds.of(forest, n_outputs), rules)
 
 
 def _read_histogram_boosting(model: Any) -> Member:
@@ -112,8 +131,8 @@ def _read_histogram_boosting(model: Any) -> Member:
         tree_output=np.arange(len(trees)) % n_outputs,
         link=_boosting_link(model),
     )
-    rules = _rules(model, labels, sparse_absent="error")
-    return _member(Rounds.of(forest, n_outputs), rules)
+    rules = rules_of(model, labels, sparse_absent="error")
+    return member_of(Rounds.of(forest, n_outputs), rules)
 
 
 def _read_isolation_forest(model: Any) -> Member:
@@ -121,7 +140,7 @@ def _read_isolation_forest(model: Any) -> Member:
     trees = _each(model.estimators_, "tree_")
     depths = flatten(list(map(methodcaller("compute_node_depths"), trees)), float)
     length = depths - 1 + _mean_search_length(flatten(_each(trees, "n_node_samples"), int))
-    nodes = replace(_nodes(trees), value=length, value_scale=1 / len(trees))
+    nodes = replace(nodes_of(trees), value=length, value_scale=1 / len(trees))
     # Trees that drew every column were trained on the table as it stood.
     if (drawn := np.array(model.estimators_features_)).shape[1] < model.n_features_in_:
         tree = np.repeat(np.arange(len(trees)), _each(trees, "node_count"))
@@ -134,7 +153,7 @@ def _read_isolation_forest(model: Any) -> Member:
         float32_input=True,
         link=Link("anomaly score"),
     )
-    return _member(Rounds.of(forest, is_mean=True), _rules(model, {}))
+    return member_of(Rounds.of(forest, is_mean=True), rules_of(model, {}))
 
 
 _READERS: dict[str, Callable[[Any], Member]] = {
@@ -158,30 +177,36 @@ MODEL_CLASSES = tuple(_READERS)
 # Input and output
 
 
+def quiet(model: Any) -> Any:
+    """Returns a shallow copy that predicts on one thread, and prints nothing."""
+    model = copy.copy(model)
+    vars(model).update(n_jobs=1, verbose=0)
+    return model
+
+
 def predict_raw(model: Any, member: Member, rows: Floats) -> Any:
-    quiet, X = copy.copy(model), labelled_rows(rows, member.rules.labels, np.nan)
-    vars(quiet).update(n_jobs=1, verbose=0)
+    model, X = quiet(model), labelled_rows(rows, member.rules.labels, np.nan)
     family = _READERS[nearest_class(model, "sklearn", _READERS) or ""]
     if family is _read_histogram_boosting:
-        return quiet._raw_predict(X, n_threads=1)
+        return model._raw_predict(X, n_threads=1)
     if family is _read_isolation_forest:
-        return -np.log2(-quiet.score_samples(X)) * _mean_search_length(np.array(model.max_samples_))
+        return -np.log2(-model.score_samples(X)) * _mean_search_length(np.array(model.max_samples_))
     if not is_classifier(model):
-        return quiet.predict(X)
+        return model.predict(X)
     if family is _read_gradient_boosting:
-        return quiet.decision_function(X)
-    shares, (targets, classes, _) = quiet.predict_proba(X), _outputs(model)
+        return model.decision_function(X)
+    shares, (targets, classes, _) = model.predict_proba(X), _outputs(model)
     per_target = shares if isinstance(shares, list) else [shares]
     return np.column_stack([per_target[t][:, c] for t, c in zip(targets, classes, strict=True)])
 
 
-def _member(rounds: Rounds, rules: InputRules) -> Member:
+def member_of(rounds: Rounds, rules: InputRules) -> Member:
     if rounds.forest.float32_input and not rules.labels:  # its encoder of labels makes all float64
         rules = replace(rules, integers_as_float32=frozenset({"array", "columns"}))
     return Member(rounds.forest, rules, rounds=rounds)
 
 
-def _rules(model: Any, labels: dict[int, Labels], **others: Any) -> InputRules:
+def rules_of(model: Any, labels: dict[int, Labels], **others: Any) -> InputRules:
     names = getattr(model, "feature_names_in_", None)
     if labels:
         others["sparse_absent"] = "error"
@@ -190,7 +215,7 @@ def _rules(model: Any, labels: dict[int, Labels], **others: Any) -> InputRules:
     )
 
 
-def _takes_nan(tree: Any) -> bool:
+def takes_nan(tree: Any) -> bool:
     return bool(tree._support_missing_values(np.zeros((1, 1))))
 
 
@@ -227,7 +252,7 @@ def _boosting_link(model: Any) -> Link:
     return _LINKS.get(name, Link(name))
 
 
-def _constant_start(model: Any) -> Floats:
+def constant_start(model: Any) -> Floats:
     from sklearn.dummy import DummyClassifier, DummyRegressor
 
     start = model.init_
@@ -254,7 +279,7 @@ def _each(objects: Iterable[Any], attribute: str) -> list[Any]:
     return list(map(attrgetter(attribute), objects))
 
 
-def _nodes(trees: list[Any]) -> Nodes:
+def nodes_of(trees: list[Any]) -> Nodes:
     """Its fields are views of the trees' own memory, so only the forest copies them."""
     return Nodes(
         tree_sizes=_each(trees, "node_count"),
@@ -262,10 +287,16 @@ def _nodes(trees: list[Any]) -> Nodes:
         right=_each(trees, "children_right"),
         feature=_each(trees, "feature"),
         threshold=_each(trees, "threshold"),
-        missing_left=_each(trees, "missing_go_to_left"),
+        missing_left=[_missing_left(tree) for tree in trees],
         cover=_each(trees, "weighted_n_node_samples"),
         value=_each(trees, "value"),
     )
+
+
+def _missing_left(tree: Any) -> Any:
+    """The libraries that copied scikit-learn's tree before it took gaps have no side for them."""
+    sides = getattr(tree, "missing_go_to_left", None)
+    return np.zeros(tree.node_count, bool) if sides is None else sides
 
 
 def _with_categories(nodes: Nodes, trees: list[Any], labels: dict[int, Labels]) -> Nodes:

@@ -167,6 +167,9 @@ _WRAPPERS = {
     "sklearn.BaggingRegressor": Wrapper(_bagging, _tree_by_default, makes_array=True),
     "sklearn.BaggingClassifier": Wrapper(_bagging, _tree_by_default, makes_array=True),
     "sklearn.AdaBoostClassifier": Wrapper(_adaboost, _tree_by_default, makes_array=True),
+    "econml.MultiOutputGRF": Wrapper(
+        lambda model: Blend(model.estimators_, "side by side", method=None)
+    ),
     "lightgbm.CVBooster": Wrapper(
         lambda folds: Blend(folds.boosters, "pool", method=None), lambda f: f.boosters, True
     ),

@@ -16,6 +16,7 @@ _STACKING = (
     f"of X. {_ONE_MEMBER}"
 )
 _CHAIN = "each member reads the predictions of those before it. Use a MultiOutput wrapper instead."
+_CUML = "its trees are read through treelite. Pass model.as_treelite()."
 _REFUSALS = {
     "sklearn.AdaBoostRegressor": f"it predicts the median of its trees, not a sum. {_ONE_MEMBER}",
     "sklearn.StackingClassifier": _STACKING,
@@ -23,6 +24,8 @@ _REFUSALS = {
     "sklearn.ClassifierChain": _CHAIN,
     "sklearn.RegressorChain": _CHAIN,
     "sklearn.OneVsOneClassifier": f"it counts votes, which are no sum of trees. {_ONE_MEMBER}",
+    "cuml.RandomForestClassifier": _CUML,
+    "cuml.RandomForestRegressor": _CUML,
     "pyspark.PipelineModel": (
         "its stages run only in Spark. Pass model.stages[-1], and give skshap_gpu.spark.transform "
         "the frame that model.transform returns."

@@ -1,0 +1,58 @@
+"""GPBoost's trees, which it writes as LightGBM does. Its random effects are no trees."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+from skshap_gpu._common import Floats, warn
+from skshap_gpu._forest._links import Link
+from skshap_gpu._models._ensemble import Member
+from skshap_gpu._models._readers._library import LabelSource, RefusedModelError
+from skshap_gpu._models._readers._lightgbm import LIGHTGBM, convert
+
+
+def _booster(model: Any) -> Any:
+    return model if hasattr(model, "model_to_string") else model._Booster
+
+
+def read(model: Any, table: LabelSource) -> Member:
+    booster, link = _booster(model), None
+    # With its random effects, it would predict for all its training rows, which it may have freed.
+    trees_alone = SimpleNamespace(**vars(booster) | {"has_gp_model": False})
+    text = type(booster).model_to_string(trees_alone, num_iteration=-1)
+    if "\n[use_nesterov_acc: 1]" in text:
+        raise RefusedModelError(
+            "This GPBoost model adds momentum as it predicts, so its prediction is not the sum of "
+            "the trees that it stores. Train it with use_nesterov_acc=False."
+        )
+    if booster.has_gp_model:
+        link = Link("that of GPBoost's random effects")
+        warn(
+            "The values explain this GPBoost model's trees, and not its random effects. They add "
+            "up to the Booster's predict(X, ignore_gp_model=True, pred_latent=True)."
+        )
+    member = convert(text, table, "GPBoost", link)
+    return member.with_rounds(booster.best_iteration) if booster.best_iteration > 0 else member
+
+
+def predict_raw(model: Any, member: Member, rows: Floats) -> Any:
+    assert member.rounds is not None
+    n_rounds = member.forest.n_trees // member.forest.n_outputs
+    raw = _booster(model).predict(
+        rows, num_iteration=n_rounds, pred_latent=True, ignore_gp_model=True, num_threads=1
+    )
+    return raw / max(n_rounds, 1) if member.rounds.is_mean else raw
+
+
+GPBOOST = replace(
+    LIGHTGBM,
+    package="gpboost",
+    title="GPBoost",
+    classes=("GPBoostClassifier", "GPBoostRegressor", "GPBoostRanker", "GPBoostModel", "Booster"),
+    is_fitted=lambda model: _booster(model) is not None,
+    read=read,
+    predict_raw=predict_raw,
+    loaders={},
+)
