@@ -16,25 +16,38 @@ from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._features import default_names
 from skshap_gpu._shap._rows import Rows
 
+# Scripts index the expected value of these libraries' models, which shap leaves as an array of one.
+_KEEP_AN_AXIS = ("sklearn", "pyspark", "builtins", "econml", "gpboost", "ngboost", "pyod")
+
 
 @dataclass(slots=True)
 class Answers:
     """The explainer of one call, and the output that was asked of it."""
 
     explainer: Explainer
-    model_output: str
+    model_output: str | int
     library: str | None  # the package of the model, on which some of shap's conventions depend
     runtime: Runtime
 
     @property
+    def is_binary(self) -> bool:
+        classes = self.explainer.classes
+        has_two = classes is None or len(classes) == 2
+        return has_two and self.explainer.selection.columns.n_outputs == 1
+
+    @property
+    def is_share(self) -> bool:
+        """Whether the one raw output is a class's share, of which shap keeps both. A dict of trees
+        has the columns that it was written with."""
+        is_probability = self.explainer.ensemble.link.name == "probability"
+        return self.is_binary and is_probability and self.library != "builtins"
+
+    @property
     def has_both_classes(self) -> bool:
         """Whether the explainer's one output is a probability that shap gives as two."""
-        explainer = self.explainer
-        if explainer.selection.columns.n_outputs > 1 or self.model_output == "log_loss":
-            return False
-        is_share = explainer.ensemble.link.name == "probability"
-        has_two = explainer.classes is None or len(explainer.classes) == 2
-        return has_two and (is_share or self.model_output == "predict_proba")
+        if self.model_output == "predict_proba":
+            return self.is_binary
+        return self.model_output != "log_loss" and self.is_share
 
     @property
     def is_path_dependent(self) -> bool:
@@ -52,15 +65,14 @@ class Answers:
 
     def expected_value(self) -> Any:
         expected = self.by_output()
-        # Scripts index it for these models, where shap leaves it as an array of one.
-        keeps_axis = self.library in ("sklearn", "pyspark") and self.is_path_dependent
+        keeps_axis = self.library in _KEEP_AN_AXIS and self.is_path_dependent
         return expected if len(expected) > 1 or keeps_axis else expected[0]
 
     def values(self, rows: Rows, table: Table, y: Any, interactions: bool) -> tuple[Any, Any]:
         """Returns the values by row and, for a loss, each row's base value."""
         explainer, base = self.explainer, None
         if self.model_output == "log_loss":
-            labels = _labels(y, rows, interactions)
+            labels = labels_of(y, rows, interactions)
             values, base = explainer.losses(table, labels, self.runtime, by_objective=True)
         elif not interactions and self._stays_sparse(rows):
             values, X = explainer.sparse(table, self.runtime), rows.source
@@ -104,7 +116,7 @@ class Answers:
         return list(given or ()) or (None if known == default_names(len(known)) else known)
 
 
-def _labels(y: Any, rows: Rows, interactions: bool) -> Any:
+def labels_of(y: Any, rows: Rows, interactions: bool = False) -> Any:
     if interactions:
         raise ValueError(
             'Interactions of the loss are not available. Use model_output="raw" for interactions.'

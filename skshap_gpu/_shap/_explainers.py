@@ -38,9 +38,10 @@ from skshap_gpu._models._given import (
     takes_documents,
 )
 from skshap_gpu._models._read import predicts_as_read, with_tree_limit
+from skshap_gpu._models._readers import library_of
 from skshap_gpu._models._unwrap import is_trained, load_if_saved, paths_in
 from skshap_gpu._models._wrappers._support import check_explainable
-from skshap_gpu._shap._options import units_for
+from skshap_gpu._shap._options import parameter_of, units_for
 from skshap_gpu._shap._rows import Rows, as_background
 
 _STORED = ("model", "paths", "background", "weights", "units", "default", "classes")
@@ -54,12 +55,13 @@ class Explainers:
     weights: Floats | None
     units: Units
     default: Explainer | None = None  # None until a pipeline that states no columns meets a table
+    parameter: int | None = None  # of NGBoost's distribution, if only one is explained
     # What the default was made from. A pickle leaves it out, as it has the model itself.
     _reading: tuple[FittedModel, Table] | None = field(default=None, init=False)
     _latest: tuple[Hashable, Explainer] | None = field(default=None, init=False)
 
     @classmethod
-    def of(cls, model: Any, data: Any, model_output: str, n_threads: int) -> Explainers:
+    def of(cls, model: Any, data: Any, model_output: str | int, n_threads: int) -> Explainers:
         check_explainable(model)
         if not is_trained(model):
             raise NotFittedError(f"This {type(model).__name__} is not fitted. Train it first.")
@@ -68,6 +70,7 @@ class Explainers:
         if data is not None:
             rows, weights = as_background(data, may_take_documents(loaded))
         made = cls(loaded, paths_in(model), rows and rows.source, weights, units)
+        made.parameter = parameter_of(model_output)
         if rows is not None or states_columns(loaded):
             default = made._make_default(None, n_threads)
             if rows is not None and rows.names:
@@ -84,6 +87,11 @@ class Explainers:
         """Returns the explainer that answers a call, and the rows as it reads them."""
         default = self.default or self._make_default(rows.source, n_threads)
         table = default.as_table(rows.source)
+        is_new = self._reading is None or table.n_columns != default.ensemble.n_features
+        if is_new and self.takes_any_width():
+            unnamed = Rows(np.zeros((1, table.n_columns)))
+            self._reading, self._latest = self._read_again(default, unnamed, n_threads), None
+            default = self.default = self._prepare(*self._reading, None, n_threads)
         if rows.names or not default.selection.features.is_like(table):
             _check_rows(default, table, rows)
         key = limit, _unknown_levels(default.ensemble, table)
@@ -100,6 +108,16 @@ class Explainers:
                 raise _changed_model()
             latest = self._latest = key, self._prepare(*reading, limit, n_threads)
         return latest[1], table
+
+    def check_unchanged(self) -> None:
+        """Raises ``ValueError`` if the user has trained the model again since it was read."""
+        if self._reading is not None and not predicts_as_read(self._reading[0]):
+            raise _changed_model()
+
+    def takes_any_width(self) -> bool:
+        """Returns whether only the rows of a call can tell how many columns there are."""
+        library = library_of(self.model)
+        return self.background is None and library is not None and not library.states_width
 
     def _settings(self, n_threads: int) -> Settings:
         return Settings(
@@ -119,10 +137,17 @@ class Explainers:
     def _prepare(
         self, model: FittedModel, columns: Table, limit: int | None, n_threads: int
     ) -> Explainer:
+        settings, n_outputs = self._settings(n_threads), model.ensemble.n_outputs
+        if self.parameter is not None and self.parameter not in range(n_outputs):
+            raise ValueError(
+                f"model_output={self.parameter} is no parameter of this model's distribution. "
+                f'Choose from 0 to {n_outputs - 1}, or "raw" for all.'
+            )
+        if self.parameter is not None and n_outputs > 1:
+            settings = replace(settings, outputs=[self.parameter])
         try:
             with reading_on(n_threads):
-                model = with_tree_limit(model, limit)
-                return prepare(model, columns, self._settings(n_threads), self.paths)
+                return prepare(with_tree_limit(model, limit), columns, settings, self.paths)
         except RequestError as error:
             error.add_note(
                 "TreeExplainer's background is data, which takes rows and no count, and its name "

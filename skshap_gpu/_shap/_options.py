@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from skshap_gpu._common import is_integer, is_listing, warn
+from skshap_gpu._common import class_names, is_integer, is_listing, warn
 from skshap_gpu._explain._request import check_takes_background
 from skshap_gpu._models._ensemble import Units
 from skshap_gpu._models._read import ALL_TREES, predicts_probabilities, preview
@@ -29,14 +29,26 @@ def _check_choice(name: str, value: Any, choices: Any) -> None:
         raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
 
 
+def check_output(model_output: Any) -> str:
+    _check_choice("model_output", model_output, _UNITS)
+    return model_output
+
+
+def parameter_of(model_output: str | int) -> int | None:
+    """A number chooses one parameter of NGBoost's distribution."""
+    return None if isinstance(model_output, str) else int(model_output)
+
+
 def settle_perturbation(
     model: Any, feature_perturbation: Any, model_output: Any, has_data: bool
 ) -> str:
     _check_choice("feature_perturbation", feature_perturbation, _PERTURBATIONS)
-    _check_choice("model_output", model_output, _UNITS)
+    is_parameter = is_integer(model_output) and "ngboost.NGBoost" in class_names(unwrap(model)[1])
+    if not is_parameter:
+        check_output(model_output)
     if has_data and feature_perturbation != "tree_path_dependent":
         return "interventional"
-    if model_output not in ("raw", "predict"):
+    if not is_parameter and model_output not in ("raw", "predict"):
         _check_background_would_help(model, model_output)
         raise ValueError(
             f'model_output="{model_output}" needs a background. Pass its rows as data, with '
@@ -108,7 +120,9 @@ def _check_background_would_help(model: Any, model_output: str) -> None:
         check_takes_background(preview(model), subject)
 
 
-def units_for(model: Any, model_output: str) -> Units:
+def units_for(model: Any, model_output: str | int) -> Units:
+    if not isinstance(model_output, str):
+        return "raw"
     inner = unwrap(model)[1]
     if model_output == "predict" and predicts_probabilities(inner):
         raise ValueError(

@@ -21,7 +21,6 @@ class Rows:
     source: Any
     is_single: bool = False  # it came as one row, so results have no axis for rows
     names: Header | None = None  # that came with an array
-    has_offset: bool = False
 
 
 def as_rows(X: Any, takes_documents: bool = False) -> Rows:
@@ -46,14 +45,20 @@ def as_rows(X: Any, takes_documents: bool = False) -> Rows:
     return Rows(X)
 
 
+def has_offset(X: Any) -> bool:
+    kinds = class_names(X)
+    if "xgboost.DMatrix" in kinds:
+        return len(X.get_base_margin()) > 0
+    return "catboost.Pool" in kinds and np.size(X.get_baseline()) > 0
+
+
 def _from_dmatrix(matrix: Any) -> Rows:
     stored = sparse.coo_matrix(matrix.get_data())
     values = np.full(stored.shape, np.nan, np.float32)  # what it does not store is missing
     values[stored.row, stored.col] = stored.data
     names = tuple(matrix.feature_names or ()) or None
-    has_offset = len(matrix.get_base_margin()) > 0
     if not (levels := _dmatrix_levels(matrix)):
-        return Rows(values, names=names, has_offset=has_offset)
+        return Rows(values, names=names)
     import pandas as pd
 
     # Its codes follow its own levels, which need not be those that the model was trained on.
@@ -61,7 +66,7 @@ def _from_dmatrix(matrix: Any) -> Rows:
     for column, labels in levels.items():
         codes = np.nan_to_num(values[:, column], nan=-1).astype(np.int64)
         frame[column] = pd.Categorical.from_codes(codes, labels)
-    return Rows(frame.set_axis(names or frame.columns, axis=1), has_offset=has_offset)
+    return Rows(frame.set_axis(names or frame.columns, axis=1))
 
 
 def _dmatrix_levels(matrix: Any) -> dict[int, list[Any]]:
@@ -93,11 +98,7 @@ def _from_pool(pool: Any) -> Rows:
             "other than numbers. Pass the frame or array that it was made from."
         ) from error
     names = pool.get_feature_names()
-    return Rows(
-        values,
-        names=tuple(names) if names and all(names) else None,
-        has_offset=np.size(pool.get_baseline()) > 0,
-    )
+    return Rows(values, names=tuple(names) if names and all(names) else None)
 
 
 def as_background(data: Any, takes_documents: bool) -> tuple[Rows, Floats | None]:

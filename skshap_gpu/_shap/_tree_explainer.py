@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import pickle
 import time
 from typing import Any
 
 import numpy as np
 
-from skshap_gpu._common import warn
+from skshap_gpu._common import class_names, warn
 from skshap_gpu._engines._devices import parse_device
 from skshap_gpu._explain._explainer import Runtime
 from skshap_gpu._explain._explanation import import_shap
 from skshap_gpu._explain._state import check_format
+from skshap_gpu._inputs import to_host
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._machine._resources import count_threads
 from skshap_gpu._models._given import table_for_fit
+from skshap_gpu._models._read import preview
 from skshap_gpu._models._readers import library_of
 from skshap_gpu._models._unwrap import unwrap
+from skshap_gpu._models._wrappers._support import check_explainable
 from skshap_gpu._shap import _options
 from skshap_gpu._shap._answers import Answers
 from skshap_gpu._shap._explainers import Explainers
-from skshap_gpu._shap._rows import Rows, as_rows
+from skshap_gpu._shap._model import TreeModel
+from skshap_gpu._shap._rows import Rows, as_rows, has_offset
 
 # To change the pickle's format, raise this, upgrade older states in __setstate__, and add a pickle
 # to tests/pickles. An attribute that is renamed must go on being stored under its old name.
@@ -41,7 +46,7 @@ class TreeExplainer:
         What the values add up to. "predict_proba" is "probability" with both classes of a binary
         model. Those two and "log_loss", which is the squared error unless the objective is a log
         loss, need ``data``. "predict" is a regressor's prediction, and needs ``data`` if the model
-        has a link.
+        has a link. For NGBoost, a number chooses one parameter of the distribution.
     feature_perturbation : {"auto", "interventional", "tree_path_dependent"}, default="auto"
         "auto" is "interventional" if there is ``data``.
     feature_names : list, default=None
@@ -64,6 +69,8 @@ class TreeExplainer:
         "interventional" or "tree_path_dependent".
     model_output : str
         As given.
+    model : object
+        With shap's ``predict``, ``model_type`` and ``original_model``.
 
     Examples
     --------
@@ -84,7 +91,7 @@ class TreeExplainer:
         self,
         model: Any,
         data: Any = None,
-        model_output: str = "raw",
+        model_output: str | int = "raw",
         feature_perturbation: str = "auto",
         feature_names: Any = None,
         approximate: bool | None = None,
@@ -117,6 +124,10 @@ class TreeExplainer:
         if isinstance(background, list | tuple):
             return np.asarray(background)
         return background.to_numpy() if hasattr(background, "to_numpy") else background
+
+    @property
+    def model(self) -> TreeModel:
+        return TreeModel(self.model_output, self._explainers.model, self._library, self._answers)
 
     def __call__(
         self,
@@ -203,6 +214,75 @@ class TreeExplainer:
         values, _ = answers.values(rows, table, y, interactions=True)
         return values[0] if rows.is_single else values
 
+    def assert_additivity(self, phi: Any, model_output: Any) -> None:
+        """Raise ``ValueError`` unless the values and ``expected_value`` add up to the outputs.
+
+        Parameters
+        ----------
+        phi : array, or list with an array for each output
+            As ``shap_values`` returns them.
+        model_output : array of shape (n_samples,) or (n_samples, n_outputs)
+            As in shap, each may be off by 0.01 and by 1% of itself.
+        """
+        values = np.stack(phi, axis=-1) if isinstance(phi, list) else phi
+        by_output = np.size(self.expected_value) > 1
+        sums = np.ravel(to_host(values.sum(axis=-2 if by_output else -1)) + self.expected_value)
+        if (outputs := np.ravel(to_host(model_output))).shape != sums.shape:
+            raise ValueError(
+                f"The values have {sums.size} sums, but model_output has {outputs.size} numbers. "
+                "Pass the outputs for the same rows."
+            )
+        if (is_off := ~np.isclose(sums, outputs, rtol=1e-2, atol=1e-2)).any():
+            raise ValueError(
+                f"The values add up to {sums[is_off][0]:.6g} where model_output is "
+                f"{outputs[is_off][0]:.6g}. Compare the same rows, in the explainer's units, as "
+                "its model.predict gives them."
+            )
+
+    @staticmethod
+    def supports_model_with_masker(model: Any, masker: Any) -> bool:
+        """Return whether it explains this fitted model, with None or an ``Independent`` masker."""
+        if masker is not None and "shap.Independent" not in class_names(masker):
+            return False
+        try:
+            check_explainable(model)
+            members = preview(model).members
+        except (OSError, TypeError, ValueError):
+            return False
+        if masker is None:
+            return all(member.forest.has_cover for member in members)
+        return not any(member.has_combinations for member in members)
+
+    def save(self, out_file: Any, model_saver: Any = None, masker_saver: Any = None) -> None:
+        """Write the explainer's pickle to a binary file. It needs neither of shap's savers."""
+        pickle.dump(self, out_file)
+
+    @classmethod
+    def load(
+        cls,
+        in_file: Any,
+        model_loader: Any = None,
+        masker_loader: Any = None,
+        instantiate: bool = True,
+    ) -> Any:
+        """Read what ``save`` wrote. That is a pickle, so load only a file that you trust.
+
+        With ``instantiate=False``, return the arguments that would make the explainer.
+        """
+        found = pickle.load(in_file)
+        if isinstance(found, type) and issubclass(found, TreeExplainer):  # under accelerate_shap
+            found = pickle.load(in_file)
+        if not isinstance(found, TreeExplainer):
+            raise ValueError(
+                "This file was not written by the save of skshap_gpu's TreeExplainer. Load one of "
+                "shap's with shap.Explainer.load."
+            )
+        if instantiate:
+            return found
+        names = ("model_output", "feature_perturbation", "feature_names")
+        given = {"model": found._explainers.model, "data": found._explainers.background}
+        return given | {name: getattr(found, name) for name in names}
+
     def __getstate__(self) -> dict[str, Any]:
         stored = self._explainers.to_state(self._runtime().n_threads)
         state = vars(self) | {"_format": EXPLAINER_FORMAT, "_explainers": stored}
@@ -219,6 +299,7 @@ class TreeExplainer:
         else:
             explainers = Explainers.from_state(state.get("_explainers"))
         vars(self).update(state, _explainers=explainers)
+        explainers.parameter = _options.parameter_of(self.model_output)
         if self.model_output == "log_loss":
             self.expected_value = self._expected_loss
 
@@ -226,23 +307,28 @@ class TreeExplainer:
         return Runtime(self.device, count_threads(self.n_jobs))
 
     def _prepare(self, X: Any, tree_limit: Any) -> tuple[Answers, Rows, Table]:
+        answers, rows, table = self._answers(X, tree_limit)
+        tree_limit = _options.settle_tree_limit(tree_limit)
+        if self.expected_value is None or tree_limit != self._tree_limit:
+            self._follow(answers, tree_limit)
+        return answers, rows, table
+
+    def _answers(self, X: Any, tree_limit: Any) -> tuple[Answers, Rows, Table]:
         runtime, tree_limit = self._runtime(), _options.settle_tree_limit(tree_limit)
         rows = as_rows(X, self._explainers.takes_documents())
-        if rows.has_offset:
+        if has_offset(X):
             warn(
                 f"The offset in this {type(X).__name__} changes no value, and expected_value is "
                 "the model's without one. ShapTransformer(model, with_offset=True) gives the "
                 "expected value that goes with an offset."
             )
         explainer, table = self._explainers.for_rows(rows, tree_limit, runtime.n_threads)
-        answers = Answers(explainer, self.model_output, self._library, runtime)
-        if self.expected_value is None or tree_limit != self._tree_limit:
-            self._follow(answers, tree_limit)
-        return answers, rows, table
+        return Answers(explainer, self.model_output, self._library, runtime), rows, table
 
     def _follow(self, answers: Answers, tree_limit: int | None) -> None:
         """As in shap, ``expected_value`` is the one that the latest values add up from."""
-        _options.check_names(self.feature_names, len(answers.explainer.selection.group_names))
+        if not self._explainers.takes_any_width():
+            _options.check_names(self.feature_names, len(answers.explainer.selection.group_names))
         is_loss = self.model_output == "log_loss"
         self.expected_value = self._expected_loss if is_loss else answers.expected_value()
         self._tree_limit = tree_limit
