@@ -1,0 +1,62 @@
+"""The switch that puts shap's own classes on our engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from skshap_gpu._explain._explanation import import_shap
+
+
+class Acceleration:
+    """What ``accelerate_shap`` returns. A ``with`` block leaves shap as it found it."""
+
+    def __init__(self, was_on: bool) -> None:
+        self._was_on = was_on
+
+    def __enter__(self) -> Acceleration:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._was_on:
+            self.undo()
+
+    def undo(self) -> None:
+        """Give shap its own code back, however often it was accelerated."""
+        from skshap_gpu._shap._patches import switch
+
+        switch(on=False)
+
+
+def accelerate_shap() -> Acceleration:
+    """Run ``shap.TreeExplainer`` and ``shap.Explainer`` on this package's engine.
+
+    It holds for every library that is built on shap, whenever that was imported, in this process
+    and in joblib's workers. shap's defaults stay, and shap does whatever this package would refuse
+    or ignore.
+
+    Returns
+    -------
+    acceleration : context manager
+        The acceleration ends with its ``with`` block, or at its ``undo()``. Explainers that were
+        made meanwhile stay as they are.
+
+    Examples
+    --------
+    >>> import shap
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> from skshap_gpu import TreeExplainer, accelerate_shap
+    >>> model = DecisionTreeRegressor().fit([[0], [1]], [0, 1])
+    >>> with accelerate_shap():
+    ...     isinstance(shap.Explainer(model), TreeExplainer)
+    True
+    """
+    import_shap("accelerate_shap")
+    from skshap_gpu._shap._patches import switch
+
+    return Acceleration(was_on=switch(on=True))
+
+
+def call_accelerated(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with accelerate_shap():
+        return function(*args, **kwargs)
