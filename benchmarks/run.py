@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import backgrounds
+import effects
 import engines
+import exact
 import first_calls
 import jobs
 from bench import Bench
@@ -23,7 +25,7 @@ from skshap_gpu._machine._resources import count_threads
 
 SECTIONS = {
     name.replace("_", "-"): section
-    for module in (first_calls, engines, backgrounds, jobs)
+    for module in (first_calls, engines, backgrounds, exact, effects, jobs)
     for name, section in vars(module).items()
     if inspect.isgeneratorfunction(section) and section.__module__ == module.__name__
 }

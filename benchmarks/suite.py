@@ -72,6 +72,9 @@ CASES["dense50-forest-20"] = Case("generated50", 20, 0, 2000, kind="forest")
 CASES["basehock-7"] = Case("basehock", 100, 7, 4001)
 CASES["covtype-6"] = Case("covtype", 100, 6, 4096)
 CASES["adult-6-binary"] = Case("adult", 100, 6, 100_000, kind="logistic")
+CASES["housing-6-binary"] = Case("housing", 100, 6, 100_000, kind="logistic")
+CASES["letter-6-binary"] = Case("letter", 100, 6, 100_000, kind="logistic")
+CASES["dense20-6-binary"] = Case("generated20", 100, 6, 100_000, kind="logistic")
 
 
 def generate(n_rows: int, n_columns: int, n_classes: int = 0) -> tuple[pd.DataFrame, np.ndarray]:
@@ -171,8 +174,8 @@ class Models:
         if not case.depth:
             params |= {"grow_policy": "lossguide", "max_leaves": 127}
         if case.kind == "logistic":
-            params["objective"] = "binary:logistic"
-        if n_classes > 2:
+            params["objective"], y = "binary:logistic", y > np.median(y)
+        elif n_classes > 2:
             params |= {"objective": "multi:softprob", "num_class": n_classes}
         if case.data == "generated1000":  # the only one that trains much faster on a GPU
             params["device"] = self.device

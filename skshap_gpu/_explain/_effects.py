@@ -54,7 +54,7 @@ class Effects:
         )
         self.outputs = np.arange(is_binary, n_outputs)
         self._usual = self.ensemble.used_values(
-            table.take(slice(0, None, 1 + table.n_rows // _USUAL_ROWS))
+            table.take(np.arange(0, table.n_rows, 1 + table.n_rows // _USUAL_ROWS))
         )
 
     # ---- Grids ----

@@ -198,11 +198,19 @@ class Explainer:
         for own in [*self.pending, *filter(None, [units])]:
             self._verify(table, own)
         transform = (OutputTransform.of if is_linked else OutputTransform.raw)(ensemble)
-        predictor = self.solver.predictor
-        with runtime.with_progress(table.n_rows) as shown, table.device():
-            options = shown.options(partial(predictor.prepare, runtime.n_threads))
-            found = predictor.predict(table, transform, options)
-            return table.xp.asarray(found[:, self.solver.request.outputs])
+        found = self._predict(table, runtime, transform)[:, self.solver.request.outputs]
+        with table.device():
+            return table.xp.asarray(found)
+
+    def predict_losses(self, table: Table, y: Any, runtime: Runtime) -> Floats:
+        """Returns each row's loss on the host: log loss if the model predicts probabilities."""
+        classes = loss_classes(self.ensemble, self.estimator, self.classes, by_objective=True)
+        check_units(self.ensemble, "response" if classes is None else "probability", None)
+        transform = OutputTransform.of(self.ensemble, "squared" if classes is None else "log")
+        assert transform.loss is not None
+        return transform.loss(
+            self._predict(table, runtime, transform), loss_labels(y, table, classes)
+        )
 
     def losses(
         self, table: Table, y: Any, runtime: Runtime, by_objective: bool = False
@@ -229,6 +237,12 @@ class Explainer:
             return result.values, table.xp.asarray(solver.base_losses(labels, runtime.n_threads))
 
     # ---- The way to them ----
+
+    def _predict(self, table: Table, runtime: Runtime, transform: OutputTransform) -> Floats:
+        predictor = self.solver.predictor
+        with runtime.with_progress(table.n_rows) as shown:
+            options = shown.options(partial(predictor.prepare, runtime.n_threads))
+            return predictor.predict(table, transform, options)
 
     def _solver_for_loss(self, classes: list[Any] | None) -> LinkedSolver:
         if self._loss_solver is None:

@@ -108,6 +108,7 @@ class DescentPlan:
             sums = Sums(np.arange(len(sums)) % n_targets, sums.features)
 
         most_features = int(trees["most_features"].max())
+        absence = None if presence is None else 1 - presence  # as the features left out come first
         self._method = Descent(
             walk=Walk(
                 chunks=chunks,
@@ -120,7 +121,7 @@ class DescentPlan:
             roots=roots,
             first_partners=first_partners,
             partners=partners,
-            coalition_weights=np.pad(coalition_weights(most_features, presence), ((2, 0), (0, 0))),
+            coalition_weights=np.pad(coalition_weights(most_features, absence), ((2, 0), (0, 0))),
             n_places=most_features,
             n_targets=width,
             chunk_outputs=splits.outputs[first_trees[:-1]].astype(np.uint32),

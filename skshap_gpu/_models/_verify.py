@@ -85,10 +85,6 @@ class Bounded:
         # Before NumPy 2, isclose fails on infinities if the tolerance is an array.
         with np.errstate(invalid="ignore"):
             is_close = (np.abs(ours - theirs) <= self.rounding) & np.isfinite(theirs)
-        # Older releases of scikit-learn divide 0 by 0 where every class of a one-vs-rest says no.
-        is_close |= (np.isnan(theirs) & (ours == 0)).all(axis=1, keepdims=True) & (
-            ours.shape[1] > 1
-        )
         wrong = ~(is_close | (ours == theirs) | np.isnan(ours) & np.isnan(theirs))
         return (
             f"{ours[wrong][0]:.9g} where it gives {theirs[wrong][0]:.9g}" if wrong.any() else None
@@ -393,6 +389,9 @@ def _difference_on(rows: Table, model: FittedModel, method: str, units: Units) -
             ours = _through_links(ensemble, raw)
     if len(theirs) != rows.n_rows:
         return None
+    if any(getattr(stage, "keeps_zeros", False) for stage in ensemble.link.stages or ()):
+        # Older releases of scikit-learn divide 0 by 0 where every class of a one-vs-rest says no.
+        theirs = np.where(np.isnan(theirs).all(axis=1, keepdims=True), 0, theirs)
     is_softmax = ensemble.link.name == "softmax"
     if gives_classes or (method == "predict" and is_softmax and theirs.shape[1] == 1):
         return _difference_in_classes(ours, theirs[:, 0])

@@ -20,6 +20,7 @@ from skshap_gpu._explain._state import FORMAT, check_format, from_state, to_stat
 from skshap_gpu._machine._resources import count_threads
 from skshap_gpu._models._unwrap import is_path, is_trained, needs_target, paths_in
 from skshap_gpu._models._wrappers._kinds import is_collection
+from skshap_gpu._models._wrappers._support import tree_models
 from skshap_gpu._training._estimators import fresh_copy
 from skshap_gpu._training._routing import make_router
 
@@ -166,6 +167,8 @@ class TransformerContract(TransformerMixin, BaseEstimator):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         copied = memo[id(self)] = object.__new__(type(self))
+        if without_sessions(self.estimator) is not self.estimator:  # a handle has no copy
+            memo |= {id(model): model for model in tree_models(self.estimator)}
         copied.__dict__.update(copy.deepcopy(vars(self), memo))
         return copied
 

@@ -10,10 +10,11 @@ from functools import cache
 
 import numpy as np
 import pytest
-from forests import Run, chain_forest, complete_forest
+from forests import Run, chain_forest, complete_forest, effects_of
 
 from skshap_gpu._engines import _cuda
 from skshap_gpu._engines._cuda import _kernels
+from skshap_gpu._layout._curves import lay_out_curves
 
 # Compute capability: shared memory per multiprocessor, and the most for one block.
 CARDS = {
@@ -89,6 +90,18 @@ def test_the_descent_compiles(depth, pairs, capability, nvrtc, only_descent):
     assert_compiles_within_shared_memory(program, capability, nvrtc)
 
 
+@pytest.mark.parametrize("capability", [60, 90])
+@pytest.mark.parametrize("n_outputs", [1, 40])
+def test_cubes_and_curves_compile(n_outputs, capability, nvrtc):
+    forest = complete_forest(0, 3, 6, 8, n_outputs=n_outputs, categorical=[1] * (n_outputs > 1))
+    run = Run(forest, "cpu", ROWS, probability=True, is_exact=True)
+    (cubes,) = run.explainer._programs_for(run.columns(), 1)
+    assert_compiles_within_shared_memory(cubes, capability, nvrtc)
+    laid_out = effects_of(forest, ROWS)._laid_out
+    curves = lay_out_curves(laid_out.trees, laid_out.model, np.ones(8, bool), ROWS, laid_out.scales)
+    assert_compiles_within_shared_memory(curves, capability, nvrtc)
+
+
 @cache
 def compile_log(module, capability, nvrtc):
     # New code keeps the driver's cache from answering, which would leave the log empty.
@@ -122,9 +135,9 @@ def assert_compiles_within_shared_memory(program, capability, nvrtc, quick=False
     for method, fitted in zip(program.methods, shape.methods, strict=True):
         if method.name == "tables":
             assert declared_bytes("read_tables") + fitted.shared_bytes <= block_limit
-        elif method.name == "descent":
+        elif isinstance(fitted, _kernels.RowShape):
             grid = fitted.grid(method, program.encoding, 1, card, lambda *_: 1)
-            assert declared_bytes("descend_chunks") + grid.shared_bytes <= block_limit
+            assert declared_bytes(fitted.name) + grid.shared_bytes <= block_limit
         else:
             memory = _kernels.WarpMemory.of(program.encoding, method, fitted)
             assert declared_bytes("walk_chunks") <= fitted.block_warps * memory.fixed

@@ -146,6 +146,40 @@ def test_a_summary_by_segment_is_that_of_groupby(by, device):
         assert_allclose(summary.mean_abs, values.abs().groupby(**grouping).mean(), atol=1e-12)
 
 
+@pytest.mark.parametrize("by", ["job", ["town"], ("owns home", "job")], ids=str)
+def test_a_weighted_summary_by_named_columns(by, device):
+    transformer = quick(device=device, include_bias=True, batch_size=37).fit(PEOPLE, SCORE)
+    values, weights = transformer.transform(PEOPLE), PEOPLE["age"].to_numpy() - 18
+    summary = transformer.summarize(PEOPLE, by=by, sample_weight=weights)
+    labels = PEOPLE[[by] if by == "job" else list(by)].astype(object).to_numpy(na_value=None)
+    assert summary.count.sum() == len(PEOPLE)
+    for k, segment in enumerate(summary.segments):
+        rows = (labels == np.array(segment, object)).all(axis=1)
+        mean = np.average(values[rows], 0, weights[rows])
+        assert_allclose(summary.mean[k], mean, atol=1e-12)
+        assert_allclose(summary.mean_abs[k], np.average(abs(values[rows]), 0, weights[rows]))
+        variance = np.average((values[rows] - mean) ** 2, 0, weights[rows])
+        assert_allclose(summary.std[k], variance**0.5, atol=1e-6)
+    assert not summary.std[:, -1].any()
+
+
+def test_odd_weights_and_names_in_a_summary():
+    transformer = quick().fit(PEOPLE, SCORE)
+    whole = transformer.summarize(PEOPLE, sample_weight=np.full(len(PEOPLE), 1e308))
+    assert_allclose(whole.std, transformer.transform(PEOPLE).std(axis=0))
+    by_town = transformer.summarize(PEOPLE, "town", PEOPLE["town"] != "east")
+    assert np.isnan(by_town.mean).all(axis=1).tolist() == [True, False, False]
+    with pytest.raises(ValueError, match="none negative"):
+        transformer.summarize(PEOPLE, sample_weight=-PEOPLE["age"])
+    with pytest.raises(ValueError, match="name columns of X"):
+        transformer.summarize(PEOPLE, by=["town", "country"])
+    with pytest.warns(UserWarning, match="has a label for each row"):
+        assert transformer.summarize(PEOPLE[:2], by=["job", "age"]).segments.tolist() == [
+            "age",
+            "job",
+        ]
+
+
 def test_segments_from_polars_and_ordered_categories():
     polars = pytest.importorskip("polars")
     transformer = quick().fit(PEOPLE, SCORE)

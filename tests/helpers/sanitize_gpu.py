@@ -4,13 +4,23 @@ from unittest import mock
 
 import cupy
 import numpy as np
-from forests import Run, chain_forest, changed, complete_forest, hard_rows, random_forest
+from forests import (
+    Run,
+    chain_forest,
+    changed,
+    complete_forest,
+    effects_of,
+    hard_rows,
+    random_forest,
+)
 from oracle import assert_close
 from scipy import sparse
 from sklearn.tree import DecisionTreeRegressor
 
 from skshap_gpu import ShapTransformer
 from skshap_gpu._engines._cuda import _kernels
+from skshap_gpu._explain._explainer import Runtime
+from skshap_gpu._explain._grids import axis_at
 from skshap_gpu._forest._links import Link, logistic
 from skshap_gpu._layout import _parts
 
@@ -49,6 +59,16 @@ for name, forest in FORESTS.items():
             assert_close(*(run.values(rows[:5], wanted) for run in runs))
     print(name, "agrees with the CPU", flush=True)
 
+for n_outputs in (1, 9):
+    forest = complete_forest(0, 40, 4, 12, n_outputs=n_outputs, categorical=[2])
+    forest = changed(forest, link=Link("softmax") if n_outputs > 1 else logistic())
+    rows, options = hard_rows(forest, 0, 35), {"probability": True, "is_exact": True}
+    assert_close(*(Run(forest, d, rows[3:5], **options).values(rows[:3]) for d in ("cuda", "cpu")))
+    effects = effects_of(forest, rows)
+    axes = [axis_at(effects.table, 1, np.linspace(-2, 2, 130))]
+    assert_close(*(effects.individual(axes, Runtime(d, 1)) for d in ("cuda", "cpu")))
+print("cubes and curves agree with the CPU", flush=True)
+
 X = sparse.random(9000, 30, 0.3, "csr", np.float32, random_state=0)
 tree = DecisionTreeRegressor(max_depth=6).fit(X, X @ np.arange(30))
 on_gpu, on_cpu = (ShapTransformer(tree, device=device).fit() for device in ("cuda", "cpu"))
@@ -56,7 +76,7 @@ for job in (
     lambda shap: shap.transform(X),
     lambda shap: shap.top_features(X, 3)[1],
     lambda shap: shap.summarize(X).mean_abs,
-    lambda shap: shap.summarize(X, by=np.arange(9000) % 7).mean_abs,
+    lambda shap: shap.summarize(X, by=np.arange(9000) % 7, sample_weight=np.arange(9000)).std,
 ):
     assert_close(job(on_gpu), job(on_cpu))
 print("sparse rows and reductions agree with the CPU")

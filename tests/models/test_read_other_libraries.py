@@ -34,6 +34,7 @@ def assert_explains(model, expected, rows=X):
         assert_close(explainer.model.predict(rows), expected)
         transformer = ShapTransformer(model, background=background).fit(rows)
         assert_close(pickle.loads(pickle.dumps(transformer)).shap_values(rows), values)
+        assert_close(copy.deepcopy(transformer).shap_values(rows), values)
 
 
 def assert_follows_link(model, units, expected):

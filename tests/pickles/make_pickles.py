@@ -38,6 +38,7 @@ def columns_for(shap):
 def results(shap):
     rows = columns_for(shap)[:4]
     has_pairs = not any(m.has_combinations for m in shap._explainer.ensemble.members)
+    has_pairs &= shap.link_method == "rescale"
     return {
         "transform": np.asarray(shap.transform(rows)).tolist(),
         **({"interactions": shap.shap_interaction_values(rows[:1]).tolist()} if has_pairs else {}),
@@ -73,6 +74,9 @@ def fitted_transformers():
         "bagged": ShapTransformer(BaggingRegressor(small, 2, max_features=2)).fit(numbers, y),
         "banzhaf": ShapTransformer(small, background=20, attribution="banzhaf").fit(X, y),
         "probability": default(background=10, model_output="probability").fit(X, y > 12),
+        "exact": default(background=10, model_output="probability", link_method="exact")
+        .set_params(feature_groups={"ab": ["a", "b"]}, group_method="joint")
+        .fit(X, classes),
     }
 
 

@@ -1,0 +1,78 @@
+"""Exact values through a link, and groups that play as one."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+import xgboost
+from bench import Bench, Rows
+from measure import check, once, warm_ms
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+from skshap_gpu import ShapTransformer
+
+_BY_PLAYERS = {
+    8: "housing-6-binary",
+    14: "adult-6-binary",
+    16: "letter-6-binary",
+    20: "dense20-6-binary",
+}
+
+
+def exact_links(bench: Bench) -> Rows:
+    """Probabilities against 100 rows. Rescaling's error is the largest in a row, as a share of that
+    row's largest value."""
+    for n_players, name in _BY_PLAYERS.items():
+        n_rows = bench.fewer_on_cpu(2 ** (24 - n_players // 2 - 3 * (n_players > 16)), 2**9)
+        X, background = bench.models.rows(name, n_rows), bench.models.rows(name, 100, seed=1)
+        fit = partial(bench.ours, name, background=background, model_output="probability")
+        shap, predict = fit(link_method="exact"), bench.models.model(name).inplace_predict
+        exact, rescaled = shap.transform(X[:256]), fit().transform(X[:256])
+        check(exact.sum(axis=1) + shap.expected_value_, predict(X[:256]), 1e-5)
+        ours = warm_ms(partial(shap.transform, X), 3) / n_rows
+        row = {"case": name, "players": n_players, "rows": n_rows, "rows a second": 1e3 / ours}
+        if bench.on_gpu:
+            errors = abs(rescaled - exact).max(axis=1) / abs(exact).max(axis=1)
+            tops = [np.sort(np.argsort(abs(values))[:, -3:]) for values in (exact, rescaled)]
+            row["median error of rescaling"] = float(np.median(errors))
+            row["another top three"] = float((tops[0] != tops[1]).any(axis=1).mean())
+        elif n_players <= 14:
+            row["shap ms a row"] = _shaps_exact_ms(bench, name, X[:16], background, exact[:16])
+            row["ratio"] = row["shap ms a row"] / ours
+        yield row
+
+
+def _shaps_exact_ms(
+    bench: Bench, name: str, X: np.ndarray, background: np.ndarray, ours: np.ndarray
+) -> float:
+    import shap
+
+    predict = bench.peer(name).model.inplace_predict
+    explainer = shap.ExactExplainer(predict, shap.maskers.Independent(background))
+    explainer(X[:1], silent=True)  # which compiles its code
+    seconds, theirs = once(partial(explainer, X, silent=True))
+    check(ours, theirs.values, 1e-5)
+    return 1e3 * seconds / len(X)
+
+
+def joint_groups(bench: Bench) -> Rows:
+    """adult through a one-hot encoder, with a column for each input. The steps are not timed."""
+    X, y = bench.models.table("adult")
+    text = list(X.select_dtypes("category"))
+    encoder = (OneHotEncoder(sparse_output=False), text)
+    encode = make_column_transformer(encoder, remainder="passthrough")
+    model = make_pipeline(encode, xgboost.XGBClassifier(max_depth=6)).fit(X, y)
+    sources = ShapTransformer(model).fit(X)._explainer.selection.features.sources
+    groups = {name: np.flatnonzero(sources == column) for column, name in enumerate(X)}
+    features = encode.transform(X).astype(np.float32)
+    rows = features[np.arange(bench.fewer_on_cpu(2**19, 2**5)) % len(X)]
+    for background in (None, features[:100]):
+        row = {"background": 0 if background is None else 100, "rows": len(rows)}
+        for method in ("sum", "joint"):
+            options = {"feature_groups": groups, "group_method": method, "background": background}
+            shap = ShapTransformer(model[-1], device=bench.device, n_jobs=bench.threads, **options)
+            row[f"{method} ms"] = warm_ms(partial(shap.fit().transform, rows))
+        yield row

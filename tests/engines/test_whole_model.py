@@ -1,0 +1,113 @@
+"""Cubes, curves and the semivalues of Friedman's H, on forests that no library would train."""
+
+from functools import cache, partial
+
+import numpy as np
+import oracle
+import pytest
+from forests import Run, changed, complete_forest, effects_of, hard_rows, random_forest
+from oracle import assert_close
+
+from skshap_gpu._explain._explainer import Runtime
+from skshap_gpu._explain._grids import axis_at
+from skshap_gpu._forest import _links
+from skshap_gpu._forest._links import Link, trace
+from skshap_gpu._forest._trees import predict_raw
+from skshap_gpu._layout import _cubes
+
+BENT = (np.array([-1.0, 0, 0.1, 2]), np.array([0.0, 0.2, 0.7, 1]))
+LINKS = [
+    (_links.Affine(0.7, 0.1), _links.EXPIT),
+    _links.SOFTMAX,
+    (_links.SOFTPLUS, _links.Normalize()),
+    (_links.EXP, _links.Clip(0.1, 0.9), _links.LOGIT, _links.SIGNED_SQUARE),
+    (_links.EXP, _links.Affine(1.0, 1.0), _links.LOG),
+    "polyline",
+]
+
+
+@cache
+def linked(seed):
+    forest, stages = random_forest(seed), LINKS[seed % len(LINKS)]
+    stages = (_links.Polyline((BENT,) * forest.n_outputs),) if stages == "polyline" else stages
+    forest = changed(forest, link=Link("made up", own_stages=stages))
+    return forest, lambda rows: trace(stages, predict_raw(forest, rows))[-1]
+
+
+@cache
+def cube_case(seed):
+    forest, predict = linked(seed)
+    rows, background = hard_rows(forest, seed, 5), hard_rows(forest, seed + 99, 9)
+    background[0], background[1, 1:] = rows[0], rows[0, 1:]  # cubes of no players and of one
+    return forest, rows, background, oracle.mixture_game(predict, rows, background).mean(axis=2)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_cubes(seed, every_device):
+    forest, rows, background, game = cube_case(seed)
+    banzhaf = seed % 5 == 4
+    run = Run(forest, every_device, background, banzhaf=banzhaf, probability=True, is_exact=True)
+    assert_close(values := run.values(rows), oracle.brute_values(game, banzhaf))
+    np.testing.assert_array_equal(run.values(rows[3:], n_threads=2, most_rows=1), values[3:])
+
+
+@cache
+def large_cube_case(n_outputs):
+    forest = complete_forest(0, 12, 4, 17 - n_outputs // 3, n_outputs=n_outputs)
+    forest = changed(forest, link=Link("softmax") if n_outputs > 1 else _links.logistic())
+    rows = np.full((1, forest.n_features), 3.0)
+
+    def predict(mixtures):
+        return trace(forest.link.stages, predict_raw(forest, mixtures))[-1]
+
+    return forest, rows, oracle.mixture_game(predict, rows, -rows).mean(axis=2)
+
+
+@pytest.mark.parametrize("n_outputs", [1, 9])
+def test_a_cube_that_is_worked_out_a_face_at_a_time(n_outputs, every_device):
+    forest, rows, game = large_cube_case(n_outputs)
+    run = Run(forest, every_device, -rows, probability=True, is_exact=True)
+    assert_close(run.values(rows), oracle.brute_values(game))
+
+
+def test_a_background_in_several_parts_and_chunks(device, monkeypatch):
+    monkeypatch.setattr(_cubes, "_MOST_PART_WORK", 1500)
+    monkeypatch.setattr(_cubes, "_LEAST_CHUNK_WORK", 1)
+    forest, rows, background, game = cube_case(0)
+    run, heard = Run(forest, device, background, probability=True, is_exact=True), []
+    assert_close(run.values(rows, advance=heard.append), oracle.brute_values(game))
+    assert len(heard) > 2
+    assert sum(heard) == pytest.approx(len(rows))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_curves_at_points_on_the_thresholds(seed, every_device):
+    forest, predict = linked(seed)
+    rows, columns = hard_rows(forest, seed, 37), [[0], [1], [2, 0]][seed % 3]
+    points = hard_rows(forest, seed + 1, 131 if len(columns) == 1 else 12)
+    effects = effects_of(forest, rows)
+    axes = [axis_at(effects.table, column, points[:, column]) for column in columns]
+    grid = np.stack(np.meshgrid(*points.T[columns], indexing="ij"), -1).reshape(-1, len(columns))
+    varied = np.repeat(rows[:, None], len(grid), axis=1)
+    varied[..., columns] = grid
+    expected = predict(varied.reshape(-1, rows.shape[1])).reshape(len(rows), len(grid), -1)
+    curves = effects.individual(axes, Runtime(every_device, 1))
+    assert_close(curves.swapaxes(0, 1), expected.swapaxes(1, 2), 1e-6)
+    means = effects.average(axes, Runtime(every_device, 2))
+    assert_close(means[None], expected.mean(axis=0).T[None], 1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.usefixtures("background_method")
+def test_the_semivalues_of_the_empty_and_the_full_coalition(seed, device):
+    forest = random_forest(seed)
+    rows, background = hard_rows(forest, seed, 5), hard_rows(forest, seed + 99, 40)
+    game = oracle.mixture_game(partial(predict_raw, forest), rows, background).mean(axis=2)
+    bits = 1 << np.arange(6)
+    last = Run(forest, device, background, presence=1.0).values(rows)
+    assert_close(last, np.moveaxis(game[-1] - game[63 - bits], 0, -1))
+    alone = np.moveaxis(game[bits] - game[0], 0, -1)
+    together = game[bits[:, None] | bits] - game[bits, None] - game[bits] + game[0]
+    halves = np.moveaxis(together * (1 - np.eye(6))[..., None, None], (0, 1), (2, 3)) / 2
+    matrix = Run(forest, device, background, presence=0.0).matrix(rows)
+    assert_close(matrix, oracle.with_diagonal(halves, alone))
