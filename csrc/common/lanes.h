@@ -89,20 +89,23 @@ INLINE To bit_cast(const From& from) {
   return to;
 }
 
-INLINE Word count_bits(Word bits) {
+INLINE int count_bits(Size bits) {
 #if defined(__CUDACC__)
-  return __popc(bits);
+  return __popcll(bits);
 #elif defined(__POPCNT__) || (defined(__GNUC__) && !defined(__x86_64__))
-  return __builtin_popcount(bits);
+  return __builtin_popcountll(bits);
 #else  // where that would be a call
-  bits -= bits >> 1 & 0x55555555;
-  bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333);
-  return ((bits + (bits >> 4)) & 0x0f0f0f0f) * 0x01010101 >> 24;
+  bits -= bits >> 1 & 0x5555555555555555;
+  bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333);
+  return int(((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56);
 #endif
 }
 
-// The place of the lowest bit that is set.
-INLINE Word lowest_bit(Word bits) { return count_bits(~bits & (bits - 1)); }
+// The place of the lowest bit that is set, or the type's width if none is.
+template <class Bits>
+INLINE Word lowest_bit(Bits bits) {
+  return count_bits(~bits & (bits - 1));
+}
 
 // The lanes of a value as a plain array, for the rare work that is done a row at a time.
 template <class Number>

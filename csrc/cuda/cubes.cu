@@ -1,6 +1,5 @@
 // The kernel of the cubes. It is compiled with:
 //   HAS_CATEGORIES             whether any split is categorical
-//   SHARED_PATH                whether a warp's cube is in shared memory
 //   CELL_PLAYERS               the most that the cube's cells have room for
 //   BLOCK_WARPS, MIN_BLOCKS    the block size, and the blocks per multiprocessor
 #define VECTOR_BYTES 0

@@ -1,8 +1,6 @@
 // The kernel of the descent. It is compiled with:
 //   PAIRS                      whether there are interactions
-//   SPLITS_PER_ROUND           that a thread tries before its other moves, which are rarer
 //   HAS_CATEGORIES             whether any split is categorical
-//   SHARED_PATH                whether the forks are in shared memory
 //   BLOCK_WARPS, MIN_BLOCKS    the block size, and the blocks per multiprocessor
 #define VECTOR_BYTES 0
 #define LANE_PARTS 4
@@ -26,9 +24,7 @@ INLINE void run_pairs(Pair& pair, const DescentJob& job, Word first, Word count,
     n_taken = min(count, n_taken + __popc(idle));
     if (next == kDone && own < count) next = pair.start(job, first + own, terms + own);
 
-    EACH(i, SPLITS_PER_ROUND) {
-      if (next == kAtSplit) next = pair.split(job);
-    }
+    if (next == kAtSplit) next = pair.split(job);
     if (next == kAtLeaf) next = pair.leaf(job);
     if (next == kJoin) next = pair.join(job);
     if (next == kTurn) next = pair.turn(job);

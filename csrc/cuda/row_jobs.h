@@ -4,10 +4,8 @@
 #include "common/interleaved.h"
 #include "cuda/records.h"
 
-// A warp's own memory, which is shared or global.
+// A warp's own memory. Shared memory would take the room of the cache, which the trees need more.
 INLINE char* warp_memory(const Batch& batch) {
-  extern __shared__ PausedStep block_memory[];
-  if (SHARED_PATH) return reinterpret_cast<char*>(block_memory) + threadIdx.y * batch.shared_bytes;
   return batch.paths + Size(blockIdx.x * BLOCK_WARPS + threadIdx.y) * batch.path_bytes;
 }
 

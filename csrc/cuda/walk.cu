@@ -12,11 +12,11 @@
 
 #include "cuda/records.h"
 #include "methods/background_walk/walk.h"
-#if CURVES
-#include "methods/curves/walk.h"
-#endif
 #include "methods/path_walk/walk.h"
 #include "methods/prediction/walk.h"
+#if CURVES  // last, since each header is pasted in only where it is first included
+#include "methods/curves/walk.h"
+#endif
 
 #if PATH_WALK
 using Method = PathWalk;

@@ -77,7 +77,7 @@ class Effects:
             return _grids.label_axis(self.table, column)
         if resolution is None:
             return _grids.axis_at(self.table, column, self._one_in_each_step(column))
-        return _grids.even_axis(self.table, column, resolution, percentiles)
+        return _grids.even_axis(self.table, column, resolution, percentiles, self._n_threads)
 
     def _one_in_each_step(self, column: int) -> NDArray[Any]:
         """Returns a value for each way in which the splits can answer, one of X's if possible."""

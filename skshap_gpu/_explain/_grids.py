@@ -12,8 +12,7 @@ from skshap_gpu._common import Floats, Indices, is_integer, is_listing
 from skshap_gpu._inputs._replace import with_column
 from skshap_gpu._inputs._segments import find_segments
 from skshap_gpu._inputs._table import Table
-
-_FIRST_ROWS = 2**13  # in which a column with many values will nearly always show that
+from skshap_gpu._machine._resources import Copier
 
 
 @dataclass(frozen=True)
@@ -60,16 +59,18 @@ def label_axis(table: Table, column: int) -> Axis:
     return Axis(column, labels, table.take(rows).on_host())
 
 
-def even_axis(table: Table, column: int, resolution: int, percentiles: Any) -> Axis:
+def even_axis(table: Table, column: int, resolution: int, percentiles: Any, n_threads: int) -> Axis:
     """scikit-learn's grid: a column's values if it has few, and else even steps between two
     percentiles."""
-    numbers = numbers_in(table, column)
-    for some in (numbers[:_FIRST_ROWS], numbers):
-        if len(values := np.unique(some)) >= resolution:
-            break
-    else:
-        return axis_at(table, column, values)
-    low, high = np.nanquantile(numbers, percentiles)
+    (numbers := numbers_in(table, column, n_threads)).sort()
+    n_present = int(numbers.searchsorted(np.nan)) if numbers.dtype.kind == "f" else len(numbers)
+    some = numbers[: n_present + 1]  # of the gaps, one
+    if np.count_nonzero(is_new := some[1:] != some[:-1]) + 1 < resolution:
+        return axis_at(table, column, np.append(some[0], some[1:][is_new]))
+    low, high = (
+        np.quantile(numbers[int(place) : min(int(place) + 2, n_present)], place % 1)
+        for place in np.multiply(percentiles, n_present - 1.0)
+    )
     if not np.isfinite(high - low) or np.allclose(low, high):
         raise ValueError(
             f"{table.describe(column)} runs from {low:g} to {high:g} between those percentiles, "
@@ -92,10 +93,14 @@ def check_grid_options(resolution: Any, percentiles: Any) -> None:
         )
 
 
-def numbers_in(table: Table, column: int) -> NDArray[Any]:
-    """Returns a column that is not one of labels, with NaN for gaps."""
-    numbers = table.values(column)
-    return np.ascontiguousarray(numbers, None if numbers.dtype.kind in "iuf" else np.float64)
+def numbers_in(table: Table, column: int, n_threads: int = 1) -> NDArray[Any]:
+    """Returns a copy of a column that is not one of labels, with NaN for gaps."""
+    cells = table.values(column)
+    if cells.dtype not in (np.float32, np.float64):
+        return cells.astype(cells.dtype if cells.dtype.kind in "iu" else np.float64)
+    with Copier(n_threads, len(cells) * abs(cells.strides[0])) as copier:
+        copier.concatenate([cells[None]], numbers := np.empty(len(cells), cells.dtype))
+    return numbers
 
 
 def quantile_bins(

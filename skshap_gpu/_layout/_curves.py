@@ -26,7 +26,7 @@ class Curves(WalkMethod):
     model: WholeModel
     is_varied: Flags
     go_first: NDArray[Any]
-    all_points: tuple[list[int]]
+    all_points: tuple[int, int]
     n_points: int
 
     def kernel(self) -> WalkKernel:
@@ -44,7 +44,7 @@ def lay_out_curves(
     chunks = np.zeros(1, record("Chunk"))
     chunks["n_slots"] = n_results * n_points
     # A double takes the room of two floats, and a branch that is pending that of several.
-    n_floats = 2 * n_points * model.n_registers + record("Branch").itemsize // 4 * trees.depth
+    n_floats = 2 * (n_points + 1) * model.n_registers + record("Branch").itemsize // 4 * trees.depth
     walk = trees.walk(chunks, n_floats)
     go_first = np.zeros(len(model.nodes), record("PointSet"))
     keys = Background(grid, 1).keys(trees.encoding)
@@ -55,9 +55,7 @@ def lay_out_curves(
         model=model,
         is_varied=is_varied,
         go_first=go_first,
-        all_points=(
-            [((1 << n_points) - 1) >> first & 0xFFFFFFFF for first in range(0, MOST_POINTS, 32)],
-        ),
+        all_points=divmod(2**n_points - 1, 2**64)[::-1],
         n_points=n_points,
         sums=Sums(result, np.stack([point, point])),
         work=_TREE_WORK * np.log2(1 + trees.n_splits).sum()

@@ -188,12 +188,14 @@ def test_segments_from_polars_and_ordered_categories():
         transformer.summarize(PEOPLE, by=polars.Series(PEOPLE["town"].tolist())).mean, plain.mean
     )
     order = ["south", "west", "north", "east"]
-    ordered = transformer.summarize(PEOPLE, by=pd.Categorical(PEOPLE["town"], order, ordered=True))
+    ordered = transformer.summarize(
+        PEOPLE, by=pd.Categorical(PEOPLE["country"], order, ordered=True)
+    )
     assert list(ordered.segments) == ["south", "north", "east"]
     assert_array_equal(ordered.mean, plain.mean[::-1])
 
 
-@pytest.mark.parametrize("by", ["town", PEOPLE["town"][:5], PEOPLE[["town", "job"]]])
+@pytest.mark.parametrize("by", ["country", PEOPLE["town"][:5], PEOPLE[["town", "job"]]])
 def test_segments_need_one_label_for_each_row(by):
     with pytest.raises(ValueError, match="one label for each of X's 240 rows"):
         quick().fit(PEOPLE, SCORE).summarize(PEOPLE, by=by)

@@ -15,8 +15,8 @@ inline void send_points(const Walk& walk, Span<const Node> nodes, Span<const Byt
     const Span<const Word> own = keys.slice(test.column * Size(kMostGridPoints), keys.size);
     PointSet set{};
     for (Word point = 0; point < n_points; ++point) {
-      const Word passes = test.sends_first(walk.sets, walk.key_shift, own[point]);
-      set.words[point / 32] |= passes << point % 32;
+      const Size passes = test.sends_first(walk.sets, walk.key_shift, own[point]);
+      (point < 64 ? set.low : set.high) |= passes << point % 64;
     }
     go_first[at] = set;
   }

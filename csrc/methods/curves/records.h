@@ -7,13 +7,14 @@ inline constexpr int kMostGridPoints = 128;
 
 // Some of a grid's points, with a bit for each.
 struct alignas(16) PointSet {
-  Word words[4];
+  Size low, high;
 };
 
 // One side of a split, with the rows and the points that get there.
 struct alignas(16) Branch {
   PointSet points;
   Word node, side, rows;
+  Word sibling_rows;  // that reach the other side, if both are leaves that get the same points
 };
 
 // There is one chunk, whose slots lie as [result][point].

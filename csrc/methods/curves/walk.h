@@ -10,6 +10,16 @@
 #include "methods/curves/records.h"
 #include "model/link.h"
 
+INLINE bool has_any(const PointSet& set) { return set.low | set.high; }
+
+// Removes a set's lowest point and returns it, or kMostGridPoints if there is none.
+INLINE Word take_lowest(PointSet& set) {
+  const Size is_in_high = !set.low;
+  const Word point = lowest_bit(set.low) + Word(is_in_high) * lowest_bit(set.high);
+  set = {set.low & (set.low - 1), set.high & (set.high - is_in_high)};
+  return point;
+}
+
 class CurveWalker {
  public:
   INLINE CurveWalker(const Curves& method, const Tile& tile)
@@ -23,7 +33,7 @@ class CurveWalker {
     const Word per_point = kWide * model.n_registers;
     for (Word i = 0; i < per_point; ++i) cells[i] = doubles(model.bases[i % model.n_registers]);
     for (Word i = per_point; i < n_doubles(); ++i) cells[i] = Doubles{};
-    for (Word tree = 0; tree < model.n_trees; ++tree) add_tree(tree);
+    add_trees();
     for (Word i = per_point; i < n_doubles(); ++i) cells[i] += cells[i - per_point];
     apply_link(model, {}, cells, method.n_points * kWide);
     for (Word result = 0; result < model.n_results; ++result) write(result);
@@ -32,61 +42,69 @@ class CurveWalker {
  private:
   static constexpr int kWide = kLanes / kDoubleLanes;  // the Doubles that hold a thread's rows
 
-  INLINE Word n_doubles() const { return method.n_points * kWide * model.n_registers; }
+  INLINE Word n_doubles() const { return (method.n_points + 1) * kWide * model.n_registers; }
   INLINE Doubles& at(Word point, int part, Word target) const {
     return cells[(point * kWide + part) * model.n_registers + target];
   }
 
-  INLINE void add_tree(Word tree) const {
-    const Word target = model.tree_registers[tree];
-    Word n_pending = 0;
-    Branch way{method.all_points, 0, 0, to_lanes(to_mask(all_rows()))};
-    for (Word next = model.roots[tree];; next = model.nodes[way.node].next[way.side]) {
-      if (next) {
-        way = pass(next, way, n_pending);
-        continue;
+  // A turn of the loop reaches one leaf, so a GPU's threads stay in step while in different trees.
+  INLINE void add_trees() const {
+    for (Word tree = 0, n_pending = 0, target = 0; n_pending || tree < model.n_trees;) {
+      Branch way{method.all_points, 0, 0, to_lanes(to_mask(all_rows())), 0};
+      Word next;
+      if (n_pending) {
+        way = pending[--n_pending];
+        next = next_after(way);
+      } else {
+        target = model.tree_registers[tree];
+        next = model.roots[tree++];
       }
+      for (; next; next = next_after(way)) way = pass(next, way, n_pending);
       add_leaf(way, target);
-      if (!n_pending) return;
-      way = pending[--n_pending];
     }
   }
+
+  INLINE Word next_after(const Branch& way) const { return model.nodes[way.node].next[way.side]; }
 
   // Returns one side that something takes, and leaves the other pending if something takes that.
   INLINE Branch pass(Word node, const Branch& above, Word& n_pending) const {
     const Test test = model.nodes[node].test;
-    Branch first{above.points, node, 0, above.rows}, second{above.points, node, 1, above.rows};
+    Branch first{above.points, node, 0, above.rows, 0}, second = first;
+    second.side = 1;
     bool has_first, has_second;
     if (method.is_varied[test.column]) {
-      const PointSet go_first = method.go_first[node];
-      Word firsts = 0, seconds = 0;
-      EACH(i, 4) {
-        firsts |= first.points.words[i] &= go_first.words[i];
-        seconds |= second.points.words[i] &= ~go_first.words[i];
-      }
-      has_first = firsts, has_second = seconds;
+      const PointSet all = above.points, go_first = method.go_first[node];
+      first.points = {all.low & go_first.low, all.high & go_first.high};
+      second.points = {all.low & ~go_first.low, all.high & ~go_first.high};
+      has_first = has_any(first.points), has_second = has_any(second.points);
     } else {
       const Word go_first = to_lanes(passes(method.walk, test, widen(tile.keys[test.column])));
       has_first = first.rows &= go_first, has_second = second.rows &= ~go_first;
+      if (!kIsGpu && test.height() == 1) return {above.points, node, 0, first.rows, second.rows};
     }
-    if (has_first && has_second) pending[n_pending++] = second;
+    if (!kIsGpu || (has_first && has_second)) pending[n_pending] = second;  // a CPU has no branch
+    n_pending += has_first & has_second;
     return has_first ? first : second;
   }
 
   INLINE void add_leaf(const Branch& way, Word target) const {
-    const Doubles value = doubles(model.nodes[way.node].values[way.side]);
+    const double* const values = model.nodes[way.node].values;
     Doubles amounts[kWide];
-    EACH(part, kWide) amounts[part] = only_in(way.rows, part, value);
-    Word carry = 0;
-    EACH(i, 4) {
-      const Word points = way.points.words[i];
-      Word changes = (points ^ (points << 1 | carry)) & method.all_points.words[i];
-      for (carry = points >> 31; changes; changes &= changes - 1) {
-        const Word bit = lowest_bit(changes);
-        const double sign = 2 * double(points >> bit & 1) - 1;
-        EACH(part, kWide) add_without_waiting(at(32 * i + bit, part, target), sign * amounts[part]);
-      }
+    EACH(part, kWide) {
+      amounts[part] = only_in(way.rows, part, doubles(values[way.side]));
+      if (!kIsGpu) amounts[part] += only_in(way.sibling_rows, part, doubles(values[1]));
     }
+    const PointSet own = way.points;
+    PointSet ends{own.low ^ own.low << 1, own.high ^ (own.high << 1 | own.low >> 63)};
+    do {
+      const Word first = take_lowest(ends), end = take_lowest(ends);
+      EACH(part, kWide) {
+        add_without_waiting(at(first, part, target), amounts[part]);
+        if (!kIsGpu || end < method.n_points) {
+          add_without_waiting(at(end, part, target), -amounts[part]);
+        }
+      }
+    } while (has_any(ends));
   }
 
   // Zero in the lanes of this part that are not in the set.
@@ -114,6 +132,6 @@ class CurveWalker {
   const Curves& method;
   const WholeModel& model;
   const Tile& tile;
-  const Interleaved<Doubles> cells;  // [point][part][register]
+  const Interleaved<Doubles> cells;  // [point, and one past the last][part][register]
   const Interleaved<Branch> pending;
 };

@@ -27,7 +27,6 @@
 // A set of columns in one word. Two columns may share a bit, so it can only undercount.
 using ColumnBits = Size;
 inline ColumnBits bit_of(Word column) { return ColumnBits(1) << column % 64; }
-inline int count_bits(Size bits) { return count_bits(Word(bits)) + count_bits(Word(bits >> 32)); }
 
 // What a path asks of a row: a condition for each of its columns, in the order of the columns.
 struct PathConditions {

@@ -26,10 +26,8 @@ _MOST_NEAR_FRAMES = 4
 _BLOCK_WARPS = 2
 _LEAST_WARP_BYTES = 2**13  # with less shared memory than this each, fewer warps do better
 _MOST_STACK_BYTES = 2**27  # very deep trees run on fewer warps rather than take more
-# On a multiprocessor.
-_DESCENT_WARPS, _LEAST_DESCENT_WARPS, _CUBE_WARPS = 32, 16, 24
-_SPLITS_PER_ROUND = 2
-_SHARED_FACE_BYTES, _GLOBAL_FACE_BYTES, _LEAST_CELL_PLAYERS = 2**13, 2**16, 4
+_ROW_WARPS = 32  # on a multiprocessor
+_FACE_BYTES, _LEAST_CELL_PLAYERS = 2**15, 4
 
 Macros = tuple[tuple[str, int], ...]
 
@@ -315,43 +313,29 @@ class RowShape(MethodShape):
     file: str
     method_macros: Macros
     warp_bytes: int  # of a warp's own memory
-    n_warps: int  # on a multiprocessor
-    is_shared: bool
     key_bits = 32
 
     @classmethod
-    def of_descent(cls, method: Descent, card: Card) -> RowShape:
-        pairs, size = method.partners is not None, method.path_bytes * WARP_THREADS
-        n_fitting = _warps_that_fit(size, card)
-        is_shared = n_fitting >= _LEAST_DESCENT_WARPS
-        n_warps = min(n_fitting, _DESCENT_WARPS) if is_shared else _DESCENT_WARPS
-        macros = (("PAIRS", pairs), ("SPLITS_PER_ROUND", _SPLITS_PER_ROUND))
-        return cls("descend_chunks", "descent.cu", macros, size, n_warps, is_shared)
+    def of_descent(cls, method: Descent) -> RowShape:
+        macros = (("PAIRS", method.partners is not None),)
+        return cls("descend_chunks", "descent.cu", macros, method.path_bytes * WARP_THREADS)
 
     @classmethod
-    def of_cubes(cls, method: Cubes, card: Card) -> RowShape:
-        """Each face of a cube goes through the trees again. So shared memory is used only if it
-        holds the whole cube, or a face that is worth as much work."""
+    def of_cubes(cls, method: Cubes) -> RowShape:
+        """Each face of a cube goes through the trees again, so it has a few cells at least."""
         cell_bytes = method.model.n_registers * WARP_THREADS * 8
-        wanted = max(0, method.n_players - constant("kMostLanePlayers"))
-
-        def cell_players(room: int) -> int:
-            return min(wanted, max(0, (room // cell_bytes).bit_length() - 1))
-
-        players = cell_players(min(_SHARED_FACE_BYTES, card.block_shared_bytes // _BLOCK_WARPS))
-        is_shared = cell_bytes <= _SHARED_FACE_BYTES and players >= min(wanted, _LEAST_CELL_PLAYERS)
-        players = players if is_shared else cell_players(_GLOBAL_FACE_BYTES)
-        size = cell_bytes << players
-        n_warps = min(_CUBE_WARPS, _warps_that_fit(size, card)) if is_shared else _CUBE_WARPS
-        macros = (("CELL_PLAYERS", players),)
-        return cls("play_chunks", "cubes.cu", macros, size, n_warps, is_shared)
+        n_players = max(_LEAST_CELL_PLAYERS, (_FACE_BYTES // cell_bytes).bit_length() - 1)
+        n_players = min(n_players, max(0, method.n_players - constant("kMostLanePlayers")))
+        return cls(
+            "play_chunks", "cubes.cu", (("CELL_PLAYERS", n_players),), cell_bytes << n_players
+        )
 
     @property
     def tile_rows(self) -> int:
         return WARP_THREADS * 4
 
     def rows_to_fill(self, method: Descent | Cubes, card: Card) -> int:
-        return card.n_multiprocessors * self.n_warps // method.walk.n_chunks
+        return card.n_multiprocessors * _ROW_WARPS // method.walk.n_chunks
 
     def quick_to_compile(self) -> RowShape:
         return self
@@ -362,9 +346,8 @@ class RowShape(MethodShape):
     def kernel(self, method: Descent | Cubes, tile_rows: int, n_rows: int) -> tuple[str, Module]:
         macros = {
             "HAS_CATEGORIES": len(method.walk.sets) > 0,
-            "SHARED_PATH": self.is_shared,
             "BLOCK_WARPS": _BLOCK_WARPS,
-            "MIN_BLOCKS": self.n_warps // _BLOCK_WARPS,
+            "MIN_BLOCKS": _ROW_WARPS // _BLOCK_WARPS,
         }
         return self.name, Module(self.file, (*self.method_macros, *macros.items()))
 
@@ -376,17 +359,11 @@ class RowShape(MethodShape):
         card: Card,
         occupancy: Occupancy,
     ) -> Grid:
-        members = {"shared_bytes": self.warp_bytes * self.is_shared, "path_bytes": self.warp_bytes}
+        members = {"shared_bytes": 0, "path_bytes": self.warp_bytes}
         scratch = _BLOCK_WARPS * self.tile_rows * 4 * method.walk.scratch_size
-        paths = _BLOCK_WARPS * self.warp_bytes * (not self.is_shared)
+        paths = _BLOCK_WARPS * self.warp_bytes
         n_jobs = n_rows * method.walk.n_chunks
         return _grid_for_jobs(n_jobs, members, scratch, paths, card, occupancy)
-
-
-def _warps_that_fit(warp_bytes: int, card: Card) -> int:
-    if (block_bytes := _BLOCK_WARPS * warp_bytes) > card.block_shared_bytes:
-        return 0
-    return card.shared_bytes // (block_bytes + _RESERVED_BYTES) * _BLOCK_WARPS
 
 
 @dataclass(frozen=True)
@@ -401,9 +378,9 @@ class Shape:
             if isinstance(method, WalkMethod):
                 return WalkShape.of(program.encoding, method, card)
             if isinstance(method, Descent):
-                return RowShape.of_descent(method, card)
+                return RowShape.of_descent(method)
             if isinstance(method, Cubes):
-                return RowShape.of_cubes(method, card)
+                return RowShape.of_cubes(method)
             return TableShape.of(card)
 
         return cls(tuple(map(shape_of, program.methods)))

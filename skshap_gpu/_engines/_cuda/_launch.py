@@ -53,7 +53,7 @@ def _compile(module: Module, device: int) -> Any:
 def find_kernel(name: str, module: Module, device: int) -> Any:
     """Call with the device current."""
     kernel = start_compiling([module], device)[0].result().get_function(name)
-    if name == "read_tables" or name.endswith("_chunks"):
+    if name in ("read_tables", "walk_chunks"):
         limit = cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
         kernel.max_dynamic_shared_size_bytes = limit - kernel.shared_size_bytes
     return kernel
