@@ -24,18 +24,20 @@ def background_peers(bench: Bench) -> Rows:
     for peer, n_rows, size in cases:
         X, background = rows("adult-6", n_rows), rows("adult-6", size, seed=1)
         if peer == "shap":
-            seconds, theirs = once(partial(peers.shap_with_background, model, X, background))
+            theirs = peers.shap_with_background(model, X[:256], background)
+            their_ms = bench.peer_ms(
+                partial(peers.shap_with_background, model, background=background), X
+            )
         else:
-            peers.woodelf(model, X[:99], background[:99], bench.on_gpu)  # a warm-up
-            seconds, fetch = once(partial(peers.woodelf, model, X, background, bench.on_gpu))
-            theirs = fetch()
+            call = partial(peers.woodelf, model, X, background, bench.on_gpu)
+            theirs, their_ms = call()()[:256], 1e3 * once(call)[0]
 
         def run(X: Any = X, background: Any = background) -> Any:
             return bench.ours("adult-6", background=background).transform(X)
 
-        error, ours = check(run(), theirs), median_ms(run, 5)
+        error, ours = check(run()[:256], theirs), median_ms(run, 5)
         row = {"peer": peer, "rows": n_rows, "background": size, "error": f"{error:.0e}"}
-        yield row | {"peer ms": 1e3 * seconds, "ours ms": ours, "ratio": 1e3 * seconds / ours}
+        yield row | {"peer ms": their_ms, "ours ms": ours, "ratio": their_ms / ours}
 
 
 def background_sizes(bench: Bench) -> Rows:
@@ -129,11 +131,11 @@ def link_peers(bench: Bench) -> Rows:
     """The cold time includes ``fit``, as shap's includes building its explainer."""
     name, rows = "adult-6-binary", bench.models.rows
     X, background = rows(name, 10_000), rows(name, 100, seed=1)
-    seconds, theirs = once(
-        partial(peers.shap_with_background, bench.models.model(name), X, background, "probability")
-    )
+    model, units = bench.models.model(name), "probability"
+    peer = partial(peers.shap_with_background, model, background=background, model_output=units)
+    theirs, their_ms = peer(X[:256]), bench.peer_ms(peer, X)
     fit = partial(bench.ours, name, background=background, model_output="probability")
-    error = check((shap := fit()).transform(X), theirs, 1e-3)
+    error = check((shap := fit()).transform(X[:256]), theirs, 1e-3)
     ours, cold = warm_ms(partial(shap.transform, X)), median_ms(lambda: fit().transform(X), 5)
-    row = {"error": f"{error:.0e}", "shap ms": 1e3 * seconds, "ours ms": ours, "cold ms": cold}
-    yield row | {"ratio": 1e3 * seconds / ours, "cold ratio": 1e3 * seconds / cold}
+    row = {"error": f"{error:.0e}", "shap ms": their_ms, "ours ms": ours, "cold ms": cold}
+    yield row | {"ratio": their_ms / ours, "cold ratio": their_ms / cold}

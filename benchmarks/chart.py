@@ -7,7 +7,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 rows = json.loads(Path(sys.argv[1]).read_text())["values"][::-1]
-figure, axes = plt.subplots(figsize=(6.8, 3.3), layout="constrained")
+figure, axes = plt.subplots(figsize=(6.8, 4.2), layout="constrained")
 bars = axes.barh([row["case"] for row in rows], [row["ratio"] for row in rows], color="#2a6fb0")
 axes.bar_label(bars, fmt="%.0fx", padding=3)
 axes.set_xlabel("Times as fast as the faster of XGBoost and shap-cuda, host array in and out")

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import peers
 from bench import Bench, Rows
+from first_calls import our_first_call
 from measure import check, fill_ms, kernel_ms, median_ms, once, peak_memory, warm_ms
 from suite import CASES, FORESTS, OTHERS, SUITE
 
@@ -23,18 +24,22 @@ def compare(bench: Bench, name: str, n_rows: int, interactions: bool = False) ->
     """``ratio`` is to the fastest peer."""
     shap, peer, X = bench.ours(name), bench.peer(name), bench.models.rows(name, n_rows)
     call = shap.shap_interaction_values if interactions else shap.shap_values
-    errors = {"error": f"{check(call(X[:16]), peer.values(X[:16], interactions)):.0e}"}
+    notes: dict[str, Any] = {
+        "error": f"{check(call(X[:16]), peer.values(X[:16], interactions)):.0e}"
+    }
     ours = warm_ms(lambda: call(X))
     times = {}
     if not (bench.on_gpu and peer.library == "sklearn"):  # where shap would take minutes
-        times["library ms"] = median_ms(lambda: peer.run(X, interactions), 5, 1 + 2 * interactions)
+        is_linear = peer.library != "catboost"  # which first builds tables
+        times["library ms"] = bench.peer_ms(lambda rows: peer.run(rows, interactions), X, is_linear)
     is_array = isinstance(X, np.ndarray)
     if bench.on_gpu and is_array and peer.library in ("xgboost", "sklearn"):
-        other = peers.ShapCuda(bench.models.model(name))
+        seconds, other = once(partial(peers.ShapCuda, bench.models.model(name)))
         error = check(call(X[:16]), other.values(X[:16], interactions))
-        errors["shap-cuda error"] = f"{error:.0e}"
+        notes["shap-cuda error"] = f"{error:.0e}"
         times["shap-cuda ms"] = median_ms(lambda: other.run(X, interactions), 5, 1)
-    row = {"case": name, "rows": n_rows, **errors, **times}
+        notes["shap-cuda set-up ms"] = 1e3 * seconds
+    row = {"case": name, "rows": n_rows, **notes, **times}
     row |= {"ours ms": ours, "ratio": min(times.values()) / ours}
     if bench.on_gpu and is_array:
         import cupy
@@ -50,14 +55,23 @@ def compare(bench: Bench, name: str, n_rows: int, interactions: bool = False) ->
     elif not interactions and peer.library != "sklearn":
         row["predict ms"] = warm_ms(lambda: peer.predict(X), 5)
     if not interactions:
-        row["one row: library ms"] = median_ms(lambda: peer.run(X[:1]), 30, 0.2)
+        row["one row: library ms"] = median_ms(lambda: peer.run(X[:1]), 30, 0.1)
         row["one row: ours ms"] = warm_ms(lambda: call(X[:1]), 101)
     return row
 
 
 def values(bench: Bench) -> Rows:
-    for name, case in SUITE.items():
-        yield compare(bench, name, bench.fewer_on_cpu(case.rows, 160 if case.depth == 16 else 64))
+    """The headline. Our first call is a new explainer's. A peer's is its set-up and a warm call."""
+    settings = {"device": bench.device, "n_jobs": bench.threads}
+    for name, case in (SUITE | FORESTS).items():
+        n_rows = bench.fewer_on_cpu(case.rows, 160 if case.depth == 16 else 64)
+        model, X = bench.models.model(name), bench.models.rows(name, n_rows)
+        row = compare(bench, name, n_rows)
+        if bench.on_gpu:
+            row["first call ms"] = median_ms(partial(our_first_call, model, X, **settings), 7, 1)
+            theirs = row["shap-cuda set-up ms"] + row["shap-cuda ms"]
+            row["first ratio"] = min(theirs, row.get("library ms", theirs)) / row["first call ms"]
+        yield row
 
 
 def interactions(bench: Bench) -> Rows:
@@ -70,7 +84,8 @@ def reused_results(bench: Bench) -> Rows:
     """Interactions into a new array, and into one that is passed as ``out``."""
     for name in ("covtype-8", "dense50-6"):
         X = bench.models.rows(name, bench.fewer_on_cpu(CASES[name].interaction_rows, 160))
-        row, explain = compare(bench, name, len(X), True), bench.ours(name).shap_interaction_values
+        explain, peer = bench.ours(name).shap_interaction_values, bench.peer(name)
+        row = {"case": name, "library ms": bench.peer_ms(partial(peer.run, interactions=True), X)}
         outs = {"out": np.empty((values := explain(X)).shape, np.float32)}
         if bench.on_gpu:
             import cupyx
@@ -79,7 +94,7 @@ def reused_results(bench: Bench) -> Rows:
         for kind, out in outs.items():
             check(explain(X, out=out)[-99:], values[-99:])
             row[f"{kind} ms"] = ours = warm_ms(partial(explain, X, out=out))
-            row[f"{kind} ratio"] = row["peer ms"] / ours
+            row[f"{kind} ratio"] = row["library ms"] / ours
         yield row
 
 
@@ -114,12 +129,6 @@ def beside_predict(bench: Bench) -> Rows:
         yield {"case": name, "predict ms": theirs, "ours ms": ours, "over predict": ours / theirs}
 
 
-def forests(bench: Bench) -> Rows:
-    """On a CPU the peer is shap, which has one thread."""
-    for name, case in FORESTS.items():
-        yield compare(bench, name, case.rows if bench.on_gpu else 64)
-
-
 def frames(bench: Bench) -> Rows:
     for name in ("adult-6", "dense50-6"):
         X = bench.models.rows(name, bench.fewer_on_cpu(CASES[name].rows, 64))
@@ -140,13 +149,13 @@ def cpu_scaling(bench: Bench) -> Rows:
         on_cpu = replace(bench, device="cpu", threads=threads)
         shap, peer = on_cpu.ours("adult-6"), on_cpu.peer("adult-6")
         X = bench.models.rows("adult-6", 8192 * threads)
-        seconds, theirs = once(partial(peer.values, X))
+        theirs, their_ms = peer.values(X[:256]), on_cpu.peer_ms(peer.run, X)
         for name in instruction_sets()[: None if threads == 1 else 1]:
             with mock.patch.dict(os.environ, SKSHAP_GPU_INSTRUCTION_SET=name):
-                check(shap.transform(X), theirs)
+                check(shap.transform(X)[:256], theirs)
                 ours = median_ms(partial(shap.transform, X), 9, 0.5)
             row = {"instruction set": name, "threads": threads, "rows": len(X)}
-            yield row | {"peer ms": 1e3 * seconds, "ours ms": ours, "ratio": 1e3 * seconds / ours}
+            yield row | {"peer ms": their_ms, "ours ms": ours, "ratio": their_ms / ours}
 
 
 def scale(bench: Bench) -> Rows:

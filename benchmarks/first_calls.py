@@ -15,10 +15,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import peers
 from bench import Bench, Rows
-from measure import check, median_ms, once, peak_memory, warm_ms
-from suite import CASES, FORESTS
+from measure import check, once, peak_memory, warm_ms
+from suite import FORESTS
 
 from skshap_gpu import ShapTransformer, TreeExplainer
 
@@ -79,25 +78,6 @@ def first_row(bench: Bench) -> Rows:
             our_ms, their_ms = in_turns(ours, theirs)
             row = {"case": name, "background": 0 if background is None else len(background)}
             yield row | {"shap ms": their_ms, "ours ms": our_ms, "ratio": their_ms / our_ms}
-
-
-def first_call(bench: Bench) -> Rows:
-    """The very first call for a model also loads its kernels. The others are of new explainers."""
-    settings = {"device": bench.device, "n_jobs": bench.threads}
-    our_first_call(bench.models.model("adult-2"), bench.models.rows("adult-2", 1), **settings)
-    boosters = ("adult-6", "housing-8", "covtype-8", "adult-16", "adult-6-long", "housing-8-long")
-    cases = [(name, bench.fewer_on_cpu(CASES[name].rows, 64)) for name in (*boosters, *FORESTS)]
-    for name, n_rows in (*cases, ("adult-forest", 1), ("letter-forest", 1)):
-        model, X = bench.models.model(name), bench.models.rows(name, n_rows)
-        ours = partial(our_first_call, model, X, **settings)
-        seconds, values = once(ours)
-        row = {"case": name, "rows": n_rows, "very first ms": 1e3 * seconds}
-        row["ours ms"] = median_ms(ours, 7)
-        row["warm ms"] = warm_ms(partial(TreeExplainer(model, **settings).shap_values, X))
-        peer = partial(peers.first_call, model, device=bench.device, threads=bench.threads)
-        check(values[:16], peer(X[:16]))
-        row["peer ms"] = median_ms(partial(peer, X), 3, 1)
-        yield row | {"ratio": row["peer ms"] / row["ours ms"]}
 
 
 def first_interactions(bench: Bench) -> Rows:

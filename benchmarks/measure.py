@@ -27,12 +27,11 @@ def once(call: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def median_ms(call: Callable[[], Any], most_runs: int = 15, budget: float = 2) -> float:
-    """Repeats a call until the runs or the seconds are used up. The first run is a warm-up,
-    unless it was so long that it is the only one."""
+    """Repeats a call until the runs or the seconds are used up. The first run is a warm-up."""
     times: list[float] = []
-    while len(times) < most_runs and sum(times) < budget:
+    while len(times) < 2 or (len(times) < most_runs and sum(times) < budget):
         times.append(once(call)[0])
-    return 1e3 * statistics.median(times[1:] or times)
+    return 1e3 * statistics.median(times[1:])
 
 
 def warm_ms(call: Callable[[], Any], most_runs: int = 15) -> float:

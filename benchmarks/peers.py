@@ -88,11 +88,6 @@ class ShapCuda:
         return np.stack(values, -1) if isinstance(values, list) else values
 
 
-def first_call(model: Any, X: np.ndarray, device: str, threads: int) -> np.ndarray:
-    """By the peer that is the fastest from a fitted model, with all of its set-up."""
-    return (Native(model, device, threads) if device == "cpu" else ShapCuda(model)).values(X)
-
-
 def woodelf(model: Any, X: np.ndarray, background: np.ndarray, on_gpu: bool) -> Any:
     """Its fastest function. The result stays where it was made, and is returned as a function."""
     from woodelf.core.cube_metric import ShapleyValues
