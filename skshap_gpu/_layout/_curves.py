@@ -30,7 +30,14 @@ class Curves(WalkMethod):
     n_points: int
 
     def kernel(self) -> WalkKernel:
-        return WalkKernel(rows_per_thread=1, inline_height=1, n_warps=24, step_bytes=0, n_edges=1)
+        return WalkKernel(
+            rows_per_thread=1,
+            inline_height=1,
+            n_warps=32,
+            step_bytes=0,
+            n_edges=1,
+            writes_sums_once=True,
+        )
 
 
 def lay_out_curves(

@@ -70,6 +70,7 @@ class WalkKernel:
     frame_floats: int = 0  # that a row keeps for each split that is paused, if any are
     keeps_frames_near: bool = False  # all that fit, even if a deep tree needs far ones too
     adds_more_than_it_reads: bool = False  # so that sums, not keys, gain most from shared memory
+    writes_sums_once: bool = False  # so that they gain nothing
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

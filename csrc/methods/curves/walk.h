@@ -33,7 +33,7 @@ class CurveWalker {
     const Word per_point = kWide * model.n_registers;
     for (Word i = 0; i < per_point; ++i) cells[i] = doubles(model.bases[i % model.n_registers]);
     for (Word i = per_point; i < n_doubles(); ++i) cells[i] = Doubles{};
-    add_trees();
+    for (Word tree = 0; tree < model.n_trees; ++tree) add_tree(tree);
     for (Word i = per_point; i < n_doubles(); ++i) cells[i] += cells[i - per_point];
     apply_link(model, {}, cells, method.n_points * kWide);
     for (Word result = 0; result < model.n_results; ++result) write(result);
@@ -47,20 +47,13 @@ class CurveWalker {
     return cells[(point * kWide + part) * model.n_registers + target];
   }
 
-  // A turn of the loop reaches one leaf, so a GPU's threads stay in step while in different trees.
-  INLINE void add_trees() const {
-    for (Word tree = 0, n_pending = 0, target = 0; n_pending || tree < model.n_trees;) {
-      Branch way{method.all_points, 0, 0, to_lanes(to_mask(all_rows())), 0};
-      Word next;
-      if (n_pending) {
-        way = pending[--n_pending];
-        next = next_after(way);
-      } else {
-        target = model.tree_registers[tree];
-        next = model.roots[tree++];
-      }
+  INLINE void add_tree(Word tree) const {
+    Branch way{method.all_points, 0, 0, to_lanes(to_mask(all_rows())), 0};
+    for (Word next = model.roots[tree], n_pending = 0;; next = next_after(way)) {
       for (; next; next = next_after(way)) way = pass(next, way, n_pending);
-      add_leaf(way, target);
+      add_leaf(way, model.tree_registers[tree]);
+      if (!n_pending) return;
+      way = pending[--n_pending];
     }
   }
 

@@ -217,7 +217,8 @@ class WalkShape(MethodShape):
         # A deep tree needs far frames anyway, and those need room in the cache.
         wants_all = kernel.keeps_frames_near or depth <= height + n_frames
         early, late = (frames, []) if wants_all else (frames[:1], frames[1:2])
-        others: list[dict[str, Any]] = [{"shared_keys": True}, {"shared_sums": True}]
+        others: list[dict[str, Any]] = [{"shared_keys": True}]
+        others += [{"shared_sums": True}] * (not kernel.writes_sums_once)
         wishes: list[dict[str, Any]] = [{"shared_path": True}, *early]
         wishes += [*(others[::-1] if kernel.adds_more_than_it_reads else others), *late]
         budget = card.shared_bytes / n_warps - _RESERVED_BYTES / _BLOCK_WARPS
