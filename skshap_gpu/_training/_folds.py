@@ -22,6 +22,8 @@ from skshap_gpu._models._read import given_offset
 from skshap_gpu._training._estimators import is_unseeded_splitter
 from skshap_gpu._training._train import TrainingSet, train
 
+Split = tuple[Indices, Indices]  # the rows to train on, and those to test
+
 
 @dataclass(frozen=True)
 class Folds:
@@ -53,9 +55,16 @@ class Folds:
         it."""
         target, seed = self.rows.target, self.settings.seed
         stratify = whole.classes is not None and target is not None and target.ndim == 1
-        for training, rows in make_folds(self.cv, self.rows, self.split_params, stratify, seed):
+        splits = make_splits(self.cv, self.rows, self.split_params, stratify, seed)
+        if (times_tested(splits, self.rows.table.n_rows) != 1).any():
+            raise ValueError(
+                "cv must put every row in exactly one test set, or some would get no value or "
+                "several. Use a splitter such as KFold or GroupKFold."
+            )
+        for kept, rows in splits:
+            training = training_rows(self.rows, kept)
             if stratify:
-                _check_classes(training, whole.classes)
+                check_classes(training, whole.classes)
             yield self._explainer(training, whole), rows
 
     def _explainer(self, training: TrainingSet, whole: Explainer) -> Explainer:
@@ -75,7 +84,7 @@ class Folds:
         return Explainer(solver, selection, Importances(), model.estimator, classes=model.classes)
 
 
-def _check_classes(training: TrainingSet, classes: Any) -> None:
+def check_classes(training: TrainingSet, classes: Any) -> None:
     assert training.target is not None
     if len(absent := np.setdiff1d(classes, training.target)):
         raise ValueError(
@@ -117,34 +126,30 @@ def _match_groups(fold: Features, whole: Features, group_of: Indices) -> Indices
     return np.array(groups)
 
 
-def make_folds(
+def make_splits(
     cv: Any, training: TrainingSet, split_params: dict[str, Any], stratify: bool, seed: int | None
-) -> Iterator[tuple[TrainingSet, Indices]]:
-    """Yields what to train each fold's model on, and the rows that it explains."""
-    n_rows = training.table.n_rows
+) -> list[Split]:
     splitter = _splitter(cv, split_params.get("groups") is not None, stratify, seed)
-    rows, X = np.arange(n_rows), training.table.on_host().source
+    rows, X = np.arange(training.table.n_rows), training.table.on_host().source
     splits = [
         (_chosen_rows(rows, kept), _chosen_rows(rows, test))
         for kept, test in splitter.split(X, training.target, **split_params)
     ]
-    tested = np.concatenate([rows[:0], *(test for _, test in splits)])
-    if not np.array_equal(np.sort(tested), rows):
-        raise ValueError(
-            "cv must put every row in exactly one test set, or some would get no value or "
-            "several. Use a splitter such as KFold or GroupKFold."
-        )
     if any(np.isin(test, kept).any() for kept, test in splits):
         raise ValueError("cv trains a fold on its own test rows. Keep the two sets apart.")
-    for kept, test in splits:
-        params = {
-            name: _rows_of(value, kept, n_rows) for name, value in training.fit_params.items()
-        }
-        target = None if training.target is None else training.target[kept]
-        yield (
-            replace(training, table=training.table.take(kept), target=target, fit_params=params),
-            test,
-        )
+    return splits
+
+
+def times_tested(splits: list[Split], n_rows: int) -> Indices:
+    tested = np.concatenate([np.empty(0, np.int64), *(test for _, test in splits)])
+    return np.bincount(tested, minlength=n_rows)
+
+
+def training_rows(training: TrainingSet, kept: Indices) -> TrainingSet:
+    n_rows = training.table.n_rows
+    params = {name: _rows_of(value, kept, n_rows) for name, value in training.fit_params.items()}
+    target = None if training.target is None else training.target[kept]
+    return replace(training, table=training.table.take(kept), target=target, fit_params=params)
 
 
 def _chosen_rows(rows: Indices, chosen: Any) -> Indices:
