@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,11 +14,11 @@ from skshap_gpu._explain._explainer import Explainer, Runtime, make_solver
 from skshap_gpu._explain._importances import Importances
 from skshap_gpu._explain._request import make_request
 from skshap_gpu._explain._selection import Selection
-from skshap_gpu._forest._links import Stages, trace
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
 from skshap_gpu._models._features import Features, describe_features
+from skshap_gpu._models._output import OutputTransform
 
 # Each of these links has a loss whose slope in the raw output is the target, times this factor,
 # plus a term without the target. In order: squared error, Brier score, Poisson deviance, log loss.
@@ -31,7 +31,7 @@ _BLOCK_CELLS = 2**22
 
 @dataclass(frozen=True)
 class Block:
-    """Some held-out rows. The arrays broadcast to (rows, outputs, columns)."""
+    """Some held-out rows. The arrays broadcast to (rows, columns, outputs)."""
 
     rows: Indices
     values: Floats  # scaled so that their covariance with the targets is a fall in loss
@@ -47,24 +47,20 @@ class FoldModel:
     features: Features
     sources: Indices  # each feature's input column
     classes: Any
-    units: Units
 
     @classmethod
     def of(cls, model: FittedModel, table: Table) -> FoldModel:
-        ensemble = model.ensemble
         _check_has_loss(model)
-        features = describe_features(ensemble, table)
+        features = describe_features(model.ensemble, table)
         if features.sources is None:
             raise ValueError(
                 "ShapSelector cannot follow this pipeline back to X's columns: "
                 f"{features.why_no_sources}. Put that step before the selector."
             )
-        units: Units = "raw"
-        if ensemble.why_no_raw_output or ensemble.link.name not in _LOSS_FACTORS:
-            units = "response" if model.classes is None else "probability"
+        units: Units = "response" if model.classes is None else "probability"
         if units not in model.verified:
             model.verify(units)
-        return cls(ensemble, features, features.sources, model.classes, units)
+        return cls(model.ensemble, features, features.sources, model.classes)
 
     @property
     def used_columns(self) -> Indices:
@@ -81,32 +77,64 @@ class FoldModel:
     ) -> Iterator[Block]:
         """Explains the table's ``rows``. ``sums`` has the column to which each input column's
         values are added."""
-        ensemble, n_outputs = self.ensemble, self.ensemble.n_outputs
-        columns = Columns(sums[self.sources], int(sums.max()) + 1, n_outputs)
-        selection = Selection(columns, self.features, [], None)
-        stages, factor = self._loss()
-        most_rows = np.clip(_BLOCK_CELLS // columns.count, _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS)
+        columns = Columns(sums[self.sources], int(sums.max()) + 1, self.ensemble.n_outputs)
+        most_rows = _BLOCK_CELLS // (columns.count * len(self.ensemble.terms))
+        n_blocks = -(-len(rows) // np.clip(most_rows, _LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS))
         # The rows may be sorted, or alternate, and every block should be like the whole.
         shuffled = np.random.default_rng(0).permutation(rows)
-        for some in map(np.sort, np.array_split(shuffled, -(-len(rows) // most_rows))):
-            block = table.take(some)
-            request = make_request(ensemble, np.arange(n_outputs), block, "shapley", self.units)
-            request = replace(request, weights=weights[some] / weights[some].sum())
-            explainer = Explainer(make_solver(ensemble, request), selection, Importances())
-            values = np.asarray(explainer.dense(block, runtime), np.float64)
-            values = values.reshape(len(some), n_outputs, -1)
-            outputs = values.sum(axis=2) + explainer.expected_value(runtime.n_threads)
-            without = trace(stages, outputs[:, None] - values.swapaxes(1, 2))[-1].swapaxes(1, 2)
-            targets = self._by_output(target[some])[..., None]
-            yield Block(some, factor * values, targets, targets - without)
+        for some in map(np.sort, np.array_split(shuffled, n_blocks)):
+            raw, values = zip(
+                *self._by_term(table.take(some), weights[some], columns, runtime), strict=True
+            )
+            targets = self._by_output(target[some])[:, None]
+            residuals = targets - self._predictions_without(raw, values)
+            yield Block(some, self._in_units_of_loss(raw, values), targets, residuals)
 
-    def _loss(self) -> tuple[Stages, float]:
-        """Returns the way from the values' units to the target's, and the factor of their loss."""
-        if self.units != "raw":
-            return (), _LOSS_FACTORS["identity"]
-        link = self.ensemble.link
-        assert link.stages is not None
-        return link.stages, link.slope * _LOSS_FACTORS[link.name]
+    def _by_term(
+        self, block: Table, weights: Floats, columns: Columns, runtime: Runtime
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """Yields each term's raw outputs, and their values as (rows, columns, outputs).
+
+        Values that are rescaled through a link would not do, since noise earns a share of those.
+        """
+        whole, first = self.ensemble, 0
+        selection, outputs = Selection(columns, self.features, [], None), range(whole.n_outputs)
+        for term in whole.terms:
+            members = slice(first, first := first + len(term.members))
+            ensemble = Ensemble((term,), whole.places and whole.places[members])
+            request = make_request(ensemble, np.array(outputs), block, "shapley", "raw")
+            solver = make_solver(ensemble, replace(request, weights=weights / weights.sum()))
+            explainer = Explainer(solver, selection, Importances())
+            values = np.asarray(explainer.dense(block, runtime), np.float64)
+            values = values.reshape(block.n_rows, len(outputs), -1).swapaxes(1, 2)
+            raw = values.sum(axis=1) + explainer.expected_value(runtime.n_threads)
+            yield raw[:, term.outputs], values[..., term.outputs]
+
+    def _predictions_without(self, raw: Sequence[Floats], values: Sequence[Floats]) -> Floats:
+        """Returns the predictions with each column's value taken out in turn."""
+        transform = OutputTransform.of(self.ensemble)
+        moved = [
+            (own[:, None] - parts).reshape(-1, own.shape[1])
+            for own, parts in zip(raw, values, strict=True)
+        ]
+        without = transform.points(moved).prediction.reshape(*values[0].shape[:2], -1)
+        # That can leave the range of a target's transformation, where the prediction itself is in.
+        return np.where(np.isfinite(without), without, transform.points(raw).prediction[:, None])
+
+    def _in_units_of_loss(self, raw: Sequence[Floats], values: Sequence[Floats]) -> Floats:
+        """A link with no loss of its own is replaced by the straight line that fits it best, and
+        gets the squared error."""
+        ensemble, link = self.ensemble, self.ensemble.link
+        if link.name in _LOSS_FACTORS:
+            return _LOSS_FACTORS[link.name] * link.slope * values[0]
+        routes = OutputTransform.of(ensemble).points(raw).by_route
+        total = np.zeros((*values[0].shape[:2], ensemble.n_outputs))
+        for term, route, parts in zip(ensemble.terms, routes, values, strict=True):
+            before, after = (at - at.mean(axis=0) for at in (route[0], route[-1]))
+            spread = (before**2).sum(axis=0)
+            slopes = (before * after).sum(axis=0) / np.where(spread > 0, spread, 1)
+            total[..., term.outputs] += slopes * parts
+        return _LOSS_FACTORS["identity"] * total
 
     def _by_output(self, target: NDArray[Any]) -> Floats:
         """Returns what each output predicts. A binary model's only output is its second class."""
@@ -128,10 +156,8 @@ def _check_has_loss(model: FittedModel) -> None:
             "statistics of combinations of columns. Set max_ctr_complexity=1."
         )
     is_followed = all(term.link.stages is not None for term in ensemble.terms)
-    is_regressor = model.classes is None and ensemble.n_outputs == 1
-    if not is_followed or not (
-        is_regressor or (model.classes is not None and ensemble.gives_probabilities)
-    ):
+    has_loss = ensemble.n_outputs == 1 if model.classes is None else ensemble.gives_probabilities
+    if not (is_followed and has_loss):
         raise ValueError(
             "ShapSelector needs a regressor with one output or a classifier that gives "
             f'probabilities, but this model has the link "{ensemble.link.name}" and '

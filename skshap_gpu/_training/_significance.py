@@ -29,6 +29,8 @@ def find_clusters(splits: list[Split], groups: Any, n_rows: int) -> Indices:
     """Returns each row's cluster. Rows of different clusters count as independent."""
     rows = np.arange(n_rows)
     if groups is not None:
+        if np.shape(groups) != (n_rows,):
+            raise ValueError(f"groups must hold one label for each of X's {n_rows} rows.")
         of_row = find_segments(groups, n_rows).of_row
         assert of_row is not None
         return of_row.astype(np.int64) % _MOST_CLUSTERS
@@ -50,16 +52,16 @@ class Covariances:
         self._chance_variance = np.zeros(n_columns)
 
     def add(self, rows: Indices, weights: Floats, values: Floats, targets: Floats) -> None:
-        """``values`` is (rows, outputs, columns) with a mean of zero, and ``targets`` broadcasts to
+        """``values`` is (rows, columns, outputs) with a mean of zero, and ``targets`` broadcasts to
         that."""
         targets = targets - np.average(targets, axis=0, weights=weights)
         shape = len(self._sums), len(rows)
         by_cluster = sparse.csr_array((weights, (self._clusters[rows], range(len(rows)))), shape)
-        self._sums += by_cluster @ (values * targets).sum(axis=1)
+        self._sums += by_cluster @ (values * targets).sum(axis=2)
         self._weights += by_cluster.sum(axis=1)
         spread = np.average(targets**2, axis=0, weights=weights)
         sizes = np.tensordot(weights**2 * self._repeats[rows], values**2, 1)
-        self._chance_variance += (sizes * spread).sum(axis=0)
+        self._chance_variance += (sizes * spread).sum(axis=1)
 
     def test(self) -> tuple[Floats, Floats, Floats]:
         """Returns the covariances, their standard errors, and one-sided p-values."""
