@@ -1,0 +1,231 @@
+"""ShapSelector: how often it keeps noise, what it finds, and how it compares with its peers."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import lightgbm
+import numpy as np
+import pandas as pd
+from bench import Bench, Rows
+from scipy import signal, sparse
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.datasets import make_friedman1
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit, train_test_split
+
+from skshap_gpu import ShapSelector
+from skshap_gpu._training._estimators import default_model
+
+SEEDS, LEVEL_SEEDS = 20, 60
+
+
+def selector(bench: Bench, seed: int, **settings: Any) -> ShapSelector:
+    return ShapSelector(device=bench.device, n_jobs=bench.threads, random_state=seed, **settings)
+
+
+def with_noise(bench: Bench, name: str, n_rows: int, n_noise: int, seed: int) -> tuple[Any, Any]:
+    """Some rows of a data set, with columns of noise after its own."""
+    if name == "friedman":
+        X, y = make_friedman1(n_rows, 5 + n_noise, noise=1, random_state=seed)
+        return pd.DataFrame(X).add_prefix("x"), y
+    rng, (X, y) = np.random.default_rng(seed), bench.models.table(name)
+    rows = rng.choice(len(X), n_rows, replace=False)
+    noise = pd.DataFrame(rng.normal(size=(n_rows, n_noise))).add_prefix("noise")
+    return X.iloc[rows].reset_index(drop=True).join(noise), y[rows]
+
+
+def selection(bench: Bench) -> Rows:
+    for name, n_rows, n_noise, has_signal in (
+        ("friedman", 2000, 50, False),
+        ("friedman", 2000, 200, True),
+        ("adult", 5000, 100, True),
+    ):
+        kept = []
+        for seed in range(SEEDS):
+            X, y = with_noise(bench, name, n_rows, n_noise, seed)
+            y = y if has_signal else np.random.default_rng(seed).normal(size=n_rows)
+            kept.append(selector(bench, seed).fit(X, y).get_support())
+        n_real = (X.shape[1] - n_noise) * has_signal
+        real, noise = (part.sum(axis=1) for part in np.hsplit(np.array(kept), [n_real]))
+        yield {
+            "data": name if has_signal else "a target of noise",
+            "rows": n_rows,
+            "real columns": n_real,
+            "noise columns": X.shape[1] - n_real,
+            "fewest real kept": int(real.min()),
+            "mean real kept": float(real.mean()),
+            "mean noise kept": float(noise.mean()),
+            f"seeds of {SEEDS} with any noise": int(np.count_nonzero(noise)),
+        }
+
+
+def hard_cases(seed: int) -> dict[str, tuple[Any, Any, dict[str, Any], dict[str, Any]]]:
+    """X, y, the selector's parameters and fit's. All columns but the first four are noise."""
+    rng, n = np.random.default_rng(seed), 600
+    X, error = rng.normal(size=(n, 24)), rng.normal(size=n)
+    y = X[:, 0] + X[:, 1] * X[:, 2] + X[:, 3] + error
+    alike = np.hstack([X[:, :1] + 0.4 * X[:, 1:5], X[:, 4:]])
+    alike[:, 4] = rng.normal(size=n)
+    drifting = signal.lfilter([1], [1, -0.9], rng.normal(size=(n, 25)), axis=0)
+    groups = rng.integers(60, size=n)
+    rare_words = sparse.csr_matrix(rng.random((n, 104)) < 0.07, dtype=float)
+    labels = pd.DataFrame(rng.integers(10, size=(n, 24))).astype("category")
+    forest = {"n_estimators": 10, "n_jobs": 1}
+    booster = {"n_estimators": 50, "n_jobs": 1, "verbose": -1}
+    logged = TransformedTargetRegressor(
+        lightgbm.LGBMRegressor(**booster), func=np.log, inverse_func=np.exp
+    )
+    calibrated = CalibratedClassifierCV(RandomForestClassifier(5), cv=2)
+    return {
+        "a target of noise": (X, error, {}, {}),
+        "regression": (X, y, {}, {}),
+        "60 rows": (X[:60], y[:60], {}, {}),
+        "correlated real columns": (alike, alike[:, :4] @ [3, -3, 2, 1] + error, {}, {}),
+        "a heavy-tailed target": (X, np.exp(y), {}, {}),
+        "categories": (labels, error, {}, {}),
+        "three classes": (X, np.digitize(y, [-1, 1]), {}, {}),
+        "rare words, 5% positive": (rare_words, error > 1.64, {}, {}),
+        "uneven weights": (X, y, {}, {"sample_weight": rng.lognormal(0, 1.5, n)}),
+        "60 groups of like rows": (
+            X[groups] + 0.1 * rng.normal(size=X.shape),
+            error[groups],
+            {},
+            {"groups": groups},
+        ),
+        "60 groups, rare flags and labels": (
+            X[groups] > 0.7,
+            error[groups] > np.sort(error[:60])[-7],
+            {},
+            {"groups": groups},
+        ),
+        "drift, TimeSeriesSplit": (drifting[:, 1:], drifting[:, 0], {"cv": TimeSeriesSplit()}, {}),
+        "drift, KFold in order": (drifting[:, 1:], drifting[:, 0], {"cv": KFold()}, {}),
+        "overlapping test sets": (X, y, {"cv": ShuffleSplit(6, test_size=0.5)}, {}),
+        "a forest": (X, y > 0, {"estimator": RandomForestClassifier(**forest)}, {}),
+        "a forest, correlated columns": (
+            alike,
+            alike[:, :4] @ [3, -3, 2, 1] + error,
+            {"estimator": RandomForestRegressor(**forest)},
+            {},
+        ),
+        "a calibrated forest": (X, y > 0, {"estimator": calibrated}, {}),
+        "a logged target": (X, np.exp(y / 2), {"estimator": logged}, {}),
+    }
+
+
+def selection_level(bench: Bench) -> Rows:
+    """With alpha=0.05, noise may be kept for 5% of seeds, and 1% of its p-values be below 0.01."""
+    for name in hard_cases(0):
+        kept, pvalues, ratios = [], [], []
+        for seed in range(LEVEL_SEEDS):
+            X, y, settings, fit_params = hard_cases(seed)[name]
+            fitted = selector(bench, seed, **settings).fit(X, y, **fit_params)
+            kept.append(fitted.get_support()[4:].any())
+            pvalues.extend(fitted.pvalues_[4:])
+            is_used = fitted.standard_errors_[4:] > 0
+            ratios.extend(fitted.scores_[4:][is_used] / fitted.standard_errors_[4:][is_used])
+        yield {
+            "case": name,
+            f"seeds of {LEVEL_SEEDS} with any noise": int(sum(kept)),
+            "% of p below 0.01": 100 * float(np.mean(np.array(pvalues) < 0.01)),
+            "mean of score / error": float(np.mean(ratios)),
+            "its spread": float(np.std(ratios)),
+        }
+
+
+def processor_seconds(call: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    start = time.process_time()
+    result = call(*arguments)
+    return time.process_time() - start, result
+
+
+def selection_time(bench: Bench) -> Rows:
+    """The whole of fit, and the part of it that is spent in the models' own."""
+    words, topics = bench.models.table("basehock")
+    forest = RandomForestClassifier(n_jobs=bench.threads)
+    for name, (X, y), model in (
+        ("friedman", with_noise(bench, "friedman", 2000, 200, 0), None),
+        ("friedman", with_noise(bench, "friedman", 2000, 1995, 0), None),
+        ("friedman", with_noise(bench, "friedman", 200_000, 15, 0), None),
+        ("adult", with_noise(bench, "adult", 5000, 0, 0), None),
+        ("adult", with_noise(bench, "adult", 5000, 100, 0), None),
+        ("covtype", with_noise(bench, "covtype", 15_000, 0, 0), None),
+        ("basehock, sparse", (sparse.csr_matrix(words.to_numpy(np.float32)), topics), None),
+        ("adult, random forest", coded(*with_noise(bench, "adult", 5000, 100, 0)), forest),
+    ):
+        kind, own = type(model) if model is not None else lightgbm.LGBMModel, []
+
+        def timed(*arguments: Any, fit: Any = kind.fit, own: Any = own, **options: Any) -> Any:
+            seconds, fitted = processor_seconds(lambda: fit(*arguments, **options))
+            own.append(seconds)
+            return fitted
+
+        with mock.patch.object(kind, "fit", timed):
+            seconds, fitted = processor_seconds(selector(bench, 0, estimator=model).fit, X, y)
+        row = {"data": name, "rows": len(y), "columns": X.shape[1]}
+        row |= {"kept": int(fitted.get_support().sum()), "seconds": seconds}
+        yield row | {"in the models' fits": sum(own), "times those": seconds / sum(own)}
+
+
+def coded(X: pd.DataFrame, y: Any) -> tuple[pd.DataFrame, Any]:
+    """Returns the table as plain numbers with no gaps, which is all that the peers take."""
+    codes = {name: X[name].cat.codes for name in X.select_dtypes("category")}
+    return X.assign(**codes).astype(float).fillna(-1), y
+
+
+def selection_peers(bench: Bench) -> Rows:
+    """Each selects on the same rows, and the default model is then scored on as many others."""
+    from boruta import BorutaPy
+    from shap_select import shap_select
+
+    def model(y: Any) -> Any:
+        task = "regression" if y.dtype.kind == "f" else "classification"
+        return default_model(task, len(y), bench.threads)
+
+    def by_boruta(X: pd.DataFrame, y: Any, seed: int) -> Any:
+        """With the shallow forest that its manual advises."""
+        kind = RandomForestRegressor if y.dtype.kind == "f" else RandomForestClassifier
+        forest = kind(max_depth=5, max_features="sqrt", n_jobs=bench.threads)
+        return BorutaPy(forest, n_estimators="auto", random_state=seed).fit(X.values, y).support_
+
+    def by_boruta_boosted(X: pd.DataFrame, y: Any, seed: int) -> Any:
+        booster = model(y).set_params(importance_type="gain")
+        return BorutaPy(booster, n_estimators=100, random_state=seed).fit(X.values, y).support_
+
+    def by_shap_select(X: pd.DataFrame, y: Any, seed: int) -> Any:
+        """Its threshold is for each column, so it gets Bonferroni's correction too."""
+        X_fit, X_val, y_fit, y_val = train_test_split(X, pd.Series(y, X.index), random_state=seed)
+        task = "regression" if y.dtype.kind == "f" else "binary"
+        fitted = model(y).fit(X_fit, y_fit)
+        found = shap_select(fitted, X_val, y_val, task=task, threshold=0.05 / X.shape[1])
+        return X.columns.isin(found["feature name"][found["selected"] == 1])
+
+    methods = {
+        "every column": lambda X, y, seed: np.ones(X.shape[1], bool),
+        "ShapSelector": lambda X, y, seed: selector(bench, seed).fit(X, y).get_support(),
+        "shap-select": by_shap_select,
+        "Boruta, forest": by_boruta,
+        "Boruta, LightGBM": by_boruta_boosted,
+    }
+    cases = ("friedman", 2000, 200), ("adult", 5000, 100), ("housing", 5000, 50)
+    for name, n_rows, n_noise in cases:
+        X, y = coded(*with_noise(bench, name, 2 * n_rows, n_noise, 0))
+        X, X_test, y, y_test = train_test_split(X, y, test_size=0.5, random_state=0)
+        for method, select in methods.items():
+            with warnings.catch_warnings(action="ignore"):
+                seconds, kept = processor_seconds(select, X, y, 0)
+            fitted, chosen = model(y).fit(X.loc[:, kept], y), X_test.loc[:, kept]
+            if y.dtype.kind == "f":
+                score = r2_score(y_test, fitted.predict(chosen))
+            else:
+                score = roc_auc_score(y_test, fitted.predict_proba(chosen)[:, 1])
+            row = {"data": name, "method": method, "real kept": int(kept[:-n_noise].sum())}
+            row["noise kept"] = int(kept[-n_noise:].sum())
+            yield row | {"held-out R2 or AUC": f"{score:.4f}", "seconds": seconds}
