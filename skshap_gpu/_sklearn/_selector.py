@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.feature_selection import SelectorMixin
@@ -220,9 +221,11 @@ def _take_columns(X: Any, table: Table, columns: Indices) -> Any:
     if isinstance(table, PandasTable):
         return table.source.iloc[:, columns]
     if isinstance(table, NarwhalsTable):
-        # Arrow's own method keeps a record batch, and layouts that the table has made plain.
-        is_arrow = type(X).__module__.startswith("pyarrow")
-        return X.select(columns.tolist()) if is_arrow else X[:, columns.tolist()]
+        if type(X).__module__.startswith("pyarrow"):  # the table may hold a plainer copy of it
+            return X.select(columns.tolist())
+        # Dropping keeps the number of rows even if no column is left.
+        frame = nw.from_native(X, eager_only=True)
+        return frame.drop(np.delete(frame.columns, columns).tolist()).to_native()
     if sparse.issparse(X):
         return table.source[:, columns].asformat(X.format)
     return (X if isinstance(X, np.ma.MaskedArray) else table.source)[:, columns]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._common import Floats, Indices
+from skshap_gpu._common import Floats, Indices, warn
 from skshap_gpu._explain._explainer import Explainer, Runtime, make_solver
 from skshap_gpu._explain._importances import Importances
 from skshap_gpu._explain._request import make_request
@@ -58,8 +58,11 @@ class FoldModel:
                 f"{features.why_no_sources}. Put that step before the selector."
             )
         units: Units = "response" if model.classes is None else "probability"
-        if units not in model.verified:
-            model.verify(units)
+        if units not in model.verified and not model.verify(units):
+            warn(
+                "A fold's model could not predict for its own training rows, so the scores have "
+                "not been checked against it. See that the estimator can predict for X."
+            )
         return cls(model.ensemble, features, features.sources, model.classes)
 
     @property

@@ -2,6 +2,7 @@
 
 import pickle
 import pickletools
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -120,6 +121,14 @@ def test_a_pickle_holds_plain_values_and_a_format_number(capsys):
     assert clone(pickle.loads(data)).get_params() == fitted.get_params()
     with pytest.raises(ValueError, match="format 2"):
         ShapSelector().__setstate__(fitted.__getstate__() | {"_format": 2})
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_pickle_of_format_1_loads():
+    """The sample is ``quick().fit(PEOPLE, INCOME)``, and is never to be replaced."""
+    loaded = pickle.loads(Path(__file__).with_name("format_1.pkl").read_bytes())
+    assert loaded.transform(PEOPLE).equals(PEOPLE[REAL])
+    assert clone(loaded).fit(PEOPLE, INCOME).get_feature_names_out().tolist() == REAL
 
 
 def test_other_columns_are_refused_and_a_failed_fit_leaves_nothing():
