@@ -1,7 +1,7 @@
 """Exact tree SHAP as a scikit-learn transformer, on a GPU or on SIMD lanes."""
 
 import importlib as _importlib
-from typing import Any as _Any
+import typing as _typing
 
 from skshap_gpu._shap._accelerate import accelerate_shap
 from skshap_gpu._shap._tree_explainer import TreeExplainer
@@ -9,16 +9,28 @@ from skshap_gpu._sklearn._effects import TreeEffects
 from skshap_gpu._sklearn._transformer import ShapTransformer
 from skshap_gpu._versions import show_versions
 
-__all__ = ["ShapTransformer", "TreeEffects", "TreeExplainer", "accelerate_shap", "show_versions"]
+if _typing.TYPE_CHECKING:
+    from skshap_gpu._sklearn._selector import ShapSelector
+
+__all__ = [
+    "ShapSelector",
+    "ShapTransformer",
+    "TreeEffects",
+    "TreeExplainer",
+    "accelerate_shap",
+    "show_versions",
+]
 
 # Pickles then name the classes by their public paths, which will not change.
 ShapTransformer.__module__ = TreeEffects.__module__ = TreeExplainer.__module__ = __name__
 
 
-def __getattr__(name: str) -> _Any:
-    # These need extras and are slow to import, so they load when first used.
+def __getattr__(name: str) -> _typing.Any:
+    # These are slow to import or need extras, so they load when first used.
+    if name == "ShapSelector":
+        return _importlib.import_module(f"{__name__}._sklearn._selector").ShapSelector
     if name in ("dask", "spark"):
         return _importlib.import_module(f"{__name__}.{name}")
-    if name == "_AcceleratedTreeExplainer":  # which pickles name, and which needs shap
+    if name == "_AcceleratedTreeExplainer":  # which pickles name
         return _importlib.import_module(f"{__name__}._shap._accelerated").AcceleratedTreeExplainer
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -93,7 +93,8 @@ def without_sessions(estimator: Any) -> Any:
 
 
 def damaged(owner: str, cause: str) -> ValueError:
-    remedy = "fit the transformer" if owner == "ShapTransformer" else "make the explainer"
+    remedies = {"ShapTransformer": "fit the transformer", "ShapSelector": "fit the selector"}
+    remedy = remedies.get(owner, "make the explainer")
     return ValueError(f"This {owner} pickle is damaged, so {remedy} again. {cause}")
 
 

@@ -6,6 +6,7 @@ import copy
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
+from numbers import Real
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, TransformerMixin, clone
@@ -78,6 +79,18 @@ FIT_RULES: dict[str, _Rule] = {
     "device": ("a device", lambda v: parse_device(v) is not None),
     **RUNTIME_RULES,
 }
+SELECTOR_RULES: dict[str, _Rule] = {
+    "cv": (
+        "2 or more folds, a splitter or a list of splits",
+        lambda v: _is_count(v, 2) or _is_splits(v),
+    ),
+    "alpha": (
+        "a number above 0 and at most 1",
+        lambda v: isinstance(v, Real) and 0 < float(v) <= 1,
+    ),
+    "max_features": ("None or a positive integer", lambda v: v is None or _is_count(v)),
+    **{name: FIT_RULES[name] for name in ("task", "feature_groups", "device", "verbose")},
+}
 
 
 def check_parameters(transformer: Any, rules: dict[str, _Rule]) -> None:
@@ -91,11 +104,15 @@ def check_value(name: str, value: Any, rules: dict[str, _Rule]) -> None:
         raise ValueError(f"{name} must be {allowed}; got {value!r}.")
 
 
+def seed_of(state: Any) -> int | None:
+    if state is None:
+        return None
+    return int(state if is_integer(state) else check_random_state(state).randint(2**31))
+
+
 def settings_of(transformer: Any) -> Settings:
     check_parameters(transformer, FIT_RULES)
-    seed = transformer.random_state
-    if seed is not None:
-        seed = int(seed if is_integer(seed) else check_random_state(seed).randint(2**31))
+    seed = seed_of(transformer.random_state)
     named = {each.name for each in fields(Settings)} & {*FIT_RULES, "outputs"}
     given = {name: getattr(transformer, name) for name in named}
     return Settings(n_threads=count_threads(transformer.n_jobs), seed=seed, **given)
@@ -108,13 +125,12 @@ def runtime_of(transformer: Any) -> Runtime:
     return Runtime(transformer.device, n_threads, most_rows, transformer.verbose)
 
 
-class TransformerContract(TransformerMixin, BaseEstimator):
+class Contract(TransformerMixin, BaseEstimator):
     """For a transformer that never changes a fitted model, and has a default one to tune."""
 
     estimator: Any
     cv: Any
     n_jobs: int | None
-    _explainer: Explainer
 
     def _default_model_params(self) -> dict[str, Any]:
         return getattr(self, "_nested_params", {}) if self.estimator is None else {}
@@ -149,15 +165,29 @@ class TransformerContract(TransformerMixin, BaseEstimator):
             cloned._nested_params = clone(nested, safe=False)
         return cloned
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_explainer" in vars(self)
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.target_tags.required = needs_target(self.estimator)
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def _with_defaults(self, state: dict[str, Any]) -> dict[str, Any]:
+        """A pickle lacks the parameters that were added after it was made."""
+        for base in type(self).__mro__[: type(self).__mro__.index(Contract)]:
+            parameters = inspect.signature(vars(base).get("__init__", lambda: None)).parameters
+            defaults = {n: p.default for n, p in parameters.items() if p.default is not p.empty}
+            state = defaults | state
+        return state
+
+
+class TransformerContract(Contract):
+    """For one that holds an explainer, which is pickled as plain values."""
+
+    _explainer: Explainer
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_explainer" in vars(self)
 
     def __copy__(self) -> Self:
         # By default a copy goes through __getstate__, which works out the importances.
@@ -181,11 +211,7 @@ class TransformerContract(TransformerMixin, BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickle lacks the parameters that were added after it was made.
-        for base in type(self).__mro__[: type(self).__mro__.index(TransformerContract)]:
-            parameters = inspect.signature(vars(base).get("__init__", lambda: None)).parameters
-            defaults = {n: p.default for n, p in parameters.items() if p.default is not p.empty}
-            state = defaults | state
+        state = self._with_defaults(state)
         check_format(number := state.pop("_format", None), FORMAT, "ShapTransformer")
         if "_fitted" in state:
             names = state.get("feature_names_in_")

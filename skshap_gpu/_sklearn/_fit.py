@@ -19,11 +19,12 @@ from skshap_gpu._models._wrappers._support import check_explainable
 from skshap_gpu._sklearn._contract import settings_of
 from skshap_gpu._training._estimators import default_model, resolve_task
 from skshap_gpu._training._folds import Folds
-from skshap_gpu._training._routing import route
-from skshap_gpu._training._train import train, training_set
+from skshap_gpu._training._routing import FitArguments, route
+from skshap_gpu._training._train import TrainingSet, train, training_set
 
 _FITTED_ATTRIBUTES = (
     *("_explainer", "estimator_", "classes_", "n_outputs_", "expected_value_"),
+    *("_support", "_header", "scores_", "standard_errors_", "pvalues_"),
     *("n_features_in_", "feature_names_in_"),
 )
 
@@ -60,13 +61,7 @@ def fit(transformer: Any, table: Table | None, y: Any, params: dict[str, Any]) -
         elif table is None:
             raise ValueError("fit needs X to train the model. Pass X and y, or a fitted estimator.")
         else:
-            target = as_target(y, table.n_rows) if needs_target(estimator) else None
-            if estimator is None:
-                assert target is not None
-                task = resolve_task(transformer.task, y, target)
-                estimator = default_model(task, table.n_rows, settings.n_threads)
-                estimator.set_params(**transformer._default_model_params())
-            rows = training_set(estimator, table, target, arguments)
+            estimator, rows = what_to_train(transformer, table, y, arguments, settings.n_threads)
             explainer = prepare(model := train(estimator, rows, settings), table, settings)
             if transformer.cv is not None:
                 folds = Folds(estimator, rows, settings, transformer.cv, arguments.for_splitter)
@@ -76,6 +71,20 @@ def fit(transformer: Any, table: Table | None, y: Any, params: dict[str, Any]) -
     if model.classes is not None:
         transformer.classes_ = model.classes
     return folds
+
+
+def what_to_train(
+    transformer: Any, table: Table, y: Any, arguments: FitArguments, n_threads: int
+) -> tuple[Any, TrainingSet]:
+    """Returns the user's estimator or the default model, and the rows to train it on."""
+    estimator = transformer.estimator
+    target = as_target(y, table.n_rows) if needs_target(estimator) else None
+    if estimator is None:
+        assert target is not None
+        task = resolve_task(transformer.task, y, target)
+        estimator = default_model(task, table.n_rows, n_threads)
+        estimator.set_params(**transformer._default_model_params())
+    return estimator, training_set(estimator, table, target, arguments)
 
 
 def _is_explained_as_it_is(estimator: Any, cv: Any) -> bool:

@@ -19,7 +19,7 @@ EXAMPLES = ROOT / "examples"
 JOBS = {
     "linear_model": (r"Test log loss: 0\.[0-3]", ()),
     "clustering": (r"Cluster 3: \d+ rows", ()),
-    "feature_selection": (r"RFE keeps: (.+, ){3}", ()),
+    "feature_selection": (r"Kept: (?!.*noise)\w.*\n", ()),
     "reason_codes": (r"because of:\n  .+ = .+ \(-\d", ()),
     "plots": (r"Wrote .*scatter\.png", ("shap", "matplotlib")),
 }
@@ -90,6 +90,7 @@ def test_the_interactions_example_finds_the_true_pair(monkeypatch, capsys):
         ("usage", (), "restored"),
         ("background", (), "banzhaf"),
         ("models", (), "folds"),
+        ("selection", (), "pipeline"),
         ("recipes", ("xgboost", "shap", "matplotlib"), "one_class"),
         ("coming-from-shap", ("xgboost", "shap", "matplotlib"), "losses"),
     ],
