@@ -2,7 +2,6 @@
 
 import copy
 import os
-import platform
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
@@ -13,11 +12,18 @@ from setuptools.command.build_ext import build_ext
 # One wheel serves Python 3.11 and later, except where it is free-threaded.
 HAS_STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
-if platform.system() == "Windows":
+PLATFORM = sysconfig.get_platform()  # of the target, where that is not this machine
+IS_WINDOWS = PLATFORM.startswith("win")
+# The SIMD engines use GCC's vector extensions, which Microsoft's compiler lacks. With CXX set to
+# clang-cl, Windows gets them too.
+USES_CLANG_CL = IS_WINDOWS and "clang-cl" in os.environ.get("CXX", "")
+
+# Name: (bytes per vector or 0 for scalars, vectors per tile, flags).
+INSTRUCTION_SETS = {"scalar": (0, 4, [])}
+
+if IS_WINDOWS and not USES_CLANG_CL:
     FLAGS = ["/std:c++17", "/fp:precise"]
     HOST_FLAGS: list[str] = []
-    # Name: (bytes per vector or 0 for scalars, vectors per tile, flags).
-    INSTRUCTION_SETS = {"scalar": (0, 4, [])}
 else:
     FLAGS = [
         "-std=c++17",
@@ -25,14 +31,19 @@ else:
         "-g0",  # debug information would be most of the wheel
         "-ffp-contract=off",  # the same bits in every lane: see lanes.h
         "-fno-tree-slp-vectorize",  # packing the walk's scalars into vectors only slows it
-        # Without this GCC copies lanes through the stack, which costs a third of the speed.
-        "--param=sra-max-scalarization-size-Ospeed=4096",
-        "-fvisibility=hidden",  # the modules define the same names with different code
         "-Wno-psabi",  # about passing wide vectors between modules, which never happens
     ]
+    if not IS_WINDOWS:
+        FLAGS += [
+            # Without this GCC copies lanes through the stack, which costs a third of the speed.
+            "--param=sra-max-scalarization-size-Ospeed=4096",
+            "-fvisibility=hidden",  # the modules define the same names with different code
+        ]
+    if PLATFORM.startswith("macosx"):
+        FLAGS.append("-mmacosx-version-min=10.14")  # for aligned new; Python may ask for 10.9
     HOST_FLAGS = ["-O3"]  # its loops over a leaf's outputs are left to the compiler's vectorizer
-    INSTRUCTION_SETS = {"scalar": (0, 4, []), "simd128": (16, 4, [])}  # SSE2 or NEON
-    if sysconfig.get_platform().endswith("x86_64"):
+    INSTRUCTION_SETS["simd128"] = (16, 4, [])  # SSE2 or NEON
+    if PLATFORM.endswith(("x86_64", "amd64")):
         # With the default tuning GCC copies lanes 16 bytes at a time, and the wider loads that
         # follow have to wait for those stores. Tuning adds no instruction sets.
         INSTRUCTION_SETS["avx2"] = (32, 2, ["-mavx2", "-mfma", "-mtune=skylake-avx512"])
@@ -51,7 +62,7 @@ def extension(name: str, source: str, flags: list[str], **macros: int) -> Extens
             ("MODULE_INIT", f"PyInit_{name}"),
             *((macro, str(value)) for macro, value in macros.items()),
         ],
-        extra_compile_args=FLAGS + flags,
+        extra_compile_args=[f"/clang:{flag}" if USES_CLANG_CL else flag for flag in FLAGS + flags],
         py_limited_api=HAS_STABLE_ABI,
     )
 
@@ -67,6 +78,10 @@ class BuildApart(build_ext):
     """The CPU modules share a source file, so each needs its own folder for the object file."""
 
     def build_extensions(self) -> None:
+        if IS_WINDOWS:
+            self.compiler.initialize()  # which finds Visual Studio, and is not safe in threads
+        if USES_CLANG_CL:
+            self.compiler.cc = os.environ["CXX"]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(self.build_extension, self.extensions))
 

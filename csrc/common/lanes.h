@@ -19,7 +19,7 @@
 #if VECTOR_BYTES > 16
 #include <immintrin.h>
 #endif
-#ifdef __GNUC__
+#if defined(__GNUC__) || defined(__clang__)  // clang-cl defines only the second
 #define INLINE inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 #else
@@ -28,13 +28,13 @@
 #endif
 #endif
 
-#if defined(__CUDACC__) || defined(__GNUC__)
+#if defined(__CUDACC__) || defined(__GNUC__) || defined(__clang__)
 #define RARELY(condition) __builtin_expect(condition, 0)
 #else
 #define RARELY(condition) (condition)
 #endif
 
-#if defined(__GNUC__) && !defined(__CUDACC__)
+#if (defined(__GNUC__) || defined(__clang__)) && !defined(__CUDACC__)
 #define PREFETCH(address) __builtin_prefetch(address)
 #else
 #define PREFETCH(address) (void)(address)

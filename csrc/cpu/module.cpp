@@ -8,6 +8,10 @@
 #include "results/top.h"
 #include "results/totals.h"
 
+#if defined(_WIN64) && defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 namespace {
 
 Rows parse_rows(const Encoding& encoding, const Matrix& input, bool only_used_features) {
@@ -68,7 +72,21 @@ void add_totals(const TotalsJob& job, Size strip) {
 
 PyObject* py_wide_instruction_sets(PyObject*, PyObject*) {
   bool avx2 = false, avx512 = false;
-#if defined(__GNUC__) && defined(__x86_64__)
+#if defined(_WIN64) && defined(__x86_64__)
+  // __builtin_cpu_supports needs clang's run-time library, which Microsoft's linker is not given.
+  const auto has = [](Word bits, Word wanted) { return (bits & wanted) == wanted; };
+  Word eax, ebx, ecx, edx;
+  const auto ask = [&](Word leaf) { return __get_cpuid_count(leaf, 0, &eax, &ebx, &ecx, &edx); };
+  if (ask(1) && has(ecx, bit_OSXSAVE | bit_AVX | bit_FMA) && ask(7)) {
+    // The system must also save the wide registers when it switches threads.
+    constexpr Word kAvxRegisters = 0x06, kAvx512Registers = 0xe0;
+    Word saved;
+    asm volatile("xgetbv" : "=a"(saved), "=d"(edx) : "c"(0));
+    avx2 = has(saved, kAvxRegisters) && has(ebx, bit_AVX2);
+    avx512 = avx2 && has(saved, kAvx512Registers) &&
+             has(ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW);
+  }
+#elif defined(__GNUC__) && defined(__x86_64__)
   avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
            __builtin_cpu_supports("avx512bw");
