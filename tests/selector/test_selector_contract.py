@@ -126,7 +126,8 @@ def test_a_pickle_holds_plain_values_and_a_format_number(capsys):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_a_pickle_of_format_1_loads():
     """The sample is ``quick().fit(PEOPLE, INCOME)``, and is never to be replaced."""
-    loaded = pickle.loads(Path(__file__).with_name("format_1.pkl").read_bytes())
+    sample = Path(__file__).parents[1] / "pickles" / "selector_format_1.pkl"
+    loaded = pickle.loads(sample.read_bytes())
     assert loaded.transform(PEOPLE).equals(PEOPLE[REAL])
     assert clone(loaded).fit(PEOPLE, INCOME).get_feature_names_out().tolist() == REAL
 
