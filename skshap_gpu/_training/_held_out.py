@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from skshap_gpu._common import Floats, Indices, warn
 from skshap_gpu._explain._explainer import Explainer, Runtime, make_solver
 from skshap_gpu._explain._importances import Importances
-from skshap_gpu._explain._request import make_request
+from skshap_gpu._explain._request import Request
 from skshap_gpu._explain._selection import Selection
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns
@@ -105,9 +105,9 @@ class FoldModel:
         for term in whole.terms:
             members = slice(first, first := first + len(term.members))
             ensemble = Ensemble((term,), whole.places and whole.places[members])
-            request = make_request(ensemble, np.array(outputs), block, "shapley", "raw")
-            solver = make_solver(ensemble, replace(request, weights=weights / weights.sum()))
-            explainer = Explainer(solver, selection, Importances())
+            background = ensemble.used_values(block)
+            request = Request(np.array(outputs), background, weights=weights / weights.sum())
+            explainer = Explainer(make_solver(ensemble, request), selection, Importances())
             values = np.asarray(explainer.dense(block, runtime), np.float64)
             values = values.reshape(block.n_rows, len(outputs), -1).swapaxes(1, 2)
             raw = values.sum(axis=1) + explainer.expected_value(runtime.n_threads)

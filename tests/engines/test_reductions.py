@@ -31,10 +31,14 @@ def test_top(sign, k, dtype, place):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("n_segments", [None, 3, 100_000])
-def test_totals(n_segments, dtype, place):
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_totals(is_weighted, n_segments, dtype, place):
     segments = np.random.default_rng(1).integers(0, n_segments or 1, len(BLOCK), np.uint32)
-    totals, expected = Totals(n_segments or 1, 13), np.zeros((n_segments or 1, 2, 13))
+    weights = np.arange(len(BLOCK)) % 5 / 2 if is_weighted else np.ones(len(BLOCK))
+    totals, expected = Totals(n_segments or 1, 13), np.zeros((n_segments or 1, 3, 13))
     for rows in (slice(3), slice(3, None)):
-        totals.add(place(BLOCK[rows].astype(dtype)), n_segments and segments[rows], 3)
-    np.add.at(expected, segments, np.stack([BLOCK, np.abs(BLOCK)], axis=1))
+        own = n_segments and segments[rows], weights[rows] if is_weighted else None
+        totals.add(place(BLOCK[rows].astype(dtype)), *own, 3)
+    moments = np.stack([BLOCK, np.abs(BLOCK), BLOCK**2], axis=1)
+    np.add.at(expected, segments, weights[:, None, None] * moments)
     assert_allclose(totals.finish(), expected, rtol=1e-14)

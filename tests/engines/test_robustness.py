@@ -125,8 +125,8 @@ def test_memory_does_not_grow_over_many_calls(device):
         gc.collect()
         return psutil.Process().memory_info().rss
 
-    before = resident_after(1000)
-    assert resident_after(10_000) - before < 2**20
+    # A leak shows in every round, whereas the system may map a large page in any one.
+    assert np.diff([resident_after(3000) for _ in range(4)]).min() < 2**18
 
 
 def working_bytes(call):

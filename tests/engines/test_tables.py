@@ -139,7 +139,7 @@ def test_a_small_feature_stays_accurate_beside_a_huge_one(device, all_tables):
 
 def test_the_builder_checks_the_arrays_that_it_fills():
     run, native = Run(complete_forest(0, 9, 4, 4), "cpu"), cpu_module()
-    splits, (program,) = run.explainer.planners[0]._splits(1), run.programs()
+    splits, (program,) = run.explainer.planners[0].splits(1), run.programs()
     plan = _tables.TablePlan(splits, run.columns(), False, 1, 1)._plan
     entries, counts = tables_of(program).entries, np.zeros(len(tables_of(program).entries))
     records, rows, reached = (

@@ -188,9 +188,7 @@ def test_segments_from_polars_and_ordered_categories():
         transformer.summarize(PEOPLE, by=polars.Series(PEOPLE["town"].tolist())).mean, plain.mean
     )
     order = ["south", "west", "north", "east"]
-    ordered = transformer.summarize(
-        PEOPLE, by=pd.Categorical(PEOPLE["country"], order, ordered=True)
-    )
+    ordered = transformer.summarize(PEOPLE, by=pd.Categorical(PEOPLE["town"], order, ordered=True))
     assert list(ordered.segments) == ["south", "north", "east"]
     assert_array_equal(ordered.mean, plain.mean[::-1])
 
