@@ -21,13 +21,23 @@ indicators = make_column_transformer(
 )
 model = make_pipeline(indicators, LGBMClassifier(verbose=-1)).fit(X_train, y_train)
 
+# Each input column is one player, and the values are the Shapley values of the probability itself.
+shap = ShapTransformer(
+    model,
+    background=100,
+    model_output="probability",
+    link_method="exact",
+    feature_groups="input",
+    group_method="joint",
+    random_state=0,
+).fit(X_train)
+
 # The values explain classes_[1], so negative ones are the reasons for classes_[0].
-shap = ShapTransformer(model, feature_groups="input").fit(X_train)
-declined = X_new[model.predict(X_new) == model.classes_[0]].head(5)
+declined = X_new[shap.predict_output(X_new) < 0.5].head(5)
 names, values = shap.top_features(declined, k=3, direction="negative")
 
 for (index, row), reasons, sizes in zip(declined.iterrows(), names, values, strict=True):
     print(f"Row {index} is put in class {model.classes_[0]} because of:")
     for name, size in zip(reasons, sizes, strict=True):
         if name is not None:
-            print(f"  {name} = {row[name]} ({size:+.2f} log-odds)")
+            print(f"  {name} = {row[name]} ({size:+.3f} in probability)")

@@ -90,10 +90,10 @@ def _gaps(marker):
     return ShapTransformer(model, device="cpu").fit(X), X
 
 
-def _calibrated():
+def _calibrated(**options):
     X, y = numbers()
     model = CalibratedClassifierCV(LGBMClassifier(**SMALL), cv=2)
-    t = ShapTransformer(model, background=200, model_output="probability", device="cpu")
+    t = ShapTransformer(model, background=200, model_output="probability", device="cpu", **options)
     return t.fit(X, y > 0), X
 
 
@@ -105,7 +105,11 @@ def _response():
     return ShapTransformer(model, background=20, model_output="response", device="cpu").fit(X, y), X
 
 
-CASES = {"calibrated": _calibrated, "response": _response}
+def _exact():
+    return _calibrated(link_method="exact", feature_groups={"bc": ["b", "c"]}, group_method="joint")
+
+
+CASES = {"calibrated": _calibrated, "exact": _exact, "response": _response}
 CASES |= {"None for gaps": lambda: _gaps(None), "NaN for gaps": lambda: _gaps(np.nan)}
 CASES |= {"float32": _float32, "classes": _classes, "labels": _labels, "pipeline": _pipeline}
 

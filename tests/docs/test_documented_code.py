@@ -15,6 +15,7 @@ import skshap_gpu
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # By script: what it prints, and what else it needs.
 JOBS = {
     "linear_model": (r"Test log loss: 0\.[0-3]", ()),
@@ -90,8 +91,11 @@ def test_the_interactions_example_finds_the_true_pair(monkeypatch, capsys):
         ("usage", (), "restored"),
         ("background", (), "banzhaf"),
         ("models", (), "folds"),
-        ("selection", (), "pipeline"),
-        ("recipes", ("xgboost", "shap", "matplotlib"), "one_class"),
+        ("libraries", (), "stump"),
+        ("selection", (), "selector"),
+        ("effects", ("matplotlib",), "never_falls"),
+        ("scale", (), "out"),
+        ("recipes", ("xgboost", "shap", "matplotlib"), "errors"),
         ("coming-from-shap", ("xgboost", "shap", "matplotlib"), "losses"),
     ],
 )
@@ -100,13 +104,25 @@ def test_guides(page, packages, result):
         pytest.importorskip(package)
     text, names = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8"), {}
     for block in re.findall(r"```python\n(.*?)```", text, re.S):
-        exec(block, names)
+        if "/data/rows" not in block:  # those run on clusters, in tests/clusters
+            exec(block, names)
     assert result in names
 
 
 def test_the_reference_lists_every_parameter():
     text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     assert set(skshap_gpu.ShapTransformer().get_params()) <= set(re.findall(r"\| `(\w+)` \|", text))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for link in re.findall(r"\]\(([^)]+)\)", page.read_text(encoding="utf-8")):
+        name, _, anchor = link.partition("#")
+        target = page.parent / (name or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
 def test_the_notebook(monkeypatch):
