@@ -150,8 +150,9 @@ class Explainer:
         if out is None:
             values = self.dense(table, runtime, columns)
             return _outputs_last(values.reshape(n_rows, n_outputs, *groups))
-        given = Given(table, (n_rows, *groups, *[n_outputs] * (n_outputs > 1)), out)
-        self._run(table, self.selection.with_outputs_last[columns], given, runtime)
+        if (given := Given(table, n_outputs, groups, out)).has_outputs_last:
+            columns = self.selection.with_outputs_last[columns]
+        self._run(table, columns, given, runtime)
         return out
 
     def top(

@@ -139,11 +139,16 @@ def allocate(
 
 
 class Given(Result):
-    """The user's own array, in shap's shape. One in C's order is filled where it lies."""
+    """The user's own array, in shap's shape. It is filled where it lies if it is in C's order, or
+    in that of a new result, whose outputs come first."""
 
-    def __init__(self, table: Table, shape: tuple[int, ...], out: Any) -> None:
-        super().__init__(table, math.prod(shape[1:]))
-        self._out = out = _checked_out(out, shape, table)
+    def __init__(self, table: Table, n_outputs: int, groups: tuple[int, ...], out: Any) -> None:
+        super().__init__(table, n_outputs * math.prod(groups))
+        out = _checked_out(out, (table.n_rows, *groups, *[n_outputs] * (n_outputs > 1)), table)
+        self.has_outputs_last = n_outputs > 1 and not np.moveaxis(out, -1, 1).flags.c_contiguous
+        if n_outputs > 1 and not self.has_outputs_last:
+            out = np.moveaxis(out, -1, 1)
+        self._out = out
         address = out.data.ptr if self._on_gpu else out.ctypes.data
         self.dtype = out.dtype
         self._is_direct = out.flags.c_contiguous and address % out.itemsize == 0

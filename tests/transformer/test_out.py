@@ -30,10 +30,15 @@ def misaligned(shape):
     return np.zeros(4 * np.prod(shape) + 1, np.uint8)[1:].view(np.float32).reshape(shape)
 
 
+def with_outputs_first(shape):
+    return np.moveaxis(np.empty((shape[0], shape[-1], *shape[1:-1]), np.float32), 1, -1)
+
+
 LAYOUTS = {
     "C": lambda shape: np.empty(shape, np.float32),
     "Fortran": lambda shape: np.empty(shape, np.float32, "F"),
     "every other row": lambda shape: np.empty((2 * shape[0], *shape[1:]), np.float32)[::-2],
+    "as a result": with_outputs_first,
     "misaligned": misaligned,
 }
 
