@@ -21,7 +21,7 @@ from skshap_gpu._layout._descent import DescentPlan, count_steps
 from skshap_gpu._layout._path_walk import lay_out_path_walk, path_walk_work, split_records
 from skshap_gpu._layout._program import Part, Presence
 from skshap_gpu._layout._slots import find_pairs
-from skshap_gpu._layout._splits import Splits
+from skshap_gpu._layout._splits import MOST_SHALLOW_DEPTH, Splits
 from skshap_gpu._layout._tables import TablePlan, table_budget
 from skshap_gpu._machine._native import record
 from skshap_gpu._machine._resources import lacks_memory
@@ -38,7 +38,6 @@ _MOST_WORK_WITH_TABLES = 0.6
 _MOST_BYTES_PER_WORK = 1800  # with more, it takes thousands of rows to repay their building
 _SAMPLE_SPLITS = 2**11
 _FEATURES_PER_STEP = 1.5  # at which the descent's warm calls take about twice those of summaries
-_MOST_SHALLOW_DEPTH = 16
 
 Recipe = Callable[[int], Part]  # builds a part on this many threads
 
@@ -152,7 +151,7 @@ def _summary_recipes(job: Job, background: Background) -> list[Recipe]:
     scales = walked.scales * background.weight
     # A deep forest of many classes has few leaves for each, and against few rows those have short
     # lists of patterns. Tables of either kind would triple its set-up, and hardly speed it up.
-    is_sparse = walked.keys.forest.leaf_width > 1 and walked.depth > _MOST_SHALLOW_DEPTH
+    is_sparse = walked.keys.forest.leaf_width > 1 and walked.depth > MOST_SHALLOW_DEPTH
     with_tables = not is_sparse or len(background.rows) > TILE_ROWS
     if with_tables and job.table_plan.work:
         walked = job.rest

@@ -15,11 +15,11 @@ from skshap_gpu._common import Indices, round_up, spread, starts_of
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._program import Presence, Walk, WalkKernel, WalkMethod
 from skshap_gpu._layout._slots import PairChoice, assign_slots, chunk_trees, find_pairs
-from skshap_gpu._layout._splits import MOST_WIDTH, Splits
+from skshap_gpu._layout._splits import MOST_SHALLOW_DEPTH, MOST_WIDTH, Splits
 from skshap_gpu._machine._native import host_module, record
 
 # The quadrature points per pass that are compiled for each width. The CPU driver lists them.
-_POINTS_BY_WIDTH = {1: (1, 2, 3, 4, 6, 8), MOST_WIDTH: (2, 4)}
+_POINTS_BY_WIDTH = {1: (1, 2, 3, 4, 6, 7, 8), MOST_WIDTH: (2, 4)}
 _SHALLOW_SPLIT_COST = 25
 
 _split_records: WeakKeyDictionary[Splits, NDArray[Any]] = WeakKeyDictionary()
@@ -61,7 +61,8 @@ class PathWalk(WalkMethod):
         multiprocessor.
 
         More rows share more of a split's overhead, and more levels leave fewer splits to the
-        stack, but both take registers, and so warps with which to hide latency.
+        stack, but both take registers, and so warps with which to hide latency. A deep tree waits
+        on its stack instead, so it gains from fewer warps that each have more shared memory.
         """
         if self.width > 1:
             return 1, 2, 12
@@ -69,7 +70,9 @@ class PathWalk(WalkMethod):
             return 2, 2, 12
         if self.n_points <= 3:
             return 4, 3, 12
-        return (2, 4, 16) if self.n_points == 4 else (2, 3, 14)
+        if self.walk.depth > MOST_SHALLOW_DEPTH:
+            return 2, 4, 12 if self.n_points == 4 else 8
+        return {4: (2, 4, 16), 6: (2, 3, 14)}.get(self.n_points, (2, 3, 12))
 
 
 def path_walk_work(splits: Splits, columns: Columns, presence: Presence) -> float:

@@ -16,7 +16,7 @@ from skshap_gpu._machine._native import Struct, host_module, record
 
 # Many chunks let a few rows keep a whole GPU busy, but each has sums to clear and to add up.
 _LEAST_WORK = 192
-_FEW_CHUNKS, _MANY_CHUNKS = 8, 256
+_FEW_CHUNKS_WITH_PAIRS, _FEW_CHUNKS, _MANY_CHUNKS = 8, 16, 256
 _WORK_PER_SLOT = 16
 
 
@@ -59,7 +59,8 @@ def find_pairs(splits: Splits, columns: Columns, n_threads: int) -> tuple[Indice
 def chunk_trees(splits: Splits, work: Floats, n_pairs: int) -> Indices:
     """Returns where each chunk's trees start. ``work`` is each tree's for one row, in splits."""
     total, n_keys, output = work.sum(), len(splits.keys.columns), splits.outputs
-    thrifty = min(_WORK_PER_SLOT * (n_keys + n_pairs), total / _FEW_CHUNKS)
+    few = _FEW_CHUNKS_WITH_PAIRS if n_pairs else _FEW_CHUNKS
+    thrifty = min(_WORK_PER_SLOT * (n_keys + n_pairs), total / few)
     target = max(thrifty, _LEAST_WORK, 2 * n_keys, total / _MANY_CHUNKS)
     before = np.cumsum(work) - work
     step = (before - before[output.searchsorted(output)]) // target

@@ -14,6 +14,7 @@ from skshap_gpu._forest._trees import Forest
 from skshap_gpu._machine._native import Struct, constant, host_module, record
 
 MOST_WIDTH = constant("kMostWidth")
+MOST_SHALLOW_DEPTH = 16  # boosters seldom pass it, and fully grown trees nearly always do
 
 
 @dataclass(frozen=True, eq=False)

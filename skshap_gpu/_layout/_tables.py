@@ -19,8 +19,9 @@ from skshap_gpu._machine._native import Struct, constant, cpu_module, record
 
 TABLE_BYTES = 2**28  # the most that one request's tables take
 
-# Sections are planned apart, each on a thread. Larger ones find more patches to merge.
-_SECTION_SPLITS = 2**14
+# Sections are planned apart, each on a thread. Larger ones find more patches to merge, but large
+# trees have few in common.
+_SECTION_SPLITS, _LARGE_TREE_SPLITS = 2**14, 128
 _COUNTED_CELLS = 2**17  # of a background, between two looks for Ctrl-C on each thread
 _LEAST_CHUNKS = 8
 # In splits of the walk.
@@ -155,7 +156,8 @@ def _first_trees_of_sections(splits: Splits) -> Indices:
     """Sections are runs of whole trees of one output, of about equal size."""
     roots, output = splits.starts[:-1], splits.outputs
     first, end = (splits.starts[output.searchsorted(output, side)] for side in ("left", "right"))
-    section = (roots - first) * -(-(end - first) // _SECTION_SPLITS) // (end - first)
+    size = _SECTION_SPLITS // (4 if len(splits) > _LARGE_TREE_SPLITS * splits.n_trees else 1)
+    section = (roots - first) * -(-(end - first) // size) // (end - first)
     ends = np.flatnonzero((np.diff(section) != 0) | (np.diff(output) != 0)) + 1
     return np.concatenate([[0], ends, [len(roots)]])
 

@@ -122,8 +122,10 @@ class ProbeRows:
         """Draws one split on each used feature for each row."""
         first, end = self._bounds[:-1], self._bounds[1:]
         low, high = self._weight_before[first], self._weight_before[end]
-        targets = low + (high - low) * self.rng.random((n_rows, len(first)))
-        return self._splits[(self._weight_before.searchsorted(targets) - 1).clip(first, end - 1)]
+        # Evenly spread draws miss no busy split, and are found sooner for being in order.
+        shares = (np.arange(n_rows) + self.rng.random((len(first), n_rows))) / n_rows
+        places = self._weight_before.searchsorted(low[:, None] + (high - low)[:, None] * shares) - 1
+        return self._splits[self.rng.permuted(places, axis=1).T.clip(first, end - 1)]
 
     def _near(self, splits: Indices) -> Floats:
         """Returns each threshold, or its neighbour in float32 or in float64."""

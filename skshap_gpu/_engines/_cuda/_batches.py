@@ -32,7 +32,7 @@ from skshap_gpu._layout._program import Program
 from skshap_gpu._machine._resources import Copier
 
 _IN_FLIGHT = 4  # batches on each GPU, so that the copies of some overlap the kernels of others
-_LEAST_BATCH_TRAFFIC = 2**22  # bytes; copying less takes no longer than launching a batch
+_LEAST_BATCH_TRAFFIC = 2**23  # bytes; copying less takes no longer than another batch's kernels
 _MOST_GPU_BYTES = 3 * 2**28  # of working memory for the batches in flight, so that it can be kept
 _LEAST_GPU_BLOCK_BYTES = 2**18  # the host reduces less sooner than another kernel could
 
