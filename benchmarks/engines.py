@@ -34,11 +34,11 @@ def compare(bench: Bench, name: str, n_rows: int, interactions: bool = False) ->
         times["library ms"] = bench.peer_ms(lambda rows: peer.run(rows, interactions), X, is_linear)
     is_array = isinstance(X, np.ndarray)
     if bench.on_gpu and is_array and peer.library in ("xgboost", "sklearn"):
-        seconds, other = once(partial(peers.ShapCuda, bench.models.model(name)))
+        other = (set_up := partial(peers.ShapCuda, bench.models.model(name)))()
         error = check(call(X[:16]), other.values(X[:16], interactions))
         notes["shap-cuda error"] = f"{error:.0e}"
         times["shap-cuda ms"] = median_ms(lambda: other.run(X, interactions), 5, 1)
-        notes["shap-cuda set-up ms"] = 1e3 * seconds
+        notes["shap-cuda set-up ms"] = median_ms(set_up, 5, 0.3)
     row = {"case": name, "rows": n_rows, **notes, **times}
     row |= {"ours ms": ours, "ratio": min(times.values()) / ours}
     if bench.on_gpu and is_array:

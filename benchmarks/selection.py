@@ -200,11 +200,10 @@ def selection_peers(bench: Bench) -> Rows:
         return BorutaPy(booster, n_estimators=100, random_state=seed).fit(X.values, y).support_
 
     def by_shap_select(X: pd.DataFrame, y: Any, seed: int) -> Any:
-        """Its threshold is for each column, so it gets Bonferroni's correction too."""
         X_fit, X_val, y_fit, y_val = train_test_split(X, pd.Series(y, X.index), random_state=seed)
         task = "regression" if y.dtype.kind == "f" else "binary"
         fitted = model(y).fit(X_fit, y_fit)
-        found = shap_select(fitted, X_val, y_val, task=task, threshold=0.05 / X.shape[1])
+        found = shap_select(fitted, X_val, y_val, task=task)
         return X.columns.isin(found["feature name"][found["selected"] == 1])
 
     methods = {
