@@ -24,7 +24,7 @@ from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._background import Background
 from skshap_gpu._layout._curves import MOST_POINTS, lay_out_curves
 from skshap_gpu._models._ensemble import FittedModel, Units
-from skshap_gpu._models._features import describe_features
+from skshap_gpu._models._features import describe_features, why_columns_may_mix
 from skshap_gpu._models._output import OutputTransform, check_finite
 
 MOST_GRID_POINTS = 2**20
@@ -45,6 +45,7 @@ class Effects:
                 "trees have not been checked against its prediction. Compare a few yourself."
             )
         self.features = describe_features(self.ensemble, table)
+        self.why_columns_may_mix = why_columns_may_mix(self.ensemble, self.features)
         self.predictor, self._n_threads = Predictor(self.ensemble), n_threads
         self._transform = (OutputTransform.of if is_linked else OutputTransform.raw)(self.ensemble)
         # As in scikit-learn, two classes have one curve, for the second.
@@ -87,7 +88,7 @@ class Effects:
         seen = np.append(seen[:: 1 + len(seen) // _MOST_SEEDS], seen[-1:] if len(seen) else 0)
         if self.ensemble.n_used and not self._can_walk:
             raise ValueError(
-                "grid_resolution=None needs to know which splits test the column, but "
+                "grid_resolution=None cannot find the model's steps, because "
                 f"{self._why_no_walk}. Pass a number of points, or custom_values."
             )
         if not self.ensemble.n_used or not (is_varied := self._is_varied([column])).any():
@@ -116,7 +117,9 @@ class Effects:
             low, high = values[order[:-1]], values[order[1:]]
             middle, skips = low / 2 + high / 2, abs(np.diff(keys[order], axis=0)).sum(axis=1) > 1
             if not len(new := middle[skips & (low < middle) & (middle < high)]):
-                return np.sort(values[np.unique(keys, return_index=True, axis=0)[1]])
+                # A pipeline's step may come back to a key, so only neighbours share a step.
+                starts = np.flatnonzero(np.diff(keys[order], axis=0, prepend=-1).any(axis=1))
+                return values[np.minimum.reduceat(order, starts)]
             values, keys = np.append(values, new), np.vstack([keys, keys_at(new)])
 
     # ---- Curves ----
@@ -217,7 +220,7 @@ class Effects:
     def _why_no_walk(self) -> str:
         if any(member.has_combinations for member in self.ensemble.members):
             return "this CatBoost model splits on statistics of combinations of columns"
-        return self.features.why_no_sources
+        return self.why_columns_may_mix or self.predictor.why_leaves_swamp(self._usual_raw)
 
     @property
     def _can_walk(self) -> bool:
@@ -225,8 +228,12 @@ class Effects:
 
     @cached_property
     def _laid_out(self) -> LaidOut:
-        usual = self.predictor.raw_of_used(self._usual, self._n_threads)
+        usual = self._usual_raw
         return self.predictor.lay_out(self._transform, self.outputs, usual, self._n_threads)
+
+    @cached_property
+    def _usual_raw(self) -> list[Floats]:
+        return self.predictor.raw_of_used(self._usual, self._n_threads)
 
     @cached_property
     def _rows(self) -> Table:

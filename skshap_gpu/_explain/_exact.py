@@ -102,6 +102,11 @@ class ExactSolver(LinkedSolver):
     def _parts(self, n_threads: int) -> tuple[LaidOut, list[Part]]:
         if self._laid_out is None:
             request, usual = self.request, [raw[0] for raw in self._background(n_threads).by_route]
+            if why := self.predictor.why_leaves_swamp(usual):
+                raise RequestError(
+                    f'link_method="exact" cannot be used, because {why}. Train it with a smaller '
+                    'learning rate or more regularization, or use link_method="rescale".'
+                )
             laid_out = self.predictor.lay_out(self._transform, request.outputs, usual, n_threads)
             assert request.background is not None
             parts = []

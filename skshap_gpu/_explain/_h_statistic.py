@@ -38,9 +38,9 @@ def find_interactions(effects: Effects, among: Indices | None, runtime: Runtime)
     ensemble, table, sources = effects.ensemble, effects.table.on_host(), effects.features.sources
     check_units(ensemble, "raw", None)
     check_pairs(ensemble)
-    if sources is None:
+    if sources is None or effects.why_columns_may_mix:
         raise ValueError(
-            f"h_statistic cannot follow this pipeline: {effects.features.why_no_sources}. Pass its "
+            f"h_statistic cannot follow this pipeline: {effects.why_columns_may_mix}. Pass its "
             "last step, with the rows that the others make."
         )
     background, weights = ensemble.used_values(table), effects.weights

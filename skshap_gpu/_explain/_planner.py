@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from skshap_gpu._common import Floats, Indices
+from skshap_gpu._common import Floats, Indices, warn
 from skshap_gpu._explain._request import Request
 from skshap_gpu._forest._trees import Forest, median_leaves, predict_raw
 from skshap_gpu._layout._background import Background
@@ -24,6 +24,7 @@ from skshap_gpu._layout._splits import MOST_WIDTH, Keys, Splits, order_splits
 
 KEPT_BYTES = 2**30  # parts beyond this are rebuilt when needed
 _SAMPLE_NODES = 2**13
+_FLOAT32_RANGE = 1e25  # below the largest leaf, with room for digits and for coalitions' weights
 
 _T = TypeVar("_T")
 
@@ -186,9 +187,7 @@ class Planner:
         forest, background = self.forest, self.request.background
         if background is None:
             return forest.tree_means
-        return self._once(
-            "centres", lambda: median_leaves(forest, background, forest.used_features)
-        )
+        return self._once("centres", partial(_median_leaves, forest, background))
 
     def splits(self, n_threads: int, width: int = 1) -> Splits:
         def order() -> Splits:
@@ -201,6 +200,18 @@ class Planner:
 
 
 Plan = Sequence[tuple[Planner, Columns]]  # by member; through a link, the columns of one output
+
+
+def _median_leaves(forest: Forest, background: Floats) -> Floats:
+    medians = median_leaves(forest, background, forest.used_features)
+    if forest.largest_leaf > _FLOAT32_RANGE * max(1, np.abs(medians).max(initial=0)):
+        warn(
+            f"This model has a leaf of {forest.largest_leaf:.1g}, so values below "
+            f"{forest.largest_leaf / _FLOAT32_RANGE:.1g} may be lost. Its training has probably "
+            "diverged: use a smaller learning rate, or more regularization.",
+            RuntimeWarning,
+        )
+    return medians
 
 
 def _comes_first(weighting: Weighting | None, index: int) -> bool:

@@ -14,6 +14,8 @@ from skshap_gpu._engines._engine import CpuEngine, RunOptions
 from skshap_gpu._explain._planner import Planner
 from skshap_gpu._explain._request import Request
 from skshap_gpu._forest._links import PROBABILITY
+from skshap_gpu._forest._trees import predict_raw
+from skshap_gpu._inputs import to_host
 from skshap_gpu._inputs._arrays import ArrayRows
 from skshap_gpu._inputs._table import EncodedRows, Table
 from skshap_gpu._layout._link_steps import LinkSteps
@@ -22,6 +24,9 @@ from skshap_gpu._models._ensemble import Ensemble, Term
 from skshap_gpu._models._output import ROUNDED_ZERO, OutputTransform
 
 _SLAB_CELLS = 2**20  # of outputs, each of which a link copies several times
+# The engines add a leaf and take it off again, which costs the others 1e-16 of it. A boosted
+# classifier that has diverged can have one of 1e60, which hardly any row reaches.
+_HUGE_LEAF = 1e10
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,15 @@ class Predictor:
         """The same on the CPU, for rows as the ensemble's ``used_values`` gives them."""
         rows = [ArrayRows(values[:, run], np, values.dtype) for run in self.ensemble.used_runs]
         return self.raw(rows, RunOptions(CpuEngine(), n_threads))
+
+    def why_leaves_swamp(self, usual: list[Floats]) -> str:
+        """Returns a clause if a leaf is too large, beside these raw outputs, for ``lay_out``."""
+        for term, raw in zip(self.ensemble.terms, usual, strict=True):
+            largest = max(member.forest.largest_leaf for member in term.members)
+            size = 1 if term.link.stages else max(1, float(np.median(np.abs(raw))))
+            if largest > _HUGE_LEAF * size:
+                return f"the model has a leaf of {largest:.1g}, which would swamp its others"
+        return ""
 
     def lay_out(
         self, transform: OutputTransform, outputs: Indices, usual: list[Floats], n_threads: int
@@ -150,6 +164,9 @@ def _exact_outputs(term: Term) -> tuple[float, ...]:
 
 
 def _predict(planner: Planner, rows: EncodedRows, options: RunOptions) -> Floats:
+    if (forest := planner.forest).largest_leaf > _HUGE_LEAF:
+        used = forest.used_features
+        return predict_raw(forest, to_host(rows.used_values(used)), used)
     program, centre = planner.prediction(options.n_threads), planner.centre()
     if program is None:
         rows.read(0, rows.n_rows)  # as bad input is still an error

@@ -40,6 +40,7 @@ _TABLE_BUDGETS = 3  # that all the weightings may take together
 # Each pair of rows has a weight for each raw output and target.
 _RUN_ROWS = 512  # of the background, in one pass
 _WEIGHTS_AT_ONCE = 2**25
+_MOST_SLOTS = 2**19  # raw outputs times features times targets; more targets go in several passes
 _SLOPES_PER_TASK = 2**16
 
 
@@ -226,10 +227,12 @@ def find_sources(
     for route, term in enumerate(ensemble.terms):
         members, n_outputs = range(first, first := first + len(term.members)), len(term.outputs)
         together = 1 if transform.is_separable else n_outputs
+        step = max(1, _MOST_SLOTS // (together * max(1, ensemble.n_used)))
         for start in range(0, n_outputs, together):
             own = range(start, start + together)
             fed = term.outputs[own.start : own.stop]
-            if targets := [output for output in wanted if transform.loss or output in fed]:
+            every = [output for output in wanted if transform.loss or output in fed]
+            for targets in (every[at : at + step] for at in range(0, len(every), step)):
                 by_run = [Weighting(fed, run, n_targets=len(targets)) for run in runs]
                 places = list(map(wanted.index, targets))
                 parts = np.equal.outer(targets, fed) | (transform.loss is not None)

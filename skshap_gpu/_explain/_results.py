@@ -20,6 +20,7 @@ from skshap_gpu._common import Floats, Indices, is_integer
 from skshap_gpu._engines._engine import RunOptions
 from skshap_gpu._engines._reductions import Totals, find_top
 from skshap_gpu._inputs import array_module, as_cupy, to_host
+from skshap_gpu._inputs._frames import FrameTable
 from skshap_gpu._inputs._segments import Segments, find_segments
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns
@@ -191,9 +192,11 @@ def _checked_out(out: Any, shape: tuple[int, ...], table: Table) -> Any:
     if array.size and any(n > 1 and not step for n, step in zip(shape, array.strides, strict=True)):
         raise ValueError("out is a broadcast view, whose cells share memory. Pass a whole array.")
     # Frames and sparse matrices can be views of an array too.
-    source = table.source.data if sparse.issparse(table.source) else table.source
-    is_frame = hasattr(source, "iloc")
-    for held in (np.asarray(column) for _, column in source.items()) if is_frame else [source]:
+    sources = [table.source.data if sparse.issparse(table.source) else table.source]
+    if isinstance(table, FrameTable):
+        numeric = (c for c, kind in enumerate(table.kinds) if kind in ("plain", "number"))
+        sources = [np.asarray(table.column(column)) for column in numeric]
+    for held in sources:
         if isinstance(held, table.xp.ndarray) and table.xp.may_share_memory(held, array):
             raise ValueError("out may overlap X, which it would overwrite. Pass a separate array.")
     return array

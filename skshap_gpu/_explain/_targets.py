@@ -136,7 +136,7 @@ def as_weights(sample_weight: Any, table: Table) -> Floats | None:
         return None
     warn_of_other_index(table, sample_weight, "sample_weight")
     try:
-        weights = np.array(to_host(sample_weight), np.float64)
+        weights = np.ma.array(to_host(sample_weight), np.float64, copy=True).filled(np.nan)
     except (TypeError, ValueError):
         raise ValueError("sample_weight must hold numbers, with no text and no gaps.") from None
     if weights.shape != (table.n_rows,):

@@ -163,6 +163,10 @@ class Forest(Struct):
         """Bounds on the raw output, as (2, outputs)."""
         return self.total(self.leaf_bounds)
 
+    @cached_property
+    def largest_leaf(self) -> float:
+        return float(np.abs(self.leaf_bounds).max(initial=0))
+
     def _check_scalars(self) -> None:
         if not isinstance(self.n_features, int | np.integer) or not 0 < self.n_features < 2**31:
             _damaged("the number of features is out of range")

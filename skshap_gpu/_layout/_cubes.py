@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats, Indices, cut
 from skshap_gpu._layout._background import Background
+from skshap_gpu._layout._descent import count_steps
 from skshap_gpu._layout._program import Method, Part, Presence, Sums, Walk
 from skshap_gpu._layout._whole_model import JoinedTrees, WholeModel
 from skshap_gpu._machine._native import constant, record
@@ -62,7 +63,7 @@ def lay_out_cubes(
     from 0, and ``scales`` restores the size of the model's results."""
     n_players = int(players.max()) + 1
     assert n_players <= MOST_PLAYERS
-    work = _STEP_WORK * 1.5 * np.sqrt(trees.n_splits).sum()
+    work = _STEP_WORK * count_steps(trees.n_splits).sum()
     work += _COALITION_WORK * 2.0**n_players * model.n_registers
     result, player = np.divmod(np.arange(model.n_results * n_players), n_players)
 

@@ -56,9 +56,9 @@ class Descent(Method):
         return 4 * self.n_places + (self.n_places + 1) * (8 + 4 * n_kinds)
 
 
-def count_steps(splits: Splits) -> Floats:
+def count_steps(n_splits: NDArray[Any]) -> Floats:
     """Returns about how many of each tree's splits a pair of rows visits."""
-    return 1.5 * np.sqrt(splits.trees["n_splits"])  # as on forests grown from real data
+    return 1.5 * np.sqrt(n_splits)  # as on forests grown from real data
 
 
 def _work_by_tree(splits: Splits, columns: Columns) -> Floats:
@@ -66,7 +66,7 @@ def _work_by_tree(splits: Splits, columns: Columns) -> Floats:
     n_features = splits.trees["total_features"] / splits.trees["n_splits"]
     n_partners = (n_features - 1) * isinstance(columns.pairs, str)
     per_step = _STEP_WORK * (1 + 0.2 * columns.has_pairs + 0.1 * n_partners)
-    return TILE_ROWS * per_step * count_steps(splits)
+    return TILE_ROWS * per_step * count_steps(splits.trees["n_splits"])
 
 
 class DescentPlan:

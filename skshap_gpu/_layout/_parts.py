@@ -131,6 +131,7 @@ def background_recipes(job: Job, background: Background) -> list[Recipe]:
         return []
     if not background.n_targets and not _suits_descent(splits, len(background.rows)):
         return _summary_recipes(job, background)
+    _check_fits(4.0 * int(splits.trees["most_features"].max()) ** 2)  # the coalitions' weights
     runs = [range(splits.n_trees)]
     if job.columns.has_pairs:
         runs = _cut_into_parts(
@@ -142,7 +143,7 @@ def background_recipes(job: Job, background: Background) -> list[Recipe]:
 def _suits_descent(splits: Splits, n_rows: int) -> bool:
     """Summaries take work for each feature of each leaf. The descent visits a share of the splits
     that falls as trees grow, but does so for each row of the background."""
-    n_steps = count_steps(splits).sum() * round_up(n_rows, TILE_ROWS)
+    n_steps = count_steps(splits.trees["n_splits"]).sum() * round_up(n_rows, TILE_ROWS)
     return bool(splits.trees["total_features"].sum() > _FEATURES_PER_STEP * n_steps)
 
 
@@ -208,11 +209,14 @@ def meeting_pairs(splits: Splits, n_threads: int) -> Indices:
 
 
 def _cut_into_parts(tree_bytes: NDArray[Any], slack: int = 1) -> list[range]:
-    largest = float(tree_bytes.max(initial=0))  # a tree has to be built in one piece
+    _check_fits(float(tree_bytes.max(initial=0)))  # a tree has to be built in one piece
+    return cut(tree_bytes, PART_BYTES * slack)
+
+
+def _check_fits(largest: float) -> None:
     if largest > _MOST_LAYOUT_BYTES or lacks_memory(largest * _LAYOUT_OVERHEAD):
         raise MemoryError(
             "One tree has so many features on its paths that preparing it would take about "
             f"{largest * _LAYOUT_OVERHEAD / 1e9:,.1f} GB. Ask for fewer pairs, or train with a "
             "smaller max_depth."
         )
-    return cut(tree_bytes, PART_BYTES * slack)

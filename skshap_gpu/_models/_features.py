@@ -86,6 +86,16 @@ def describe_features(
     return replace(features, input_header=table.header, spaces_as_underscores=is_renamed)
 
 
+def why_columns_may_mix(ensemble: Ensemble, features: Features) -> str:
+    """Returns a clause, unless each feature is known to depend on its source alone."""
+    try:
+        for member in ensemble.members:
+            trace_sources(member.steps, features.input_names, strictly=True)
+    except UntraceableError as error:
+        return features.why_no_sources or str(error)
+    return features.why_no_sources
+
+
 def names_for_inputs(
     names: list[str], features: Features, ensemble: Ensemble, input_names: list[str]
 ) -> list[str]:

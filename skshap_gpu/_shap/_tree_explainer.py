@@ -224,6 +224,11 @@ class TreeExplainer:
         model_output : array of shape (n_samples,) or (n_samples, n_outputs)
             As in shap, each may be off by 0.01 and by 1% of itself.
         """
+        if callable(self.expected_value):
+            raise ValueError(
+                "A loss's base depends on each row's label. Compare the sums plus "
+                "expected_value(y) with model.predict(X, y)."
+            )
         values = np.stack(phi, axis=-1) if isinstance(phi, list) else phi
         by_output = np.size(self.expected_value) > 1
         sums = np.ravel(to_host(values.sum(axis=-2 if by_output else -1)) + self.expected_value)
@@ -279,7 +284,12 @@ class TreeExplainer:
             )
         if instantiate:
             return found
-        names = ("model_output", "feature_perturbation", "feature_names")
+        if (default := found._explainers.default) and default.solver.request.weights is not None:
+            raise ValueError(
+                "This explainer's background has weights, which its arguments would lose. Load it "
+                "with instantiate=True."
+            )
+        names = ("model_output", "feature_perturbation", "feature_names", "device", "n_jobs")
         given = {"model": found._explainers.model, "data": found._explainers.background}
         return given | {name: getattr(found, name) for name in names}
 

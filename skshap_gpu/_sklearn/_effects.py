@@ -277,9 +277,14 @@ class TreeEffects:
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the model and the rows, which are read again."""
         effects = self._effects
+        if without_sessions(self._model) is not self._model:
+            raise TypeError(
+                "This TreeEffects cannot be pickled, as its model cannot. Save the model with its "
+                "own library, and make another."
+            )
         return {
             "_format": EFFECTS_FORMAT,
-            "model": without_sessions(self._model),
+            "model": self._model,
             "X": to_host(effects.table.source),
             "sample_weight": effects.weights,
             "model_output": self._units,

@@ -46,7 +46,7 @@ class ShapTransformer(TransformerContract):
         Banzhaf values weigh every coalition alike, and do not add up to the output.
     model_output : {"raw", "probability", "response"}, default="raw"
         The units: the sum of the trees, a classifier's ``predict_proba``, or a regressor's
-        ``predict``. The last two need a background, except where the link is the identity.
+        ``predict``. The last two need a background, unless a regressor has no link.
     link_method : {"rescale", "exact"}, default="rescale"
         How values get through a link. "rescale" stretches raw values until they add up, as shap
         does. "exact" gives the Shapley values of the probability, response or loss itself, for up

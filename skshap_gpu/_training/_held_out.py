@@ -17,7 +17,7 @@ from skshap_gpu._explain._selection import Selection
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
-from skshap_gpu._models._features import Features, describe_features
+from skshap_gpu._models._features import Features, describe_features, why_columns_may_mix
 from skshap_gpu._models._output import OutputTransform
 
 # Each of these links has a loss whose slope in the raw output is the target, times this factor,
@@ -56,6 +56,12 @@ class FoldModel:
             raise ValueError(
                 "ShapSelector cannot follow this pipeline back to X's columns: "
                 f"{features.why_no_sources}. Put that step before the selector."
+            )
+        if why := why_columns_may_mix(model.ensemble, features):
+            warn(
+                f"In this pipeline, {why}. Only the column that a feature is named after gets its "
+                "credit, so another that it needs may be dropped. Put that step before the "
+                "selector, or list such columns together in feature_groups."
             )
         units: Units = "response" if model.classes is None else "probability"
         if units not in model.verified and not model.verify(units):

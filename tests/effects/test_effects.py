@@ -17,7 +17,7 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, Normalizer, OneHotEncoder, StandardScaler
 from transformer_helpers import NO_WARNINGS, classes_of, numbers, one_hot, people, small_model
 
 from skshap_gpu import TreeEffects
@@ -26,6 +26,16 @@ ARRAY, Y = numbers(150)
 X = pd.DataFrame(ARRAY, columns=list("abcd"))
 WEIGHTS = np.exp(ARRAY[:, 0])
 PEOPLE, SCORE = people(150)
+
+
+def one_to_one(function):
+    return FunctionTransformer(function, feature_names_out="one-to-one")
+
+
+def with_ratio(rows):
+    return rows.assign(a=rows.a / (1 + rows.b**2))
+
+
 MODELS = {
     "regressor": (lambda: small_model("lightgbm"), 1e6 + Y),
     "binary": (lambda: small_model("xgboost", "Classifier"), Y > 1),
@@ -41,6 +51,12 @@ MODELS = {
     ),
     "scaled": (lambda: make_pipeline(StandardScaler(), small_model("histogram")), Y),
     "untraceable": (lambda: make_pipeline(PCA(), small_model("histogram")), Y),
+    "mixed under the same names": (lambda: make_pipeline(Normalizer(), small_model("forest")), Y),
+    "a ratio": (lambda: make_pipeline(one_to_one(with_ratio), small_model("forest")), Y),
+    "bagged": (
+        lambda: make_pipeline(StandardScaler(), ensemble.BaggingRegressor(n_estimators=2)),
+        Y,
+    ),
     "flat": (lambda: small_model("lightgbm", min_child_samples=999), Y),
 }
 
@@ -318,7 +334,7 @@ def test_bad_arguments_are_refused():
     untraceable = TreeEffects(trained("untraceable"), X)
     with pytest.raises(ValueError, match="cannot follow this pipeline"):
         untraceable.h_statistic()
-    with pytest.raises(ValueError, match="needs to know which splits"):
+    with pytest.raises(ValueError, match="cannot find the model.s steps, because PCA"):
         untraceable.partial_dependence("a", grid_resolution=None)
 
 
@@ -328,3 +344,19 @@ def test_curves_that_would_not_fit_are_refused_at_once():
         effects.partial_dependence(
             ["a", "b"], kind="both", custom_values=dict.fromkeys("ab", range(1000))
         )
+
+
+def test_what_needs_a_columns_own_splits_refuses_a_step_that_may_mix_columns():
+    effects = TreeEffects(trained("a ratio"), X)
+    with pytest.raises(ValueError, match="FunctionTransformer may make a feature from several"):
+        effects.h_statistic()
+    with pytest.raises(ValueError, match="FunctionTransformer may make a feature from several"):
+        effects.partial_dependence("b", grid_resolution=None)
+
+
+def test_every_step_is_found_where_a_pipeline_comes_back_to_a_value():
+    rows = np.linspace(-3, 3, 61)[:, None]
+    model = make_pipeline(one_to_one(np.abs), small_model("forest", bootstrap=False))
+    model.fit(rows, abs(rows[:, 0]) < 1.05)
+    found = TreeEffects(model, rows).partial_dependence(0, grid_resolution=None)
+    assert_near(found.average[0], np.array([0, 1, 0]))

@@ -151,3 +151,9 @@ def test_a_huge_leaf_that_no_row_reaches_costs_no_precision(device):
     rows[:, 0] = 2
     game = oracle.mixture_game(partial(predict_raw, forest), rows[:8], rows[8:]).mean(axis=2)
     assert_close(Run(forest, device, rows[8:]).values(rows[:8]), oracle.brute_values(game))
+
+
+def test_a_path_with_too_many_features_to_weigh_is_refused(only_descent, monkeypatch):
+    monkeypatch.setattr(_parts, "_MOST_LAYOUT_BYTES", 4 * 99**2)
+    with pytest.raises(MemoryError, match="so many features on its paths"):
+        Run(chain_forest(0, 100, 100), "cpu", np.zeros((2, 100))).programs()

@@ -108,6 +108,14 @@ def test_softmax_follows_the_definition(learning_rate, device):
     assert_near(some.shap_values(ROWS), expected[..., [3, 1]])
 
 
+def test_many_classes_go_in_several_passes(device, monkeypatch):
+    model, raw = lightgbm(classes_of(Y, list("abcd")), n_estimators=5)
+    monkeypatch.setattr(_rescaling, "_MOST_SLOTS", 3 * 4 * X.shape[1])
+    transformer = explained(model, device=device)
+    assert_near(transformer.shap_values(ROWS), through_softmax(raw, ROWS, BACKGROUND)[0])
+    assert [len(own.targets) for own in transformer._explainer.solver._candidates] == [3, 1]
+
+
 @NO_WARNINGS
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("library", [*BOOSTERS, "forest"])

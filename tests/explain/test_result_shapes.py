@@ -234,3 +234,9 @@ def test_gpu_arrays_give_results_on_the_host(cupy):
     on_gpu = transformer.summarize(cupy.asarray(X), by=cupy.asarray(by))
     assert_allclose(on_gpu.mean_abs, transformer.summarize(X, by=by).mean_abs, atol=1e-12)
     assert (transformer.transform(cupy.asarray(X)) != transformer.transform(X)).nnz == 0
+
+
+def test_a_masked_weight_is_a_gap():
+    weights = np.ma.masked_equal(np.arange(len(PEOPLE)), 3)
+    with pytest.raises(ValueError, match="sample_weight must be finite"):
+        quick().fit(PEOPLE, SCORE).summarize(PEOPLE, sample_weight=weights)

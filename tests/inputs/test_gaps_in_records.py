@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import BaggingRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 from transformer_helpers import assert_close, one_hot, people, small_model, totals
 
 from skshap_gpu import ShapTransformer, TreeExplainer
@@ -100,3 +101,10 @@ def test_the_explainers_rows_and_maskers_keep_none():
         assert_close(explainer.shap_values(row).sum() + explainer.expected_value, expected[NO_JOB])
     masker = pytest.importorskip("shap").maskers.Independent(X, len(X))
     assert_close(TreeExplainer(model, masker).expected_value, expected.mean())
+
+
+def test_a_record_for_members_that_were_trained_on_an_array():
+    X = pd.DataFrame(np.random.default_rng(0).random((40, 2)), columns=["a", "b"])
+    model = make_pipeline(StandardScaler(), BaggingRegressor(n_estimators=2)).fit(X, X.a)
+    fitted = ShapTransformer(model).fit(X)
+    assert np.array_equal(fitted.transform(X.iloc[0].to_dict()), fitted.transform(X[:1]))

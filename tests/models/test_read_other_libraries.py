@@ -9,7 +9,7 @@ import pytest
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
 from sklearn.linear_model import Ridge
 
-from skshap_gpu import ShapTransformer, TreeExplainer
+from skshap_gpu import ShapTransformer, TreeEffects, TreeExplainer
 
 pd = pytest.importorskip("pandas")
 RNG = np.random.default_rng(0)
@@ -199,6 +199,8 @@ def test_treelites_other_outputs():
     assert_explains(treelite.sklearn.import_model(forest), np.hstack(forest.predict_proba(X)))
     model = treelite.sklearn.import_model(IsolationForest(n_estimators=2).fit(X))
     assert_explains(model, treelite.gtil.predict(model, X, pred_margin=True))
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        pickle.dumps(TreeEffects(model, X))
 
 
 @pytest.mark.parametrize("test", ["<", "<=", ">", ">=", "=="])

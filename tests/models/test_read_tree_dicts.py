@@ -119,3 +119,8 @@ def test_a_damaged_tree_is_refused(change):
 def test_a_damaged_model_is_refused(change):
     with pytest.raises(ValueError, match="not valid"):
         ShapTransformer({"trees": [STUMP]} | change).fit(X)
+
+
+def test_a_misspelt_option_gets_a_warning():
+    with pytest.warns(UserWarning, match="'base_ofset' is ignored.*'base_offset'"):
+        TreeExplainer({"trees": [STUMP], "base_ofset": 2}).shap_values(X)

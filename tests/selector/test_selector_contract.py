@@ -14,6 +14,7 @@ from sklearn.decomposition import PCA
 from sklearn.ensemble import IsolationForest
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.impute import KNNImputer
 from sklearn.model_selection import GroupKFold, LeaveOneOut
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
@@ -172,3 +173,9 @@ def test_other_columns_are_refused_and_a_failed_fit_leaves_nothing():
 def test_refusals(params, fit_params, message):
     with pytest.raises(ValueError, match=message):
         ShapSelector(**params).fit(**{"X": X, "y": y} | fit_params)
+
+
+def test_a_step_that_may_mix_columns_under_their_names_gets_a_warning():
+    model = make_pipeline(KNNImputer(), small_model("lightgbm"))
+    with pytest.warns(UserWarning, match="KNNImputer may make a feature from several"):
+        ShapSelector(model, cv=2).fit(X, y)

@@ -90,3 +90,13 @@ def test_a_released_pickle_has_the_members(path):
     assert_same(explainer.model.predict(rows), booster.predict(rows, raw_score=True))
     explainer.assert_additivity(explainer.shap_values(rows), explainer.model.predict(rows))
     explainer.save(io.BytesIO())
+
+
+def test_what_would_lose_weights_or_labels_is_refused():
+    model, file = fitted("lightgbm", "binary"), io.BytesIO()
+    explainer = TreeExplainer(model, shap.kmeans(X.fillna(0), 5), "log_loss")
+    explainer.save(file)
+    with pytest.raises(ValueError, match="has weights"):
+        TreeExplainer.load(io.BytesIO(file.getvalue()), instantiate=False)
+    with pytest.raises(ValueError, match=r"expected_value\(y\)"):
+        explainer.assert_additivity(np.zeros(X.shape), np.zeros(len(X)))

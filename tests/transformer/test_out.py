@@ -127,3 +127,13 @@ def test_a_wide_result_that_is_mostly_zero(settings, dtype, device, monkeypatch)
     monkeypatch.setattr(_explainer, "_LEAST_SPREAD_CELLS", 0)
     for call, whole in zip(calls, expected, strict=True):
         assert_array_equal(call(wide), whole, strict=True)
+
+
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+def test_it_may_not_overlap_the_columns_of_any_frame(library):
+    rows = np.asfortranarray(NARROW)
+    columns = dict(zip("abcd", rows.T, strict=True))
+    module = pytest.importorskip(library)
+    frame = module.DataFrame(columns) if library == "polars" else module.table(columns)
+    with pytest.raises(ValueError, match="overlap X"):
+        ShapTransformer().fit(frame, Y == 1).shap_values(frame, out=rows)

@@ -21,7 +21,7 @@ from skshap_gpu._models._pipelines._provenance import (
     selected_positions,
     trace_sources,
 )
-from skshap_gpu._models._pipelines._steps import first_step
+from skshap_gpu._models._pipelines._steps import first_step, names_in
 
 # For each of a step's inputs, the user's column behind it: its position or, past a step that
 # cannot be traced, its name. None where neither is known.
@@ -96,7 +96,7 @@ class TrainedGaps:
             for _, inner in step.steps:
                 origins = self._follow(inner, origins)
             return origins
-        names = [str(name) for name in getattr(step, "feature_names_in_", ())]
+        names = names_in(step)
         origins = origins or names or None
         for inner, inner_origins in _branches(step, origins):
             self._follow(inner, inner_origins)

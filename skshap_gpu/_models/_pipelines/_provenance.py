@@ -14,17 +14,31 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from skshap_gpu._common import Indices, is_sklearn
-from skshap_gpu._models._pipelines._steps import ArrayColumns
+from skshap_gpu._models._pipelines._steps import ArrayColumns, names_in
+
+# Each output of these depends on one input alone. Others may mix columns and still keep their
+# names, as Normalizer and KNNImputer do.
+_COLUMN_BY_COLUMN = (
+    *("Binarizer", "MaxAbsScaler", "MinMaxScaler", "RobustScaler", "StandardScaler"),
+    *("KBinsDiscretizer", "PowerTransformer", "QuantileTransformer", "SplineTransformer"),
+    *("OneHotEncoder", "OrdinalEncoder", "TargetEncoder"),
+    *("MissingIndicator", "SimpleImputer", "SelectorMixin"),
+)
 
 
 class UntraceableError(ValueError):
     pass
 
 
-def trace_sources(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
-    """Returns the names of a fitted step's outputs, and the position of the input behind each."""
+def trace_sources(
+    step: Any, names: Sequence[str], strictly: bool = False
+) -> tuple[list[str], Indices]:
+    """Returns the names of a fitted step's outputs, and the position of the input behind each.
+
+    ``strictly`` refuses a step whose outputs may depend on other inputs too.
+    """
     if isinstance(step, FrozenEstimator):
-        return trace_sources(step.estimator, names)
+        return trace_sources(step.estimator, names, strictly)
     if _is_identity(step):
         return list(names), np.arange(len(names))
     if isinstance(step, ArrayColumns):
@@ -33,7 +47,7 @@ def trace_sources(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
     if is_sklearn(step, "Pipeline"):
         sources = np.arange(len(names))
         for _, inner in step.steps:
-            names, inner_sources = trace_sources(inner, names)
+            names, inner_sources = trace_sources(inner, names, strictly)
             sources = sources[inner_sources]
         return list(names), sources
     if is_sklearn(step, "ColumnTransformer"):
@@ -42,13 +56,24 @@ def trace_sources(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
             for name, inner, columns in step.transformers_
         ]
         widths = {name: run.stop - run.start for name, run in step.output_indices_.items()}
-        return _trace_branches(branches, names, widths)
+        return _trace_branches(branches, names, widths, strictly)
     if is_sklearn(step, "FeatureUnion"):
         everything = np.arange(len(names))
-        return _trace_branches(
-            [(name, inner, everything) for name, inner in step.transformer_list], names, {}
-        )
-    return _trace_single(step, names)
+        branches = [(name, inner, everything) for name, inner in step.transformer_list]
+        return _trace_branches(branches, names, {}, strictly)
+    traced = _trace_single(step, names)
+    if strictly and len(names) > 1 and not _goes_column_by_column(step):
+        raise UntraceableError(f"{type(step).__name__} may make a feature from several columns")
+    return traced
+
+
+def _goes_column_by_column(step: Any) -> bool:
+    if is_sklearn(step, "FunctionTransformer"):
+        return isinstance(step.func, np.ufunc)
+    package = type(step).transform.__module__.partition(".")[0]  # a subclass may have its own
+    if hasattr(step, "output_to_input_"):
+        return package == "skrub"
+    return package == "sklearn" and is_sklearn(step, *_COLUMN_BY_COLUMN)
 
 
 def _is_identity(step: Any) -> bool:
@@ -59,7 +84,7 @@ def _is_identity(step: Any) -> bool:
 
 def selected_positions(columns: Any, step: Any, n_inputs: int) -> Indices:
     """Returns the inputs that one of a ColumnTransformer's column selections picks."""
-    place = {name: i for i, name in enumerate(getattr(step, "feature_names_in_", ()))}
+    place = {name: i for i, name in enumerate(names_in(step))}
     if isinstance(columns, slice):
         stop = place[columns.stop] + 1 if isinstance(columns.stop, str) else columns.stop
         return np.arange(n_inputs)[place.get(columns.start, columns.start) : stop : columns.step]
@@ -72,14 +97,19 @@ def selected_positions(columns: Any, step: Any, n_inputs: int) -> Indices:
 
 
 def _trace_branches(
-    branches: list[tuple[str, Any, Indices]], names: Sequence[str], widths: dict[str, int]
+    branches: list[tuple[str, Any, Indices]],
+    names: Sequence[str],
+    widths: dict[str, int],
+    strictly: bool,
 ) -> tuple[list[str], Indices]:
     outputs, sources = [], [np.zeros(0, np.int64)]
     for prefix, step, positions in branches:
         if step == "drop" or not len(positions):
             continue
         try:
-            inner_names, inner_sources = trace_sources(step, [names[i] for i in positions])
+            inner_names, inner_sources = trace_sources(
+                step, [names[i] for i in positions], strictly
+            )
         except UntraceableError:
             if len(positions) > 1 or prefix not in widths:
                 raise
@@ -92,14 +122,14 @@ def _trace_branches(
 
 
 def _trace_single(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
-    inputs = list(getattr(step, "feature_names_in_", names))
+    inputs = names_in(step) or list(names)
     try:
         outputs = [str(name) for name in step.get_feature_names_out(inputs)]
     except (AttributeError, TypeError):
         raise UntraceableError(
             f"{type(step).__name__} does not name its outputs, so they cannot be traced to its "
-            'inputs. Give it get_feature_names_out (feature_names_out="one-to-one" for a '
-            "FunctionTransformer)"
+            "inputs. If each comes from one column, give it get_feature_names_out "
+            '(feature_names_out="one-to-one" for a FunctionTransformer)'
         ) from None
     if hasattr(step, "output_to_input_"):  # skrub's TableVectorizer
         place = {name: i for i, name in enumerate(inputs)}

@@ -218,6 +218,12 @@ def takes_table(step: Any) -> bool:
     return hasattr(step, "n_features_in_")
 
 
+def names_in(step: Any) -> list[str]:
+    """Returns the names of the columns that a step was fitted on, if they had any."""
+    names = getattr(step, "feature_names_in_", None)
+    return [] if names is None else [str(name) for name in names]
+
+
 def columns_of(step: Any) -> NoRows | None:
     """Returns the columns that a fitted step takes, if it tells. Documents are one column."""
     if takes_table(step):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skshap_gpu._common import warn
 from skshap_gpu._forest._links import IDENTITY, PROBABILITY, Link, logistic
 from skshap_gpu._forest._rules import InputRules
 from skshap_gpu._forest._trees import LEAF
@@ -17,6 +19,7 @@ from skshap_gpu._models._readers._nodes import Nodes, build_forest, flatten
 
 _INDICES = ("children_left", "children_right", "children_default", "features")
 _OLDER_KEYS = {"features": "feature", "thresholds": "threshold", "values": "value"}
+_OPTIONS = {"base_offset", "input_dtype", "internal_dtype", "objective", "tree_output"}
 _COVER = "node_sample_weight"
 
 Tree = dict[str, NDArray[Any]]
@@ -28,6 +31,9 @@ def columns(model: Any) -> tuple[int, list[str]]:
 
 def read(model: Any, table: LabelSource) -> Member:
     trees = _trees(model)
+    for key in model.keys() - _OPTIONS:  # no prediction could show that one was missed
+        for meant in difflib.get_close_matches(str(key), _OPTIONS - model.keys(), 1, 0.8):
+            warn(f"The dict's key {key!r} is ignored. If it stands for {meant!r}, rename it.")
     joined = {key: flatten([tree[key] for tree in trees], float) for key in trees[0]}
     left, right, default, feature = (joined[key].astype(np.int64) for key in _INDICES)
     width, cover = trees[0]["values"].shape[1], joined[_COVER]
