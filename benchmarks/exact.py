@@ -7,32 +7,33 @@ from functools import partial
 import numpy as np
 import xgboost
 from bench import Bench, Rows
-from measure import check, once, warm_ms
+from measure import check, median_ms, once, warm_ms
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from skshap_gpu import ShapTransformer
 
+# The model, and its rows on a GPU.
 _BY_PLAYERS = {
-    8: "housing-6-binary",
-    14: "adult-6-binary",
-    16: "letter-6-binary",
-    20: "dense20-6-binary",
+    8: ("housing-6-binary", 2**17),
+    14: ("adult-6-binary", 2**16),
+    16: ("letter-6-binary", 2**14),
+    20: ("dense20-6-binary", 2**8),
 }
 
 
 def exact_links(bench: Bench) -> Rows:
     """Probabilities against 100 rows. Rescaling's error is the largest in a row, as a share of that
     row's largest value."""
-    for n_players, name in _BY_PLAYERS.items():
-        n_rows = bench.fewer_on_cpu(2 ** (24 - n_players // 2 - 3 * (n_players > 16)), 2**9)
+    for n_players, (name, most_rows) in _BY_PLAYERS.items():
+        n_rows = bench.fewer_on_cpu(most_rows, 2**8)
         X, background = bench.models.rows(name, n_rows), bench.models.rows(name, 100, seed=1)
         fit = partial(bench.ours, name, background=background, model_output="probability")
         shap, predict = fit(link_method="exact"), bench.models.model(name).inplace_predict
         exact, rescaled = shap.transform(X[:256]), fit().transform(X[:256])
         check(exact.sum(axis=1) + shap.expected_value_, predict(X[:256]), 1e-5)
-        ours = warm_ms(partial(shap.transform, X), 3) / n_rows
+        ours = median_ms(partial(shap.transform, X), 4) / n_rows
         row = {"case": name, "players": n_players, "rows": n_rows, "rows a second": 1e3 / ours}
         if bench.on_gpu:
             errors = abs(rescaled - exact).max(axis=1) / abs(exact).max(axis=1)

@@ -334,7 +334,7 @@ def test_bad_arguments_are_refused():
     untraceable = TreeEffects(trained("untraceable"), X)
     with pytest.raises(ValueError, match="cannot follow this pipeline"):
         untraceable.h_statistic()
-    with pytest.raises(ValueError, match="cannot find the model.s steps, because PCA"):
+    with pytest.raises(ValueError, match="cannot find the model's steps, because PCA"):
         untraceable.partial_dependence("a", grid_resolution=None)
 
 

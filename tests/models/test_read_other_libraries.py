@@ -200,7 +200,7 @@ def test_treelites_other_outputs():
     model = treelite.sklearn.import_model(IsolationForest(n_estimators=2).fit(X))
     assert_explains(model, treelite.gtil.predict(model, X, pred_margin=True))
     with pytest.raises(TypeError, match="cannot be pickled"):
-        pickle.dumps(TreeEffects(model, X))
+        pickle.dumps(TreeEffects(model, X, model_output="raw"))
 
 
 @pytest.mark.parametrize("test", ["<", "<=", ">", ">=", "=="])
