@@ -202,7 +202,14 @@ def check_blend(model: Any, blend: Blend, ensemble: Ensemble, table: Table | Non
         else:
             blended, theirs = by_output(_from_members(blend, rows)), by_output(predicted)
             ours = Bounded(blended, np.zeros_like(blended))
-    ours.after_arithmetic().check(theirs, name)
+    ours.after_arithmetic().check(_without_zero_by_zero(theirs, ensemble), name)
+
+
+def _without_zero_by_zero(theirs: Floats, ensemble: Ensemble) -> Floats:
+    """Older releases of scikit-learn divide 0 by 0 where every class of a one-vs-rest says no."""
+    if any(getattr(stage, "keeps_zeros", False) for stage in ensemble.link.stages or ()):
+        return np.where(np.isnan(theirs).all(axis=1, keepdims=True), 0, theirs)
+    return theirs
 
 
 def _from_members(blend: Blend, rows: Table) -> Any:
@@ -389,9 +396,7 @@ def _difference_on(rows: Table, model: FittedModel, method: str, units: Units) -
             ours = _through_links(ensemble, raw)
     if len(theirs) != rows.n_rows:
         return None
-    if any(getattr(stage, "keeps_zeros", False) for stage in ensemble.link.stages or ()):
-        # Older releases of scikit-learn divide 0 by 0 where every class of a one-vs-rest says no.
-        theirs = np.where(np.isnan(theirs).all(axis=1, keepdims=True), 0, theirs)
+    theirs = _without_zero_by_zero(theirs, ensemble)
     is_softmax = ensemble.link.name == "softmax"
     if gives_classes or (method == "predict" and is_softmax and theirs.shape[1] == 1):
         return _difference_in_classes(ours, theirs[:, 0])
