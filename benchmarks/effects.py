@@ -41,7 +41,7 @@ def effect_peers(bench: Bench) -> Rows:
 
 
 def effect_sizes(bench: Bench) -> Rows:
-    for name, n_rows in (("adult-6", 100_000), ("adult-6", 1_000_000), ("housing-forest", 20_000)):
+    for name, n_rows in (("adult-6", 100_000), ("adult-6", 1_000_000), ("housing-forest-20", 4000)):
         model, X = bench.models.model(name), bench.models.rows(name, bench.fewer_on_cpu(n_rows, 50))
         effects = partial(TreeEffects, model, X, device=bench.device, n_jobs=bench.threads)
         row = {"case": name, "rows": len(X)}

@@ -3,6 +3,7 @@
 #include "common/binding.h"
 #include "cpu/driver.h"
 #include "methods/background_walk/summary.h"
+#include "methods/curves/cpu_order.h"
 #include "methods/tables/count.h"
 #include "methods/tables/fill.h"
 #include "results/top.h"
@@ -46,6 +47,13 @@ void explain_rows(const Program& program, const Matrix& input, bool only_used_fe
   }
   const double* by_row = weights_of(rows, weights);
   output.with_numbers([&](auto* numbers) { explain(program, rows, numbers, by_row); });
+}
+
+void order_rows(const Program& program, const Matrix& input, bool only_used_features,
+                Span<Word> order) {
+  if (!program.curves) throw std::invalid_argument("only curves gain from an order");
+  const Rows rows = parse_rows(program.encoding, input, only_used_features);
+  order_by_turns(*program.curves, program.encoding, rows, order);
 }
 
 void encode_background(const Encoding& encoding, const Matrix& background, Span<Word> keys) {
@@ -96,6 +104,7 @@ PyObject* py_wide_instruction_sets(PyObject*, PyObject*) {
 
 PyMethodDef methods[] = {
     BIND(explain_rows),
+    BIND(order_rows),
     BIND(encode_background),
     BIND(summarize_chunk),
     BIND(plan_tables),

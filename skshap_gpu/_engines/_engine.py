@@ -97,15 +97,19 @@ class CpuEngine:
             return
         native, n_rows = cpu_module(), encoded.n_rows
         n_threads, step = (1, 1) if n_rows == 1 else _divide(program, encoded, options)
-        packed = program.on_host
+        packed, only_used = program.on_host, encoded.only_used_features
 
         def work(start: int) -> None:
             stop = min(start + step, n_rows)
-            rows = encoded.read(start, stop)
-            some_weights = None if weights is None else weights[start:stop]
-            native.explain_rows(
-                packed, rows, encoded.only_used_features, output[start:stop], some_weights
-            )
+            rows, block = encoded.read(start, stop), output[start:stop]
+            if weights is None and program.methods[-1].orders_rows:
+                order, ordered = np.empty(len(rows), np.uint32), np.empty_like(block)
+                native.order_rows(packed, rows, only_used, order)
+                native.explain_rows(packed, rows[order], only_used, ordered, None)
+                block[order] = ordered
+            else:
+                some_weights = None if weights is None else weights[start:stop]
+                native.explain_rows(packed, rows, only_used, block, some_weights)
             options.report(stop - start)
 
         share_out(range(0, n_rows, step), n_threads, work)

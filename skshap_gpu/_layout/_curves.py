@@ -22,6 +22,7 @@ _TREE_WORK, _POINT_WORK = 3, 2  # for each level and each register, in the split
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Curves(WalkMethod):
     name = "curves"
+    orders_rows = True
 
     model: WholeModel
     is_varied: Flags

@@ -37,6 +37,7 @@ class Method(Struct):
     name: ClassVar[str]  # of its folder in csrc/methods, and its member in the CPU's Program
     # On a CPU, the fewest rows that are worth a batch. None if they fill the lanes of a tile.
     least_rows: ClassVar[int | None] = None
+    orders_rows: ClassVar[bool] = False  # on a CPU, so that those of a tile are alike
     sums: Sums
     work: float  # for one row, in splits
 

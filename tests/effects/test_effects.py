@@ -99,6 +99,19 @@ def test_equals_scikit_learns_brute_force(name, features, device):
     assert_near(alone.average - offset, expected.average - offset)
 
 
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_a_rows_curve_has_the_same_bits_beside_any_rows(n_jobs, device):
+    rows = pd.DataFrame(numbers(5000)[0], columns=X.columns)
+    order = np.random.default_rng(0).permutation(len(rows))
+
+    def individual(rows):
+        effects = TreeEffects(trained("binary"), rows, device=device, n_jobs=n_jobs)
+        grid = {"b": np.linspace(-2, 2, 100)}
+        return effects.partial_dependence("b", kind="individual", custom_values=grid).individual
+
+    assert_array_equal(individual(rows.iloc[order]), individual(rows)[:, order])
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_default_grid_is_scikit_learns(dtype):
     pytest.importorskip("sklearn", minversion="1.10")
