@@ -24,12 +24,11 @@ def compare(bench: Bench, name: str, n_rows: int, interactions: bool = False) ->
     """``ratio`` is to the fastest peer."""
     shap, peer, X = bench.ours(name), bench.peer(name), bench.models.rows(name, n_rows)
     call = shap.shap_interaction_values if interactions else shap.shap_values
-    notes: dict[str, Any] = {
-        "error": f"{check(call(X[:16]), peer.values(X[:16], interactions)):.0e}"
-    }
     ours = warm_ms(lambda: call(X))
+    notes: dict[str, Any] = {}
     times = {}
     if not (bench.on_gpu and peer.library == "sklearn"):  # where shap would take minutes
+        notes["error"] = f"{check(call(X[:16]), peer.values(X[:16], interactions)):.0e}"
         is_linear = peer.library != "catboost"  # which first builds tables
         times["library ms"] = bench.peer_ms(lambda rows: peer.run(rows, interactions), X, is_linear)
     is_array = isinstance(X, np.ndarray)

@@ -64,7 +64,7 @@ class Native:
     def values(self, X: Any, interactions: bool = False) -> np.ndarray:
         values = self.run(X, interactions)
         if self.library == "sklearn":
-            return values
+            return _one_of_two_classes(values)
         values = values.toarray() if sparse.issparse(values) else values
         values = values[..., :-1, :-1] if interactions else values[..., :-1]
         return np.moveaxis(values, 1, -1) if values.ndim == 3 + interactions else values
@@ -85,7 +85,12 @@ class ShapCuda:
 
     def values(self, X: Any, interactions: bool = False) -> np.ndarray:
         values = self.run(X, interactions)
-        return np.stack(values, -1) if isinstance(values, list) else values
+        return _one_of_two_classes(np.stack(values, -1) if isinstance(values, list) else values)
+
+
+def _one_of_two_classes(values: np.ndarray) -> np.ndarray:
+    """For a forest of two classes, shap also returns the first one's values, which are negated."""
+    return values[..., 1] if values.shape[2:] == (2,) else values
 
 
 def woodelf(model: Any, X: np.ndarray, background: np.ndarray, on_gpu: bool) -> Any:
