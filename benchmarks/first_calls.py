@@ -119,6 +119,8 @@ def new_process(bench: Bench) -> Rows:
 
 def preparing(bench: Bench) -> Rows:
     """A new explainer and one row, as a forest of fully grown trees gets larger."""
+    import shap  # noqa: F401, which would otherwise be on its first call's clock
+
     for name in ("housing-forest-20", "housing-forest", "housing-forest-1000"):
         model, X = bench.models.model(name), bench.models.rows(name, 1)
         n_nodes = sum(tree.tree_.node_count for tree in model.estimators_)
