@@ -20,7 +20,7 @@ from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns, Pairs
 from skshap_gpu._machine._resources import reading_on
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
-from skshap_gpu._models._features import describe_features, stated_columns
+from skshap_gpu._models._features import describe_features, stated_columns, why_columns_may_mix
 from skshap_gpu._models._given import columns_of_steps, table_for_fit
 from skshap_gpu._models._read import given_offset, read
 
@@ -99,6 +99,12 @@ def prepare(model: FittedModel, table: Table, settings: Settings, paths: Any = N
     outputs = chosen_outputs(settings.outputs, labels, model.classes)
     features = describe_features(ensemble, table)
     group_of, names = group_features(settings.feature_groups, features)
+    inputs_play = settings.group_method == "joint" and settings.feature_groups == "input"
+    if inputs_play and (why := why_columns_may_mix(ensemble, features)):
+        raise ValueError(
+            f'group_method="joint" cannot let the input columns play, because {why}. To let groups '
+            "of the features that the steps make play instead, pass feature_groups as a mapping."
+        )
     solver = prepare_solver(model, table, settings, outputs, group_of)
     columns = Columns(group_of, len(names), len(outputs), (), bool(settings.include_bias))
 

@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 from rescaling import assert_near
 from sklearn import ensemble
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer
 from transformer_helpers import one_hot, people, small_model, totals
 
 from skshap_gpu import ShapTransformer
@@ -61,6 +62,15 @@ def test_a_mapping_through_members_with_features_of_their_own(device):
     assert_near(joint.feature_importances_, [age, work / 2, work / 2, town])
     rescaled = joint.set_params(link_method="rescale").fit(X)
     assert_near(totals(rescaled, ROWS), model.predict_proba(ROWS)[:, 1])
+
+
+def test_inputs_do_not_play_through_a_step_that_mixes_them_under_their_own_names():
+    table = X[["age", "job_years"]].fillna(0)
+    model = make_pipeline(Normalizer(), small_model("xgboost")).fit(table, Y)
+    with pytest.raises(ValueError, match="Normalizer may make a feature from several columns"):
+        ShapTransformer(model, **JOINT).fit(table)
+    remedy = ShapTransformer(model, feature_groups={"years": ["age"]}, group_method="joint")
+    assert_near(totals(remedy.fit(table), table), model.predict(table))
 
 
 def test_folds_play_jointly_too():
