@@ -106,6 +106,12 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
             return getattr(self._shaps, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("model", "data"):  # from which shap would work out its next values
+            self.__dict__ = vars(self._shaps) | {"expected_value": self.expected_value}
+            self.__class__ = shap.TreeExplainer
+        object.__setattr__(self, name, value)
+
     def __call__(self, X: Any, *args: Any, **kwargs: Any) -> Any:
         # shap's calls the two methods below, and names the values after X's own columns.
         default = self._explainers.default

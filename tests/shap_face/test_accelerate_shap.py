@@ -130,6 +130,19 @@ def test_shap_keeps_what_we_would_refuse_or_do_otherwise():
     assert "Ridge is not a supported" in caught.value.__notes__[0]
 
 
+@pytest.mark.parametrize("member", ["model", "data"])
+def test_shap_takes_over_once_a_member_is_replaced(member):
+    ours, theirs = both(lambda: shap.TreeExplainer(fitted("tree", "regression"), X[:20]))
+    other = shap.TreeExplainer(fitted("forest", "regression"), X[20:40])
+    before = ours.shap_values(ROWS)
+    for explainer in (ours, theirs):
+        setattr(explainer, member, getattr(other, member))
+    assert type(ours) is shap.TreeExplainer
+    after = ours.shap_values(ROWS, check_additivity=False)
+    assert_same(after, theirs.shap_values(ROWS, check_additivity=False))
+    assert not np.allclose(after, before)
+
+
 def test_shap_is_not_given_a_model_that_was_trained_again():
     model = clone(fitted("tree", "regression")).fit(X, SCORE)
     with accelerate_shap():
