@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
+from sklearn import get_config
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -178,7 +179,11 @@ class ShapSelector(SelectorMixin, Contract):
                 "No features were selected: either the data is too noisy or the selection test too "
                 "strict. Pass more rows, or raise alpha."
             )
-        return _take_columns(X, table, chosen)
+        taken = _take_columns(X, table, chosen)
+        # For set_output, scikit-learn passes the result to pandas.DataFrame, which rejects Arrow's.
+        outputs = getattr(self, "_sklearn_output_config", {})
+        wants_pandas = outputs.get("transform", get_config()["transform_output"]) == "pandas"
+        return taken.to_pandas() if wants_pandas and _is_arrow(taken) else taken
 
     def _get_support_mask(self) -> Flags:
         check_is_fitted(self)
@@ -217,11 +222,15 @@ def _check_job(estimator: Any, table: Table, y: Any) -> None:
         )
 
 
+def _is_arrow(X: Any) -> bool:
+    return type(X).__module__.startswith("pyarrow")
+
+
 def _take_columns(X: Any, table: Table, columns: Indices) -> Any:
     if isinstance(table, PandasTable):
         return table.source.iloc[:, columns]
     if isinstance(table, NarwhalsTable):
-        if type(X).__module__.startswith("pyarrow"):  # the table may hold a plainer copy of it
+        if _is_arrow(X):  # the table may hold a plainer copy of it
             return X.select(columns.tolist())
         # Dropping keeps the number of rows even if no column is left.
         frame = nw.from_native(X, eager_only=True)

@@ -78,6 +78,14 @@ def test_a_frame_s_columns_come_back_as_they_were(kind):
     assert chosen.equals(expected)
 
 
+def test_an_arrow_table_can_come_back_as_a_pandas_frame():
+    table = pytest.importorskip("pyarrow").Table.from_pandas(PEOPLE, preserve_index=False)
+    fitted, expected = quick().fit(table, INCOME), table.to_pandas()[REAL]
+    with sklearn.config_context(transform_output="pandas"):
+        assert fitted.transform(table).equals(expected)
+    assert fitted.set_output(transform="pandas").transform(table).equals(expected)
+
+
 @pytest.mark.parametrize(
     "make", [np.float32, np.ma.masked_invalid, sparse.csc_array, sparse.coo_matrix]
 )
