@@ -85,7 +85,9 @@ class Effects:
         numbers = _grids.numbers_in(self.table, column)
         dtype = np.result_type(numbers.dtype if numbers.dtype.kind == "f" else np.float64)
         seen = np.unique(numbers[np.isfinite(numbers)]).astype(dtype)
-        seen = np.append(seen[:: 1 + len(seen) // _MOST_SEEDS], seen[-1:] if len(seen) else 0)
+        seen = np.append(
+            seen[:: 1 + len(seen) // _MOST_SEEDS], seen[-1] if len(seen) else dtype.type()
+        )
         if self.ensemble.n_used and not self._can_walk:
             raise ValueError(
                 "grid_resolution=None cannot find the model's steps, because "

@@ -180,7 +180,7 @@ class Explainer:
         columns = self.solver.credited(self.selection.columns, 1, runtime.n_threads)
         summary = Summary(table, columns.count, segments, weights)
         self._run(table, columns, summary, runtime)
-        moments = np.zeros((3, len(segments.labels), self.selection.columns.count))
+        moments: Floats = np.zeros((3, len(segments.labels), self.selection.columns.count))
         moments[..., columns.places_in_whole()] = summary.moments()
         moments[:, summary.weights == 0] = np.nan
         found = Bunch(feature_names=self.selection.column_names.copy())

@@ -226,7 +226,7 @@ class Inverse(MeasuredCurve):
         def widened(reach: Floats) -> Floats:
             return (self(middle + reach) - self(middle - reach)) / (2 * reach)
 
-        reach, scale = 1e-5 * np.maximum(np.abs(middle), 1e-2), np.maximum(np.abs(middle), 1)
+        reach, scale = 1e-5 * np.maximum(np.abs(middle), 1e-2), np.maximum(np.abs(middle), 1.0)
         with suppress(ValueError):  # it need not take what is so far away
             needed = _LOST_IN_ROUNDING * np.abs(self(middle) / widened(scale))
             reach = np.where(needed < scale, np.maximum(reach, needed), reach)

@@ -83,8 +83,8 @@ class Columns:
 
     def by_column(self, by_output: Floats) -> Floats:
         """Returns for each column the entry of its output."""
-        repeat = np.tile if self.outputs_last else np.repeat
-        return repeat(by_output[: self.n_outputs], self.block_width)
+        own, count = by_output[: self.n_outputs], self.block_width
+        return np.tile(own, count) if self.outputs_last else np.repeat(own, count)
 
     def places_in_whole(self) -> Indices:
         """Returns each column's number, had none been left out."""

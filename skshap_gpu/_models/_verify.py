@@ -410,6 +410,7 @@ def _difference_on(rows: Table, model: FittedModel, method: str, units: Units) -
 def _difference_in_classes(ours: Bounded, chosen: Floats) -> str:
     """The likeliest class has to be chosen, except that two may be divided at any threshold."""
     low, high = ours.values - ours.rounding, ours.values + ours.rounding
+    is_fit: bool | np.bool_
     if low.shape[1] == 1:
         is_fit = low[chosen == 0].max(initial=-np.inf) <= high[chosen == 1].min(initial=np.inf)
     else:
