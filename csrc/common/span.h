@@ -5,6 +5,11 @@
 
 #include "common/lanes.h"
 
+// Python sees the error as a ValueError.
+inline void require(bool holds, const char* fault) {
+  if (RARELY(!holds)) throw std::invalid_argument(fault);
+}
+
 template <class T>
 struct Span {
   T* data;
@@ -15,13 +20,11 @@ struct Span {
   T* end() const { return data + size; }
 
   Span slice(Size first, Size end) const {
-    if (first > end || end > size) throw std::invalid_argument("a range lies outside its array");
+    require(first <= end && end <= size, "a range lies outside its array");
     return {data + first, end - first};
   }
 
-  void require_size(Size wanted) const {
-    if (size != wanted) throw std::invalid_argument("an array has the wrong shape");
-  }
+  void require_size(Size wanted) const { require(size == wanted, "an array has the wrong shape"); }
 };
 
 // Fills a span from its start, and refuses to pass its end.
@@ -35,7 +38,7 @@ class Writer {
   Word position() const { return Word(at); }
 
   void add(const T& item) {
-    if (RARELY(at == end)) throw std::invalid_argument("an array is too short");
+    require(at != end, "an array is too short");
     whole[at++] = item;
   }
 

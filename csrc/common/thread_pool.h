@@ -1,8 +1,8 @@
-// Threads that move one call's rows to and from pinned memory.
+// Threads that share one call's short tasks, such as laying out trees or copying a GPU's batches.
 //
-// One thread copies far more slowly than a GPU transfers, and Python's threads spend longer
-// passing the interpreter's lock around than a batch takes to copy. Between copies the pool maps
-// the pages of the fresh output array, which would otherwise cost more than filling them.
+// Python's threads spend longer passing the interpreter's lock around than such a task takes, and
+// one thread copies far more slowly than a GPU transfers. Between copies the pool maps the pages of
+// the fresh output array, which would otherwise cost more than filling them.
 #pragma once
 
 #include <algorithm>

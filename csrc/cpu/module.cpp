@@ -51,7 +51,7 @@ void explain_rows(const Program& program, const Matrix& input, bool only_used_fe
 
 void order_rows(const Program& program, const Matrix& input, bool only_used_features,
                 Span<Word> order) {
-  if (!program.curves) throw std::invalid_argument("only curves gain from an order");
+  require(program.curves, "only curves gain from an order");
   const Rows rows = parse_rows(program.encoding, input, only_used_features);
   order_by_turns(*program.curves, program.encoding, rows, order);
 }
@@ -73,7 +73,7 @@ void find_top(const TopJob& job, Size begin, Size end) {
 }
 
 void add_totals(const TotalsJob& job, Size strip) {
-  if (strip >= job.n_strips) throw std::invalid_argument("no such strip");
+  require(strip < job.n_strips, "no such strip");
   if (job.is_double) return add_strip<double>(job, strip);
   add_strip<float>(job, strip);
 }

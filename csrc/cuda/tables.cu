@@ -1,4 +1,4 @@
-// The kernel of the tables. It is the same for every model, and is compiled with:
+// The kernel of the tables. It is compiled with:
 //   LANE_PARTS               a tile's rows, in 32s
 //   TABLE_THREADS, QUADS     the block size, and each thread's rows in fours
 //   PAGE_PATCHES, PAGE_BYTES the patches that are copied to shared memory at once, and their room

@@ -29,7 +29,6 @@ inline void find_leaves(const Forest& forest, Span<const double> values, Size n_
   const Size n_rows = leaves.size / std::max(forest.n_trees, 1u);
   leaves.require_size(n_rows * forest.n_trees);
   if (leaves.size) values.require_size(n_rows * n_columns);
-  for (const Word column : column_of) require(column < n_columns, "the input has too few columns");
   constexpr Size kUsualDepth = 4;
   const auto follow = [&](Size begin, Size end) {
     std::vector<Word> moving(n_rows);
@@ -42,8 +41,9 @@ inline void find_leaves(const Forest& forest, Span<const double> values, Size n_
       for (Size n_moving = forest.is_leaf(root) ? 0 : n_rows; n_moving;) {
         const Size count = std::exchange(n_moving, 0);
         for (Size i = 0; i < count; ++i) {
-          const Word row = moving[i], node = at[row];
-          const double value = values[row * n_columns + column_of[forest.feature[node]]];
+          const Word row = moving[i], node = at[row], column = column_of[forest.feature[node]];
+          require(column < n_columns, "the input has too few columns");
+          const double value = values[row * n_columns + column];
           const int children[] = {forest.right[node], forest.left[node]};
           at[row] = children[goes_left(forest, node, value)];
           moving[n_moving] = row;

@@ -11,10 +11,6 @@
 
 inline constexpr double kLargestNumber = 1e300;  // which leaves room to add up without overflow
 
-inline void require(bool holds, const char* damage) {
-  if (RARELY(!holds)) throw std::invalid_argument(damage);
-}
-
 inline void for_runs_of_trees(const Forest& forest, int n_threads,
                               const std::function<void(Size, Size)>& task) {
   in_parallel_runs(

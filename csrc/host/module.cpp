@@ -19,6 +19,11 @@ namespace {
 struct OpenPool {
   Matrix output;
   std::unique_ptr<ThreadPool> pool;
+
+  ThreadPool& running() const {
+    require(bool(pool), "the pool has stopped");
+    return *pool;
+  }
 };
 
 PyObject* py_start_pool(PyObject*, PyObject* arguments) {
@@ -141,10 +146,10 @@ PyObject* py_concatenate(PyObject*, PyObject* arguments) {
         throw std::invalid_argument("only bytes can be copied to bytes");
       }
     }
-    if (room) throw std::invalid_argument("the pieces do not add up to the target");
-    if (!open->pool) throw std::invalid_argument("the pool has stopped");
+    require(!room, "the pieces do not add up to the target");
+    ThreadPool& pool = open->running();
     std::vector<std::vector<int64_t>> unknown_rows;
-    const auto copy = [&](auto* to) { unknown_rows = concatenate(*open->pool, pieces, to); };
+    const auto copy = [&](auto* to) { unknown_rows = concatenate(pool, pieces, to); };
     const bool done = run_unlocked([&] {
       target.format == 'B' ? copy(static_cast<unsigned char*>(target.view.buf))
                            : target.with_numbers(copy);
@@ -168,12 +173,12 @@ void pair_columns(OpenPool& open, const Matrix& wide, Span<const Size> places, c
                   Move move) {
   const Py_buffer& view = wide.view;
   narrow.require_shape(view.shape[0], places.size);
-  require(open.pool && wide.format == narrow.format, "the pool has stopped, or the types differ");
+  require(wide.format == narrow.format, "the arrays' types differ");
   require(PyBuffer_IsContiguous(&narrow.view, 'C'), "an array is not contiguous");
   for (const Size place : places) require(place < Size(view.shape[1]), "no such column");
   const int64_t n_rows = view.shape[0], step = 1 + (128 << 10) / (1 + view.shape[1]);
   narrow.with_numbers([&](auto* cells) {
-    open.pool->share((n_rows + step - 1) / step, [&](int64_t task) {
+    open.running().share((n_rows + step - 1) / step, [&](int64_t task) {
       for (int64_t row = task * step; row < std::min(n_rows, (task + 1) * step); ++row) {
         char* const first = static_cast<char*>(view.buf) + row * view.strides[0];
         for (Size i = 0; i < places.size; ++i) {
@@ -204,8 +209,7 @@ PyObject* py_find_ranks(PyObject*, PyObject* arguments) {
   const auto find = [&] {
     const int64_t n_rows = ranks.view.shape[1];
     inputs.require_shape(index.n_inputs, n_rows), ranks.require_shape(index.n_statistics, n_rows);
-    if (!open->pool) throw std::invalid_argument("the pool has stopped");
-    open->pool->share((n_rows + kStatisticsRows - 1) / kStatisticsRows, [&](int64_t task) {
+    open->running().share((n_rows + kStatisticsRows - 1) / kStatisticsRows, [&](int64_t task) {
       const int64_t first = task * kStatisticsRows;
       find_ranks(index, static_cast<const double*>(inputs.view.buf) + first, n_rows,
                  int(std::min<int64_t>(kStatisticsRows, n_rows - first)),

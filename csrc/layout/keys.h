@@ -30,7 +30,7 @@ inline bool right_is_first(const Forest& forest, Word node) {
 // The splits that read one feature in one way, and the ranks of their bounds.
 class ColumnRanks {
  public:
-  // `places` is by node. It gets a numeric split's bound's number, or where another's set starts.
+  // `places` is by node. It gets a numeric split's bound's number, or another's Test::low.
   ColumnRanks(const Forest& forest, Word* places) : forest(forest), places(places) {}
 
   void add_split(Word node) {
@@ -50,19 +50,28 @@ class ColumnRanks {
   void finish() {
     rank_bounds();
     choose_missing_key();
-    for (const Word node : set_splits) add_set(node);
+    if (set_splits.empty()) numbers = {};
+  }
+
+  // Fills this column's share of all the sets, which start empty. A set of one word also stands
+  // in its test.
+  void write_sets(Span<Word> sets) {
+    Size at = first_set;
+    for (const Word node : set_splits) {
+      write_set(node, sets.slice(at, at + set_words()));
+      places[node] = set_words() == 1 ? sets[at] : Word(at);
+      at += set_words();
+    }
     numbers = {};
   }
 
   Word last_key() const { return std::max(Word(thresholds.size()), missing_key); }
   Word set_words() const { return last_key() / 32 + 1; }
+  Size n_sets() const { return set_splits.size(); }
 
   // On a circle of keys, either child's keys form an arc, with or without the missing key.
   Test test_of(Word node, Word key_shift) const {
-    if (forest.is_categorical[node]) {
-      const Word low = set_words() == 1 ? sets[places[node]] : first_set + places[node];
-      return {column, kIsCategorical, low, set_words()};
-    }
+    if (forest.is_categorical[node]) return {column, kIsCategorical, places[node], set_words()};
     const bool starts_with_gaps = (missing_key > thresholds.size()) & !!forest.missing_left[node];
     const Word starts[] = {starts_with_gaps * missing_key, ranks[places[node]] + 1};
     const int first = right_is_first(forest, node);
@@ -70,10 +79,10 @@ class ColumnRanks {
   }
 
   std::vector<double> thresholds;
-  std::vector<Word> sets;
   Word missing_key = 0;
   // Keys sets these, once it knows all the columns.
-  Word column = 0, first_set = 0;
+  Word column = 0;
+  Size first_set = 0;
 
  private:
   static constexpr Byte kGapsLeft = 1, kGapsRight = 2;
@@ -118,10 +127,7 @@ class ColumnRanks {
     missing_key = lowest <= highest && !is_in_a_set ? lowest : Word(thresholds.size() + 1);
   }
 
-  void add_set(Word node) {
-    places[node] = Word(sets.size());
-    sets.resize(sets.size() + set_words());
-    const Span<Word> set{&sets[places[node]], set_words()};
+  void write_set(Word node, Span<Word> set) {
     const auto add = [&](Word key) { set[key / 32] |= 1u << key % 32; };
     for (const long long code : codes_of(node)) {
       const Word key = ranks[number_of(top_of(code))];
@@ -156,11 +162,14 @@ class Keys {
     const auto splits_at = [&](Size position) {
       return splits.slice(starts[position], starts[position + 1]);
     };
-    in_parallel_runs(
-        features.size, n_threads, [&](Size position) { return splits_at(position).size; },
-        [&](Size begin, Size end) {
-          for (Size at = begin; at < end; ++at) rank_feature(splits_at(at), by_feature[at]);
-        });
+    const auto for_each_feature = [&](auto&& task) {
+      in_parallel_runs(
+          features.size, n_threads, [&](Size position) { return splits_at(position).size; },
+          [&](Size begin, Size end) {
+            for (Size position = begin; position < end; ++position) task(position);
+          });
+    };
+    for_each_feature([&](Size at) { rank_feature(splits_at(at), by_feature[at]); });
 
     Numbering player_numbers;
     Word last_key = 0;
@@ -175,6 +184,17 @@ class Keys {
       }
     }
     key_shift = last_key < 1u << 8 ? 24 : last_key < 1u << 16 ? 16 : 0;
+
+    if (!n_set_words) return;
+    require(n_set_words <= UINT32_MAX,
+            "The model's sets of categories would take more than 16 GiB. Train it with fewer "
+            "categories, or fewer splits on them.");
+    sets.resize(n_set_words);
+    for_each_feature([&](Size at) {
+      for (const auto& ranks : by_feature[at]) {
+        if (ranks) ranks->write_sets({sets.data(), sets.size()});
+      }
+    });
   }
 
   Test test_of(Word node) const {
@@ -217,19 +237,19 @@ class Keys {
     const double low = way & kZeroIsMissing ? -kZeroBand : forest.missing_value;
     const double high = way & kZeroIsMissing ? kZeroBand : forest.missing_value;
     ranks.column = Word(columns.size());
-    ranks.first_set = Word(sets.size());
+    ranks.first_set = n_set_words;
+    n_set_words += ranks.n_sets() * ranks.set_words();
     columns.push_back({isnan(low) ? INFINITY : -largest_input(forest, -low),
                        isnan(high) ? -INFINITY : largest_input(forest, high),
                        Word(thresholds.size()), Word(ranks.thresholds.size()), ranks.missing_key,
                        feature, position_of[feature], player});
     thresholds.insert(thresholds.end(), ranks.thresholds.begin(), ranks.thresholds.end());
-    sets.insert(sets.end(), ranks.sets.begin(), ranks.sets.end());
-    require(sets.size() <= UINT32_MAX, "its sets of categories take more than 16 GiB");
   }
 
   const std::unique_ptr<Word[]> places;  // by node
   std::vector<Word> position_of;         // by feature, its place among the used ones
   std::vector<Ways> by_feature;          // by that place
+  Size n_set_words = 0;
 };
 
 inline auto rank_thresholds(const Forest& forest, Span<const long long> features,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from skshap_gpu._common import Flags, Floats, Indices, is_flag
 from skshap_gpu._forest._links import IDENTITY, Link
@@ -124,10 +126,6 @@ class Forest(Struct):
     def leaf_width(self) -> int:
         return int(self.value.shape[1])
 
-    @property
-    def roots(self) -> Indices:
-        return self.tree_start[:-1]
-
     @cached_property
     def packed(self) -> Packed:
         """The Forest of csrc/forest/records.h."""
@@ -153,11 +151,21 @@ class Forest(Struct):
 
     def total(self, per_tree: Floats) -> Floats:
         """Returns the raw output, given one value per tree as (trees, ..., leaf width)."""
-        total = np.zeros((*per_tree.shape[1:-1], self.n_outputs)) + self.base
-        for first in np.unique(self.tree_output):
-            outputs = slice(first, first + self.leaf_width)
-            total[..., outputs] += per_tree[self.tree_output == first].sum(axis=0)
+        shape, (outputs, feeders) = per_tree.shape[1:], self._trees_by_outputs
+        sums = feeders @ per_tree.reshape(self.n_trees, math.prod(shape))
+        sums = np.moveaxis(sums.reshape(len(outputs), *shape), 0, -2)
+        total = np.zeros((*shape[:-1], self.n_outputs)) + self.base
+        np.add.at(total, (..., outputs), sums)
         return total
+
+    @cached_property
+    def _trees_by_outputs(self) -> tuple[Indices, Any]:
+        """Each run of outputs that some tree feeds, as (runs, leaf width), and a matrix of the
+        trees that do, as (runs, trees)."""
+        firsts, run = np.unique(self.tree_output, return_inverse=True)
+        cells = np.ones(self.n_trees), (run, np.arange(self.n_trees))
+        feeders = sparse.csr_array(cells, shape=(len(firsts), self.n_trees))
+        return firsts[:, None] + np.arange(self.leaf_width), feeders
 
     def reach(self) -> Floats:
         """Bounds on the raw output, as (2, outputs)."""
@@ -258,27 +266,34 @@ def predict_raw(forest: Forest, rows: Floats, features: Indices | None = None) -
 def reached_values(forest: Forest, rows: Floats, features: Indices | None) -> Iterator[Floats]:
     """Yields the leaves that some rows at a time reach, as (trees, rows, leaf width)."""
     step = max(1, _BLOCK_CELLS // max(1, forest.n_trees * forest.leaf_width))
+    column_of = _columns_by_feature(forest, features)
     for start in range(0, max(len(rows), 1), step):
-        yield forest.value.take(_find_leaves(forest, rows[start : start + step], features), axis=0)
+        yield forest.value.take(_find_leaves(forest, rows[start : start + step], column_of), axis=0)
 
 
 def median_leaves(forest: Forest, rows: Floats, features: Indices) -> Floats:
     """Returns each tree's median leaf over a few of ``rows``, as (trees, leaf width)."""
     spaced = rows[:: -(-len(rows) // _ROWS_FOR_MEDIAN)]
-    return np.median(forest.value.take(_find_leaves(forest, spaced, features), axis=0), axis=1)
+    leaves = _find_leaves(forest, spaced, _columns_by_feature(forest, features))
+    return np.median(forest.value.take(leaves, axis=0), axis=1)
 
 
-def _find_leaves(forest: Forest, rows: Floats, features: Indices | None) -> NodeIndices:
+def _columns_by_feature(forest: Forest, features: Indices | None) -> NDArray[np.uint32]:
+    if features is None:
+        return np.arange(forest.feature_bound, dtype=np.uint32)
+    column_of, used = np.zeros(forest.feature_bound, np.uint32), forest.used_features
+    column_of[used] = features.searchsorted(used)
+    return column_of
+
+
+def _find_leaves(forest: Forest, rows: Floats, column_of: NDArray[np.uint32]) -> NodeIndices:
     """Returns the leaf that each row reaches, as (trees, rows)."""
     with np.errstate(over="ignore"):
         values = rows.astype(np.float32) if forest.float32_input else rows
     values = np.require(values, np.float64, ["C_CONTIGUOUS", "ALIGNED"])
-    column_of = np.arange(forest.feature_bound)
-    if features is not None:
-        column_of = features.searchsorted(column_of)
     leaves = np.empty((forest.n_trees, len(rows)), np.int32)
     host_module().find_leaves(
-        forest.packed, values, rows.shape[1], column_of.astype(np.uint32), leaves, reading_threads()
+        forest.packed, values, rows.shape[1], column_of, leaves, reading_threads()
     )
     return leaves
 
@@ -298,7 +313,7 @@ def among_outputs(forest: Forest, first: int, n_outputs: int) -> Forest:
 def among_features(forest: Forest, places: Indices, n_features: int) -> Forest:
     """Returns the forest for a table that has each of its features in the column that ``places``
     gives."""
-    feature = np.where(forest.left == LEAF, 0, places[forest.feature])
+    feature = np.where(forest.left == LEAF, 0, places[forest.feature]).astype(np.int32)
     return replace(forest, n_features=n_features, feature=feature)
 
 

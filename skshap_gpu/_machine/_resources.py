@@ -25,6 +25,7 @@ _Answer = TypeVar("_Answer")
 
 _reading_threads = ContextVar("reading_threads", default=1)
 
+_MOST_THREADS = 2**12  # more than any machine has, and native code counts them in an int
 _BYTES_PER_THREAD = 2**20  # copying less takes no longer than starting a thread
 
 # A 2-D array of numbers, or a memo of csrc/host/memo.h with its first row and its end.
@@ -40,7 +41,7 @@ def count_threads(n_jobs: int | None) -> int:
     if n_jobs is None:
         limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
         return min(int(limit), _cores()) if limit.isdecimal() and int(limit) else _cores()
-    return n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+    return min(n_jobs, _MOST_THREADS) if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
 
 
 @contextmanager

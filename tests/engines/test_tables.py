@@ -73,7 +73,8 @@ def test_long_paths_go_to_the_walk(depth, n_features, n_background, every_device
 @pytest.mark.usefixtures("all_tables")
 def test_more_columns_than_a_sketch_has_bits(every_device):
     forest = complete_forest(0, 60, 3, 300)
-    pairs = tuple(tuple(forest.feature[root : root + 2].tolist()) for root in forest.roots[:9])
+    roots = forest.tree_start[:-1][:9]
+    pairs = tuple(tuple(forest.feature[root : root + 2].tolist()) for root in roots)
     program = assert_matches_oracle(forest, every_device, hard_rows(forest, 0, 5), None, pairs)
     assert program.encoding.n_columns > 128
 

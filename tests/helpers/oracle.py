@@ -29,7 +29,7 @@ def goes_left(forest, node, row):
 def leaves(forest, rows):
     """Yields each leaf's value by output, and for each feature on its path the share of the
     cover that follows the path, and which rows do."""
-    for root, output in zip(forest.roots, forest.tree_output, strict=True):
+    for root, output in zip(forest.tree_start[:-1], forest.tree_output, strict=True):
         pending = [(root, {})]
         while pending:
             node, path = pending.pop()
