@@ -65,6 +65,17 @@ class Planner:
         first = next(self.programs(columns, n_threads, weighting), None)
         return first.work * self.n_parts(columns, n_threads, weighting) if first else 1
 
+    def forget(self, columns: Columns, weighting: Weighting) -> None:
+        """Frees what ``work`` laid out for a weighting that will not be used."""
+        with self._lock():
+            for key in (
+                ("program", columns, weighting, 0),
+                ("part", columns.pair_choice, weighting, 0),
+                ("recipes", columns.pair_choice, weighting),
+                _job_key(columns, weighting),
+            ):
+                self._kept_bytes -= getattr(self._remembered.pop(key, None), "nbytes", 0)
+
     def expected_value(self, columns: Columns, n_threads: int) -> Floats:
         """Returns each output's mean. With a background, this also prepares the first part for
         ``columns``, whose tables may have counted the background at every leaf."""
@@ -99,11 +110,12 @@ class Planner:
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def _once(self, key: Hashable, build: Callable[[], _T]) -> _T:
-        if key not in self._remembered:
-            with self._lock():
-                if key not in self._remembered:
-                    self._remembered[key] = build()
-        return self._remembered[key]
+        if (found := self._remembered.get(key)) is not None:
+            return found
+        with self._lock():
+            if key not in self._remembered:
+                self._remembered[key] = build()
+            return self._remembered[key]
 
     def _program(
         self, columns: Columns, weighting: Weighting | None, index: int, n_threads: int
@@ -139,17 +151,16 @@ class Planner:
         self, columns: Columns, n_threads: int, weighting: Weighting | None
     ) -> list[Recipe]:
         key = ("recipes", columns.pair_choice, weighting)
-        if (recipes := self._remembered.get(key)) is not None:
-            return recipes
         if weighting is None:
             return self._once(key, lambda: self._plain_recipes(columns, n_threads))
         return self._once(key, lambda: self._weighted_recipes(columns, n_threads, weighting))
 
     def _plain_recipes(self, columns: Columns, n_threads: int) -> list[Recipe]:
-        job = Job(partial(self.splits, n_threads), columns, self.request.presence, n_threads)
+        ordered, presence = partial(self.splits, n_threads), self.request.presence
+        job = Job(ordered, columns, presence, n_threads, self._budget_share)
         if (rows := self.request.background) is not None:
             return background_recipes(job, Background.weighted(rows, self.request.weights))
-        return path_recipes(job, self._once("walk width", partial(self._walk_width, job)))
+        return path_recipes(job, self._walk_width(job))
 
     def _walk_width(self, job: Job) -> int:
         """Returns how many outputs should share a walk, going by the first few trees. Each output
@@ -171,7 +182,7 @@ class Planner:
             splits = self.splits(n_threads).of_outputs(how.outputs)
             return Job(lambda _: splits, columns, None, n_threads, how.table_share)
 
-        job = self._once(("job", columns.pair_choice, how.outputs, how.table_share), plan)
+        job = self._once(_job_key(columns, how), plan)
         assert self.request.background is not None
         rows = self.request.background[how.rows]
         if how.weights is None:
@@ -212,6 +223,11 @@ def _median_leaves(forest: Forest, background: Floats) -> Floats:
             RuntimeWarning,
         )
     return medians
+
+
+def _job_key(columns: Columns, how: Weighting) -> Hashable:
+    """Weightings that differ only in their rows and weights share a job, and so its plans."""
+    return "job", columns.pair_choice, how.outputs, how.table_share, how.n_targets
 
 
 def _comes_first(weighting: Weighting | None, index: int) -> bool:

@@ -206,11 +206,13 @@ class Source:
 
     def cheaper_way(self, plan: Plan, n_threads: int) -> Source:
         """Without tables, every stand-in costs about as much as the whole background."""
-        if self.fixed and self.work(self.runs, plan, n_threads) < self.work(
-            self.fixed, plan, n_threads
-        ):
-            return replace(self, skeleton=None, fixed=())
-        return self
+        if not self.fixed:
+            return self
+        by_pair, by_stand_in = (self.work(way, plan, n_threads) for way in (self.runs, self.fixed))
+        unused = self.fixed[0] if by_pair < by_stand_in else self.runs[0]
+        for planner, columns in (plan[member] for member in self.members):
+            planner.forget(columns, unused)
+        return replace(self, skeleton=None, fixed=()) if by_pair < by_stand_in else self
 
 
 def find_sources(

@@ -35,8 +35,10 @@ class Solver(ABC):
         self, ensemble: Ensemble, request: Request, expected: Floats | None = None
     ) -> None:
         self.ensemble, self.request = ensemble, request
+        n_nodes = [len(member.forest.left) for member in ensemble.members]
+        shares = np.divide(n_nodes, max(1, sum(n_nodes))).tolist()  # of the memory's budgets
         self.planners = [
-            Planner(member.forest, self._request_for(m), 1 / len(ensemble.members))
+            Planner(member.forest, self._request_for(m), shares[m])
             for m, member in enumerate(ensemble.members)
         ]
         self._expected = expected

@@ -20,6 +20,11 @@ from skshap_gpu._machine._resources import map_on_threads
 # A table makes a leaf's cost independent of the background, but doubles with each feature.
 _MOST_TABLE_FEATURES = 10
 _MOST_TABLE_BYTES = 2**28
+# Layouts that share the budget get this many together. With less, a link's usual ten stand-ins lose
+# their tables, and take three times as long.
+_SHARED_BUDGETS = 3
+# Of a leaf's patterns, that one term reads in the time of a split. A CPU reads more, a GPU fewer.
+_WORDS_PER_WORK = 24
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,12 +61,13 @@ def count_leaves(splits: Splits, n_threads: int) -> Indices:
     return counts
 
 
-def table_features(leaf_counts: Indices, columns: Columns) -> int:
+def table_features(leaf_counts: Indices, columns: Columns, budget_share: float) -> int:
     """Returns the most features on a path for which the whole model's tables fit their budget."""
     n_leaves = leaf_counts[:, : _MOST_TABLE_FEATURES + 1].sum(axis=0)
     sizes = np.arange(len(n_leaves))
     table_bytes = np.cumsum(n_leaves * _most_terms(sizes, columns) * 4 * 2.0**sizes)
-    return int(table_bytes.searchsorted(_MOST_TABLE_BYTES, "right")) - 1
+    budget = _MOST_TABLE_BYTES * min(1, _SHARED_BUDGETS * budget_share)
+    return int(table_bytes.searchsorted(budget, "right")) - 1
 
 
 def summary_cost(leaf_counts: Indices, columns: Columns, presence: Presence, n_rows: int) -> Floats:
@@ -139,8 +145,8 @@ def lay_out_background_walk(
     # As Coalitions in csrc/methods/background_walk/summary.h numbers them.
     coalitions = 1 if presence == 0 else 2 if presence == 1 and not columns.has_pairs else 0
     groups = _summarize(method, keys, background, coalitions, n_threads)
-    group_words = np.diff(np.append(leaves["first_group"], len(groups)))
-    by_term = np.where(has_table, 1, 1 + group_words / 8)
+    group_words = np.diff(leaves["first_group"].astype(np.int64), append=len(groups))
+    by_term = np.where(has_table, 1, 1 + group_words / _WORDS_PER_WORK)
     return replace(method, groups=groups, work=float(n_terms @ by_term))
 
 

@@ -148,7 +148,8 @@ def _suits_descent(splits: Splits, n_rows: int) -> bool:
 
 
 def _summary_recipes(job: Job, background: Background) -> list[Recipe]:
-    columns, walked, tabled = job.columns, job.splits, None
+    # The recipes are kept, so they must not refer to the job, which holds the tables' plan.
+    columns, presence, walked, tabled = job.columns, job.presence, job.splits, None
     scales = walked.scales * background.weight
     # A deep forest of many classes has few leaves for each, and against few rows those have short
     # lists of patterns. Tables of either kind would triple its set-up, and hardly speed it up.
@@ -161,7 +162,7 @@ def _summary_recipes(job: Job, background: Background) -> list[Recipe]:
     if not len(walked):
         return _after_tables(tabled, [])
     leaf_counts = background_walk.count_leaves(walked, job.n_threads)
-    most_table_features = background_walk.table_features(leaf_counts, columns) if with_tables else 0
+    most_table_features = background_walk.table_features(leaf_counts, columns, job.budget_share)
 
     def build(run: range, rows: slice, n_threads: int) -> Part:
         walk = background_walk.lay_out_background_walk(
@@ -169,14 +170,14 @@ def _summary_recipes(job: Job, background: Background) -> list[Recipe]:
             leaf_counts[run.start : run.stop],
             columns,
             background.take(rows),
-            presence=job.presence,
-            most_table_features=most_table_features,
+            presence=presence,
+            most_table_features=most_table_features if with_tables else 0,
             n_threads=n_threads,
         )
         return Part((walk,), scales)
 
     n_rows = len(background.rows)
-    cost = partial(background_walk.summary_cost, leaf_counts, columns, job.presence)
+    cost = partial(background_walk.summary_cost, leaf_counts, columns, presence)
     step = min(n_rows, _MOST_COUNTED_ROWS)
     while cost(step).max() > max(PART_BYTES, 2 * cost(1).max()):
         step = (step + 1) // 2

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
-from forests import Run, chain_forest, complete_forest
+from forests import Run, chain_forest, changed, complete_forest, hard_rows
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.ensemble import RandomForestRegressor
@@ -21,8 +21,10 @@ from sklearn.tree import DecisionTreeRegressor
 from skshap_gpu import ShapTransformer
 from skshap_gpu._engines import _engine
 from skshap_gpu._engines._devices import find_gpus
-from skshap_gpu._explain import _planner
+from skshap_gpu._explain import _planner, _rescaling
 from skshap_gpu._forest._links import logistic
+from skshap_gpu._layout import _background_walk, _tables
+from skshap_gpu._layout._program import Part
 from skshap_gpu._machine._resources import count_threads, share_out
 
 X = np.random.default_rng(0).normal(size=(2000, 6))
@@ -177,6 +179,47 @@ def test_what_is_kept_between_calls_stays_within_its_budget(monkeypatch):
     forest, rows = complete_forest(0, 2, 3, 300, link=logistic()), np.ones((2000, 300))
     run = Run(forest, "cpu", rows, probability=True)
     assert working_bytes(lambda: run.matrix(rows[:1])) < 16 * 2**20  # 16 parts of 1.4 MB each
+
+
+def kept_methods(run):
+    kept = (own for planner in run.explainer.planners for own in planner._remembered.values())
+    return [method for part in kept if isinstance(part, Part) for method in part.methods]
+
+
+def test_a_link_s_stand_ins_share_the_budget_for_leaves_tables(only_walk, monkeypatch):
+    monkeypatch.setattr(_rescaling, "_TABLE_BUDGETS", 1)
+    monkeypatch.setattr(_background_walk, "_MOST_TABLE_BYTES", budget := 2**18)
+    forest = complete_forest(0, 10, 6, 12, link=logistic())
+    run = Run(forest, "cpu", rows := hard_rows(forest, 0, 2000), probability=True)
+    run.values(rows[:1])
+    # The descent was laid out too, to compare, but is not kept.
+    assert {method.name for method in kept_methods(run)} == {"background_walk"}
+    assert len(kept_methods(run)) > 6
+    assert sum(method.tables.nbytes for method in kept_methods(run)) < 3 * budget
+
+
+def test_the_tables_plan_is_not_kept():
+    forest = complete_forest(0, 4, 10, 30)
+    run = Run(forest, "cpu", hard_rows(forest, 0, 2000))
+    gc.collect()
+    before = sum(type(each) is _tables.TablePlan for each in gc.get_objects())
+    assert [method.name for method in run.programs()[0].methods] == ["tables", "background_walk"]
+    gc.collect()
+    assert sum(type(each) is _tables.TablePlan for each in gc.get_objects()) == before
+
+
+def test_too_many_sets_of_categories_are_refused_before_they_fill_the_memory():
+    forest = complete_forest(0, 1, 15, 1)
+    is_split = forest.left != -1
+    starts = np.cumsum([0, 2**21, *is_split[1:]])
+    sets = {"category_start": starts, "categories": 2 * np.arange(starts[-1])}
+    with pytest.raises(ValueError, match=r"more than 16 GiB.*fewer categories"):
+        Run(changed(forest, is_categorical=is_split, **sets), "cpu").values(np.zeros((1, 1)))
+
+
+def test_more_threads_than_an_int_holds():
+    values = [ShapTransformer(MODEL, n_jobs=n, device="cpu").fit_transform(X) for n in (1, 2**32)]
+    np.testing.assert_array_equal(*values)
 
 
 def test_a_result_too_large_is_refused_with_its_size(device):

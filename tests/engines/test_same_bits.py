@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from forests import Run, changed, complete_forest, hard_rows
 from numpy.testing import assert_array_equal
+from sklearn.datasets import make_classification
+from sklearn.ensemble import RandomForestClassifier
 
+from skshap_gpu import TreeExplainer
 from skshap_gpu._engines import _engine
 from skshap_gpu._forest._links import Link, logistic
 from skshap_gpu._machine._resources import reading_on
@@ -90,3 +93,12 @@ def test_a_layout_is_the_same_on_any_number_of_threads(pairs, n_background):
 
     for alone, shared in zip(arrays(1), arrays(7), strict=True):
         assert_array_equal(alone, shared)
+
+
+def test_whatever_was_asked_first(device):
+    """For these trees, values share a walk among the classes, and interactions do not."""
+    X, y = make_classification(1000, 16, n_informative=10, n_classes=4, random_state=0)
+    model = RandomForestClassifier(3, min_samples_leaf=3, random_state=0).fit(X, y)
+    fresh, used = (TreeExplainer(model, device=device) for _ in range(2))
+    used.shap_interaction_values(X[:1])
+    assert_array_equal(used.shap_values(X[:20]), fresh.shap_values(X[:20]))
