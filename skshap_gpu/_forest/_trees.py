@@ -153,10 +153,9 @@ class Forest(Struct):
         """Returns the raw output, given one value per tree as (trees, ..., leaf width)."""
         shape, (outputs, feeders) = per_tree.shape[1:], self._trees_by_outputs
         sums = feeders @ per_tree.reshape(self.n_trees, math.prod(shape))
-        sums = np.moveaxis(sums.reshape(len(outputs), *shape), 0, -2)
-        total = np.zeros((*shape[:-1], self.n_outputs)) + self.base
-        np.add.at(total, (..., outputs), sums)
-        return total
+        total = np.zeros((self.n_outputs, *shape[:-1]))
+        np.add.at(total, outputs, np.moveaxis(sums.reshape(len(outputs), *shape), -1, 1))
+        return np.ascontiguousarray(np.moveaxis(total, 0, -1)) + self.base
 
     @cached_property
     def _trees_by_outputs(self) -> tuple[Indices, Any]:
