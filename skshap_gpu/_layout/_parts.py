@@ -49,7 +49,7 @@ class Job:
     presence: Presence
     n_threads: int
     budget_share: float = 1  # of the tables' budget
-    _descents: dict[tuple[range, int], DescentPlan] = field(default_factory=dict, init=False)
+    _descents: dict[range, DescentPlan] = field(default_factory=dict, init=False)
 
     @cached_property
     def splits(self) -> Splits:
@@ -67,12 +67,12 @@ class Job:
         return self.splits.without(self.table_plan.is_tabled, self.n_threads)
 
     def descent(self, run: range, background: Background, n_threads: int) -> Part:
-        """Returns the descent of a run of the trees. All runs of a background share its records."""
-        key = run, background.n_targets
-        if (plan := self._descents.get(key)) is None:
+        """Returns the descent of a run of the trees. A job's backgrounds all have the same number
+        of targets, so they share its records."""
+        if (plan := self._descents.get(run)) is None:
             trees = self.splits.take(run)
             plan = DescentPlan(trees, self.columns, self.presence, background.n_targets, n_threads)
-            self._descents[key] = plan
+            self._descents[run] = plan
         return plan.against(background)
 
 
