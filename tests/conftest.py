@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from skshap_gpu._engines._devices import find_gpus
@@ -16,6 +18,14 @@ def _tuned_kernels():
         from skshap_gpu._engines._cuda import _resident
 
         _resident._MOST_WORK_UNTUNED = 0
+
+
+@pytest.fixture
+def _ctrl_c_raises():
+    """A shell starts background jobs with Ctrl-C ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

@@ -95,44 +95,55 @@ def share_out(tasks: Sequence[_Task], n_workers: int, work: Callable[[_Task], No
 
 @dataclass
 class _Crew(Generic[_Task]):
-    """Nothing here forms a cycle, which would keep a call's arrays alive after it."""
+    """The caller, and the threads that help it.
+
+    Ctrl-C can end ``Thread.start`` and ``Thread.join`` while the thread runs on. So each helper
+    lists a lock of its own, which it holds for as long as it may take a task.
+    """
 
     pending: Iterator[_Task]
     n_workers: int
     work: Callable[[_Task], None]
     errors: list[BaseException] = field(default_factory=list)
-    started: list[threading.Thread] = field(default_factory=list)
+    helpers: list[threading.Lock] = field(default_factory=list)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def run(self) -> None:
-        self._serve(0)
         try:
-            for thread in self.started:  # a thread's children are listed before it ends
-                thread.join()
-        except BaseException as error:
-            self.errors.insert(0, error)
-            for thread in self.started:
-                thread.join()
-        try:
+            self._serve(0)
+            self._wait_for_helpers()
             if self.errors:
                 raise self.errors[0]
         finally:
+            self.pending = iter(())
+            self._wait_for_helpers()
+            # Both refer to the call's arrays, which must not outlive it.
             self.errors.clear()
+            del self.work
+
+    def _wait_for_helpers(self) -> None:
+        for is_busy in self.helpers:
+            with is_busy:
+                pass
+
+    def _help(self, worker: int) -> None:
+        with (is_busy := threading.Lock()):
+            self.helpers.append(is_busy)
+            try:
+                self._serve(worker)
+            except BaseException as error:
+                self.errors.append(error)
+                self.pending = iter(())
 
     def _serve(self, worker: int) -> None:
-        try:
-            # Starting a thread waits for it, so each worker starts two more rather than one all.
-            for child in range(2 * worker + 1, min(2 * worker + 3, self.n_workers)):
-                thread = threading.Thread(target=self._serve, args=(child,), daemon=True)
-                thread.start()
-                self.started.append(thread)
-            for task in self._queue():
-                self.work(task)
-        except BaseException as error:
-            self.errors.append(error)
+        # Starting a thread waits for it, so each worker starts two more rather than one all.
+        for child in range(2 * worker + 1, min(2 * worker + 3, self.n_workers)):
+            threading.Thread(target=self._help, args=(child,), daemon=True).start()
+        for task in self._queue():
+            self.work(task)
 
     def _queue(self) -> Iterator[_Task]:
-        while not self.errors:
+        while True:
             with self.lock:
                 try:
                     task = next(self.pending)

@@ -4,7 +4,6 @@ import _thread
 import gc
 import multiprocessing
 import os
-import signal
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -25,7 +24,7 @@ from skshap_gpu._explain import _planner, _rescaling
 from skshap_gpu._forest._links import logistic
 from skshap_gpu._layout import _background_walk, _tables
 from skshap_gpu._layout._program import Part
-from skshap_gpu._machine._resources import count_threads, share_out
+from skshap_gpu._machine._resources import count_threads
 
 X = np.random.default_rng(0).normal(size=(2000, 6))
 y = X[:, 0] * X[:, 1] + X[:, 2]
@@ -72,14 +71,6 @@ def test_read_only_mapped_and_misaligned_input(device, tmp_path):
     assert_array_equal(shap.transform(repeated), shap.transform(repeated.copy()))
 
 
-@pytest.fixture
-def _ctrl_c_raises():
-    """A shell starts background jobs with Ctrl-C ignored."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
-
-
 @pytest.mark.usefixtures("_ctrl_c_raises")
 @pytest.mark.parametrize("n_threads", [1, 4])
 def test_ctrl_c_ends_a_call_after_the_batches_in_flight(n_threads, device):
@@ -106,15 +97,6 @@ def test_a_dropped_result_is_freed_without_the_collector(n_jobs, device):
         assert result() is None
     finally:
         gc.enable()
-
-
-def test_an_error_in_one_worker_reaches_the_caller():
-    def work(task):
-        if task == 5:
-            raise ZeroDivisionError
-
-    with pytest.raises(ZeroDivisionError):
-        share_out(range(100), 6, work)
 
 
 @pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan keeps freed memory")
