@@ -13,6 +13,10 @@ from skshap_gpu._inputs._labels import Coded
 from skshap_gpu._inputs._records import factorize
 
 
+def is_arrow(held: Any) -> bool:
+    return type(held).__module__.startswith("pyarrow")
+
+
 def plain_column(column: Any) -> Any:
     """Returns a chunked array in a layout that all of them take. Most columns have one already."""
     import pyarrow as pa

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from skshap_gpu._common import Indices, is_listing, warn
 from skshap_gpu._inputs import to_host
-from skshap_gpu._inputs._arrow import plain_column, plain_series
+from skshap_gpu._inputs._arrow import is_arrow, plain_column, plain_series
 from skshap_gpu._inputs._labels import Coded, sorted_levels
 from skshap_gpu._inputs._narwhals import code_text
 from skshap_gpu._inputs._records import factorize, plain_label
@@ -66,7 +66,7 @@ def find_segments(by: Any, n_rows: int) -> Segments:
     if by is None:
         return Segments(np.array([None]), np.array([n_rows]), None)
     by = plain_series(to_host(by))
-    if type(by).__module__.startswith("pyarrow"):
+    if is_arrow(by):
         by = plain_column(
             by if hasattr(by, "chunks") else sys.modules["pyarrow"].chunked_array([by])
         )

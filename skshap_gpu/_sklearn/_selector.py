@@ -16,6 +16,7 @@ from skshap_gpu._explain._explainer import Runtime
 from skshap_gpu._explain._prepare import Settings
 from skshap_gpu._explain._state import check_format
 from skshap_gpu._inputs._arrays import NoRows
+from skshap_gpu._inputs._arrow import is_arrow
 from skshap_gpu._inputs._narwhals import NarwhalsTable
 from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._inputs._records import DocumentTable
@@ -183,7 +184,7 @@ class ShapSelector(SelectorMixin, Contract):
         # For set_output, scikit-learn passes the result to pandas.DataFrame, which rejects Arrow's.
         outputs = getattr(self, "_sklearn_output_config", {})
         wants_pandas = outputs.get("transform", get_config()["transform_output"]) == "pandas"
-        return taken.to_pandas() if wants_pandas and _is_arrow(taken) else taken
+        return taken.to_pandas() if wants_pandas and is_arrow(taken) else taken
 
     def _get_support_mask(self) -> Flags:
         check_is_fitted(self)
@@ -222,15 +223,11 @@ def _check_job(estimator: Any, table: Table, y: Any) -> None:
         )
 
 
-def _is_arrow(X: Any) -> bool:
-    return type(X).__module__.startswith("pyarrow")
-
-
 def _take_columns(X: Any, table: Table, columns: Indices) -> Any:
     if isinstance(table, PandasTable):
         return table.source.iloc[:, columns]
     if isinstance(table, NarwhalsTable):
-        if _is_arrow(X):  # the table may hold a plainer copy of it
+        if is_arrow(X):  # the table may hold a plainer copy of it
             return X.select(columns.tolist())
         # Dropping keeps the number of rows even if no column is left.
         frame = nw.from_native(X, eager_only=True)
