@@ -33,18 +33,18 @@ AddressOf = Callable[[NDArray[Any]], int]
 
 def cpu_module() -> ModuleType:
     """Returns csrc/cpu/module.cpp, as built for the instruction set in use."""
-    return load(f"_cpu_{instruction_set()}")
+    return load(f"._cpu_{instruction_set()}")
 
 
 def host_module() -> ModuleType:
     """Returns csrc/host/module.cpp, as built."""
-    return load("_host")
+    return load("._host")
 
 
 @cache
 def instruction_sets() -> tuple[str, ...]:
     """Returns the instruction sets that were built and that this processor has, best first."""
-    optional = load("_cpu_scalar").wide_instruction_sets()
+    optional = load("._cpu_scalar").wide_instruction_sets()
     return tuple(
         name
         for name in ("avx512", "avx2", "simd128", "scalar")
@@ -64,12 +64,13 @@ def instruction_set() -> str:
 
 @cache
 def load(name: str) -> ModuleType:
+    """Imports a module that only installing provides."""
     try:
-        return importlib.import_module(f"{__package__}.{name}")
+        return importlib.import_module(name, __package__)
     except ModuleNotFoundError as error:
         raise ImportError(
-            "The compiled CPU engine of skshap_gpu is missing. If Python is importing the package "
-            "from a source checkout, run `pip install -e .` there or start Python elsewhere."
+            "The native code of skshap_gpu is missing. If Python is importing the package from a "
+            "source checkout, run `pip install -e .` there or start Python elsewhere."
         ) from error
 
 
@@ -84,7 +85,7 @@ def source_files() -> dict[str, str]:
             elif entry.name.endswith((".h", ".cu")):
                 yield prefix + entry.name, entry.read_text(encoding="utf-8")
 
-    return dict(sorted(read(files("skshap_gpu.csrc"), "")))
+    return dict(sorted(read(files(load("..csrc")), "")))
 
 
 @cache

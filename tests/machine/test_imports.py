@@ -1,4 +1,4 @@
-"""A job imports only what it needs."""
+"""A job imports only what it needs, and says what it lacks."""
 
 import pickle
 import subprocess
@@ -37,3 +37,15 @@ def test_serving_from_a_pickle(face, tmp_path):
     ours = packages_after(f"{load}; served.shap_values([[1.0, 2.0, 3.0]])", path)
     path.write_bytes(pickle.dumps(model))
     assert ours <= packages_after(load, path)
+
+
+@pytest.mark.parametrize("built", ["csrc", "_machine._host", "_machine._cpu_scalar"])
+def test_a_checkout_that_hides_the_installed_package(built):
+    code = (
+        f"import sys; sys.modules['skshap_gpu.{built}'] = None\n"
+        "from sklearn.tree import DecisionTreeRegressor\n"
+        "from skshap_gpu import ShapTransformer\n"
+        "ShapTransformer(DecisionTreeRegressor(), device='cpu').fit_transform([[0], [1]], [0, 1])"
+    )
+    errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "start Python elsewhere" in errors.splitlines()[-1]
