@@ -6,7 +6,6 @@
 #include <cstring>
 #include <memory>
 #include <new>
-#include <stdexcept>
 #include <tuple>
 #include <type_traits>
 #include <typeinfo>
@@ -42,9 +41,7 @@ class Matrix {
   }
 
   void require_shape(Py_ssize_t n_rows, Py_ssize_t n_columns) const {
-    if (view.shape[0] != n_rows || view.shape[1] != n_columns) {
-      throw std::invalid_argument("an array has the wrong shape");
-    }
+    require(view.shape[0] == n_rows && view.shape[1] == n_columns, "an array has the wrong shape");
   }
 
   bool is_double() const { return view.itemsize == sizeof(double); }
@@ -176,9 +173,7 @@ class Argument<Span<T>> {
     const int flags = PyBUF_C_CONTIGUOUS | (std::is_const_v<T> ? 0 : PyBUF_WRITABLE);
     if (PyObject_GetBuffer(object, &array.view, flags) < 0) throw PythonError();
     const bool is_aligned = !array.view.len || uintptr_t(array.view.buf) % alignof(T) == 0;
-    if (array.view.itemsize != sizeof(T) || !is_aligned) {
-      throw std::invalid_argument("an array has the wrong type");
-    }
+    require(array.view.itemsize == sizeof(T) && is_aligned, "an array has the wrong type");
   }
 
   Span<T> get() const { return {static_cast<T*>(array.view.buf), array.view.len / sizeof(T)}; }
@@ -239,9 +234,7 @@ Owned to_python(std::tuple<Items...> items) {
 template <class Result, class... Parameters, size_t... Places>
 Owned call_unlocked(Result (*function)(Parameters...), PyObject* arguments,
                     std::index_sequence<Places...>) {
-  if (PyTuple_Size(arguments) != sizeof...(Parameters)) {
-    throw std::invalid_argument("the number of arguments is wrong");
-  }
+  require(PyTuple_Size(arguments) == sizeof...(Parameters), "the number of arguments is wrong");
   std::tuple<Argument<std::decay_t<Parameters>>...> held(PyTuple_GetItem(arguments, Places)...);
   const auto call = [&] {
     const Unlocked unlocked;

@@ -19,9 +19,8 @@ Rows parse_rows(const Encoding& encoding, const Matrix& input, bool only_used_fe
   const Py_buffer& view = input.view;
   for (Word i = 0; i < encoding.n_columns; ++i) {
     const KeyColumn& column = encoding.columns[i];
-    if ((only_used_features ? column.position : column.feature) >= Size(view.shape[1])) {
-      throw std::invalid_argument("the input has too few columns");
-    }
+    require((only_used_features ? column.position : column.feature) < Size(view.shape[1]),
+            "the input has too few columns");
   }
   return {static_cast<const char*>(view.buf), view.strides[0], view.strides[1],
           Size(view.shape[0]), input.is_double(), only_used_features, nullptr, nullptr, 0};
@@ -38,13 +37,11 @@ void explain_rows(const Program& program, const Matrix& input, bool only_used_fe
   const Rows rows = parse_rows(program.encoding, input, only_used_features);
   output.require_shape(rows.count, program.assembly.n_columns);
   const Descent* descent = program.descent;
-  if (descent && Size(descent->first_weight) + descent->n_weights > Size(input.view.shape[1])) {
-    throw std::invalid_argument("the input has too few columns");
-  }
+  require(!descent || Size(descent->first_weight) + descent->n_weights <= Size(input.view.shape[1]),
+          "the input has too few columns");
   const Word first_pick = program.cubes ? program.cubes->first_pick : 0;
-  if (first_pick && (!rows.is_double || first_pick + 3 > input.view.shape[1])) {
-    throw std::invalid_argument("the input lacks the labels of a loss");
-  }
+  require(!first_pick || (rows.is_double && first_pick + 3 <= input.view.shape[1]),
+          "the input lacks the labels of a loss");
   const double* by_row = weights_of(rows, weights);
   output.with_numbers([&](auto* numbers) { explain(program, rows, numbers, by_row); });
 }

@@ -4,9 +4,10 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
-#include <stdexcept>
 #include <string_view>
 #include <vector>
+
+#include "common/span.h"
 
 // The interface's three structs, whose layout Arrow has frozen.
 struct ArrowSchema {
@@ -37,14 +38,14 @@ class ArrowText {
  public:
   explicit ArrowText(ArrowArrayStream& stream) {
     ArrowSchema schema{};
-    if (stream.get_schema(&stream, &schema)) throw std::invalid_argument("Arrow gave no schema");
+    require(stream.get_schema(&stream, &schema) == 0, "Arrow gave no schema");
     const std::string_view own = schema.format;
     const std::string_view text = schema.dictionary ? schema.dictionary->format : own;
     layout = text == "u" ? kOffsets : text == "U" ? kLongOffsets : text == "vu" ? kViews : kOther;
     if (schema.dictionary) index_bytes = 1 << std::string_view("cCsSiIlL").find(own[0]) / 2 % 4;
     schema.release(&schema);
     for (ArrowArray chunk; is_text();) {
-      if (stream.get_next(&stream, &chunk)) throw std::invalid_argument("Arrow gave no chunk");
+      require(stream.get_next(&stream, &chunk) == 0, "Arrow gave no chunk");
       if (!chunk.release) break;
       chunks.all.push_back(chunk);
       starts.push_back(starts.back() + chunk.length);

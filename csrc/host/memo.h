@@ -127,7 +127,7 @@ class ColumnMemo {
   void learn(const int64_t* rows, const double* numbers, int64_t count) {
     const std::unique_lock lock(mutex);
     for (int64_t i = 0; i < count; ++i) {
-      if (rows[i] < 0 || rows[i] >= n_rows()) throw std::invalid_argument("no such row");
+      require(0 <= rows[i] && rows[i] < n_rows(), "no such row");
       for_each(rows[i], rows[i] + 1,
                [&](int64_t, std::string_view cell) { known.add(CellMap::Key(cell), numbers[i]); });
     }

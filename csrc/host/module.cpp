@@ -119,9 +119,7 @@ Piece parse_piece(PyObject* item, Matrix& matrix) {
   if (!PyArg_ParseTuple(item, "O&LL", parse_capsule<HeldMemo>, &held, &begin, &end)) {
     throw PythonError();
   }
-  if (begin < 0 || end < begin || end > held->memo->n_rows()) {
-    throw std::invalid_argument("no such rows");
-  }
+  require(0 <= begin && begin <= end && end <= held->memo->n_rows(), "no such rows");
   return {nullptr, 0, 1, end - begin, 0, 0, held->memo.get(), begin};
 }
 
@@ -142,9 +140,8 @@ PyObject* py_concatenate(PyObject*, PyObject* arguments) {
     for (size_t i = 0; i < sources.size(); ++i) {
       pieces.push_back(parse_piece(PyTuple_GetItem(items, i), sources[i]));
       room -= pieces.back().n_rows * pieces.back().n_columns;
-      if (target.format == 'B' && pieces.back().format != 'B') {
-        throw std::invalid_argument("only bytes can be copied to bytes");
-      }
+      require(target.format != 'B' || pieces.back().format == 'B',
+              "only bytes can be copied to bytes");
     }
     require(!room, "the pieces do not add up to the target");
     ThreadPool& pool = open->running();

@@ -23,7 +23,7 @@ class UbjsonReader {
 
   Owned document() {
     Owned document = value(0);
-    if (at != size) throw std::invalid_argument("bytes follow the UBJSON document");
+    require(at == size, "bytes follow the UBJSON document");
     return document;
   }
 
@@ -46,7 +46,7 @@ class UbjsonReader {
   };
 
   static void check_depth(int depth) {
-    if (depth > kMostDepth) throw std::invalid_argument("the UBJSON document is nested too deeply");
+    require(depth <= kMostDepth, "the UBJSON document is nested too deeply");
   }
 
   Owned value(int depth) {
@@ -109,9 +109,8 @@ class UbjsonReader {
       }
     } else if (skip("[$")) {
       const auto [marker, length, bytes] = numbers();
-      if (column.marker && column.marker != marker) {
-        throw std::invalid_argument("a column of the UBJSON document changes its type");
-      }
+      require(!column.marker || column.marker == marker,
+              "a column of the UBJSON document changes its type");
       column.marker = marker;
       column.numbers += bytes;
       column.lengths.push_back(length);
@@ -135,7 +134,7 @@ class UbjsonReader {
 
   Numbers numbers() {
     const char marker = *take(1);
-    if (!skip("#")) throw std::invalid_argument("a typed UBJSON array has no count");
+    require(skip("#"), "a typed UBJSON array has no count");
     const Py_ssize_t length = count(), n_bytes = length * width_of(marker);
     return {marker, length, {take(n_bytes), size_t(n_bytes)}};
   }
@@ -163,9 +162,7 @@ class UbjsonReader {
 
   Py_ssize_t count() {
     const int64_t number = integer(*take(1));
-    if (number < 0 || number > size - at) {
-      throw std::invalid_argument("a UBJSON count exceeds the document");
-    }
+    require(0 <= number && number <= size - at, "a UBJSON count exceeds the document");
     return Py_ssize_t(number);
   }
 
@@ -210,7 +207,7 @@ class UbjsonReader {
   }
 
   const char* take(Py_ssize_t length) {
-    if (length > size - at) throw std::invalid_argument("the UBJSON document is cut short");
+    require(length <= size - at, "the UBJSON document is cut short");
     at += length;
     return data + at - length;
   }

@@ -193,7 +193,7 @@ inline void tabulate(const BackgroundWalk& method, const Leaf& leaf, float* tabl
 inline std::vector<Word> summarize_chunk(BackgroundWalk method, Span<const Word> all_keys,
                                          Size n_rows, Span<const double> weights, int coalitions,
                                          Word index) {
-  if (index >= method.walk.n_chunks) throw std::invalid_argument("no such chunk");
+  require(index < method.walk.n_chunks, "no such chunk");
   if (weights.data) weights.require_size(n_rows);
   const Chunk& chunk = method.walk.chunks[index];
   const BackgroundKeys keys(all_keys, n_rows);

@@ -54,7 +54,7 @@ inline double largest_size(const std::vector<double>& values) {
 inline void weigh_pairs(Span<const double> stages, Span<const double> targets, Size n_outputs,
                         Span<const double> shares, Span<float> weights, Span<double> scales) {
   const Size n = shares.size, n_cells = n_outputs * n;
-  if (!n_cells || targets.size < n_outputs) throw std::invalid_argument("an array is empty");
+  require(n_cells && targets.size >= n_outputs, "an array is empty");
   const Size n_targets = targets.size / n_outputs, n_rows = scales.size / n_targets;
   const Size n_stages = stages.size / std::max<Size>(1, 3 * n_rows * n_cells);
   stages.require_size(3 * n_stages * n_rows * n_cells);
