@@ -209,10 +209,13 @@ class Source:
         if not self.fixed:
             return self
         by_pair, by_stand_in = (self.work(way, plan, n_threads) for way in (self.runs, self.fixed))
-        unused = self.fixed[0] if by_pair < by_stand_in else self.runs[0]
+        if by_pair < by_stand_in:
+            chosen, unused = replace(self, skeleton=None, fixed=()), self.fixed[0]
+        else:
+            chosen, unused = self, self.runs[0]
         for planner, columns in (plan[member] for member in self.members):
             planner.forget(columns, unused)
-        return replace(self, skeleton=None, fixed=()) if by_pair < by_stand_in else self
+        return chosen
 
 
 def find_sources(

@@ -162,7 +162,9 @@ def _summary_recipes(job: Job, background: Background) -> list[Recipe]:
     if not len(walked):
         return _after_tables(tabled, [])
     leaf_counts = background_walk.count_leaves(walked, job.n_threads)
-    most_table_features = background_walk.table_features(leaf_counts, columns, job.budget_share)
+    most_table_features = (
+        background_walk.table_features(leaf_counts, columns, job.budget_share) if with_tables else 0
+    )
 
     def build(run: range, rows: slice, n_threads: int) -> Part:
         walk = background_walk.lay_out_background_walk(
@@ -171,7 +173,7 @@ def _summary_recipes(job: Job, background: Background) -> list[Recipe]:
             columns,
             background.take(rows),
             presence=presence,
-            most_table_features=most_table_features if with_tables else 0,
+            most_table_features=most_table_features,
             n_threads=n_threads,
         )
         return Part((walk,), scales)
