@@ -22,6 +22,8 @@
 
 class ThreadPool {
  public:
+  static constexpr uintptr_t kSmallPage = 4096, kPage = 2 << 20;
+
   // The calling thread is one of the `n_threads`.
   ThreadPool(int n_threads, char* output, size_t output_size)
       : board(std::make_shared<Board>(reinterpret_cast<uintptr_t>(output), output_size)) {
@@ -62,7 +64,6 @@ class ThreadPool {
 
  private:
   using Clock = std::chrono::steady_clock;
-  static constexpr uintptr_t kSmallPage = 4096, kPage = 2 << 20;
 
   // What the threads share. It lasts as long as any of them.
   struct Board {

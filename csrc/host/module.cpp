@@ -164,16 +164,16 @@ PyObject* py_concatenate(PyObject*, PyObject* arguments) {
 }
 
 // Calls move(wide cell, narrow cell) for each cell of `narrow`, whose columns are at `places` in
-// `wide`.
+// `wide`. A task takes the rows in about `task_bytes` of that.
 template <class Move>
 void pair_columns(OpenPool& open, const Matrix& wide, Span<const Size> places, const Matrix& narrow,
-                  Move move) {
+                  int64_t task_bytes, Move move) {
   const Py_buffer& view = wide.view;
   narrow.require_shape(view.shape[0], places.size);
   require(wide.format == narrow.format, "the arrays' types differ");
   require(PyBuffer_IsContiguous(&narrow.view, 'C'), "an array is not contiguous");
   for (const Size place : places) require(place < Size(view.shape[1]), "no such column");
-  const int64_t n_rows = view.shape[0], step = 1 + (128 << 10) / (1 + view.shape[1]);
+  const int64_t n_rows = view.shape[0], step = 1 + task_bytes / (1 + view.shape[1] * view.itemsize);
   narrow.with_numbers([&](auto* cells) {
     open.running().share((n_rows + step - 1) / step, [&](int64_t task) {
       for (int64_t row = task * step; row < std::min(n_rows, (task + 1) * step); ++row) {
@@ -189,12 +189,14 @@ void pair_columns(OpenPool& open, const Matrix& wide, Span<const Size> places, c
 
 void pick_columns(OpenPool& open, const Matrix& wide, Span<const Size> places,
                   const Output& narrow) {
-  pair_columns(open, wide, places, narrow, [](auto& from, auto& to) { to = from; });
+  pair_columns(open, wide, places, narrow, 512 << 10, [](auto& from, auto& to) { to = from; });
 }
 
+// `wide` is new memory. Threads that meet on one of its huge pages would each clear the whole page.
 void spread_columns(OpenPool& open, const Matrix& narrow, Span<const Size> places,
                     const Output& wide) {
-  pair_columns(open, wide, places, narrow, [](auto& to, auto& from) { to = from; });
+  pair_columns(open, wide, places, narrow, ThreadPool::kPage,
+               [](auto& to, auto& from) { to = from; });
 }
 
 // The index is checked by _inputs/_statistics.py, which makes it.
