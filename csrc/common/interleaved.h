@@ -54,6 +54,12 @@ INLINE void add_without_waiting(Number& sum, Number amount) {
 #endif
 }
 
+INLINE void wait_for_tile() {
+#ifdef __CUDACC__
+  __syncwarp();
+#endif
+}
+
 INLINE Word thread_in_tile() {
 #ifdef __CUDACC__
   return threadIdx.x;

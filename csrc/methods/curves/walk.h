@@ -33,7 +33,10 @@ class CurveWalker {
     const Word per_point = kWide * model.n_registers;
     for (Word i = 0; i < per_point; ++i) cells[i] = doubles(model.bases[i % model.n_registers]);
     for (Word i = per_point; i < n_doubles(); ++i) cells[i] = Doubles{};
-    for (Word tree = 0; tree < model.n_trees; ++tree) add_tree(tree);
+    for (Word tree = 0; tree < model.n_trees; ++tree) {
+      add_tree(tree);
+      wait_for_tile();  // or a GPU's threads drift into different trees, and run one by one
+    }
     for (Word i = per_point; i < n_doubles(); ++i) cells[i] += cells[i - per_point];
     apply_link(model, {}, cells, method.n_points * kWide);
     for (Word result = 0; result < model.n_results; ++result) write(result);
