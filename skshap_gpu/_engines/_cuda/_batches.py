@@ -138,6 +138,8 @@ def _explain_from_host(
     most_flights = len(gpus) * min(_IN_FLIGHT, 1 + _MOST_GPU_BYTES // tile_bytes)
     n_batches = len(gpus) * min(_IN_FLIGHT, 1 + n_rows * traffic // _LEAST_BATCH_TRAFFIC)
     step = _batch_rows(-(-n_rows // n_batches), most_rows, resident, options)
+    for gpu in gpus:
+        gpu.n_batches = math.ceil(min(most_flights, n_rows / step) / len(gpus))
     flights: deque[tuple[Channel, Any]] = deque()
 
     def land() -> None:

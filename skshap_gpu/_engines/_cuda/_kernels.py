@@ -50,6 +50,7 @@ class Card:
     n_multiprocessors: int
     shared_bytes: int  # on a multiprocessor
     block_shared_bytes: int  # the most that one block can have
+    n_batches: int = 1  # that are on it together
 
 
 @dataclass(frozen=True)
@@ -164,11 +165,12 @@ class TableShape(MethodShape):
         def n_blocks(warps_with_rows: int) -> int:
             return -(-n_warps // warps_with_rows) * method.n_chunks
 
+        def duration(warps: int) -> int:
+            return -(-n_blocks(warps) * card.n_batches // at_once) * (warps + _IDLE_WARPS)
+
         # Fewer rows in a block make more blocks, which may leave fewer multiprocessors idle.
-        members["warps_with_rows"] = best = min(
-            range(1, self.table_threads // WARP_THREADS + 1),
-            key=lambda warps: -(-n_blocks(warps) // at_once) * (warps + _IDLE_WARPS),
-        )
+        best = min(range(1, self.table_threads // WARP_THREADS + 1), key=duration)
+        members["warps_with_rows"] = best
         return Grid(n_blocks(best), (self.table_threads,), self.shared_bytes, members)
 
 

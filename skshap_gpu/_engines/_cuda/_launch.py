@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from functools import cache, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -92,12 +93,14 @@ class Launch(NamedTuple):
 class Launches:
     """The launches for a batch of ``n_rows``, and the ``Batch`` that they are given."""
 
-    def __init__(self, program: Program, shape: Shape, device: int, n_rows: int) -> None:
+    def __init__(
+        self, program: Program, shape: Shape, device: int, n_rows: int, n_batches: int
+    ) -> None:
         kernels = {
             struct: find_kernel(*kernel, device)
             for struct, kernel in shape.kernels(program, n_rows).items()
         }
-        encoding, card = program.encoding, find_card(device)
+        encoding, card = program.encoding, replace(find_card(device), n_batches=n_batches)
         n_tiles, padded = -(-n_rows // shape.tile_rows), round_up(n_rows, shape.row_multiple)
         at_once = constant("kEncodeColumns")
         n_blocks = padded // shape.tile_rows * -(-encoding.n_columns // at_once)

@@ -40,7 +40,7 @@ class _Remembered:
     rows_to_fill: int
     arrays: Kept
     arguments: dict[str, NDArray[np.void]] = field(default_factory=dict)
-    launches: dict[tuple[int, bool], Launches] = field(default_factory=dict)
+    launches: dict[tuple[int, int, bool], Launches] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -60,6 +60,7 @@ class ResidentProgram:
             by_device.setdefault(device, _Remembered(shape, n_bytes, n_to_fill, Kept(device)))
         self._program, self.device, self._known = program, device, by_device[device]
         self.row_multiple, self.row_bytes = self._known.shape.row_multiple, self._known.row_bytes
+        self.n_batches = 1  # that the caller keeps on the card together
         # Fewer rows than fill the card would not end any sooner.
         self.most_rows = max(_MOST_WORK_IN_FLIGHT / program.work, self._known.rows_to_fill)
         with self._known.lock:
@@ -71,7 +72,7 @@ class ResidentProgram:
         """Tuned kernels take seconds to compile, which a short call would not win back. It runs
         on plainer ones, and a second call starts the tuned ones for those that follow."""
         program, tuned, device = self._program, self._known.shape, self.device
-        if (n_rows, True) in self._known.launches:
+        if (n_rows, 1, True) in self._known.launches:
             return tuned
 
         def modules_of(shape: Shape) -> list[Module]:
@@ -113,11 +114,12 @@ class ResidentProgram:
         return self._known.arrays.keep(allocation)
 
     def launches(self, n_rows: int) -> Launches:
-        known, key = self._known.launches, (n_rows, self._shape is self._known.shape)
+        known, sizes = self._known.launches, (n_rows, self.n_batches)
+        key = (*sizes, self._shape is self._known.shape)
         if (launches := known.get(key)) is None:
             if len(known) >= _MOST_REMEMBERED_SIZES:
                 known.clear()
-            launches = known[key] = Launches(self._program, self._shape, self.device, n_rows)
+            launches = known[key] = Launches(self._program, self._shape, self.device, *sizes)
         return launches
 
     def launch(
