@@ -303,6 +303,7 @@ _TO_PROBABILITY: dict[str, Stages] = {
 _TO_RESPONSE: dict[str, Stages] = {
     "identity": (),
     "log": (EXP,),
+    "log1p": (EXP, Affine(1.0, -1.0)),
     "softplus": (SOFTPLUS,),
     "square root": (SIGNED_SQUARE,),
 }

@@ -13,7 +13,7 @@ from sklearn.frozen import FrozenEstimator
 from skshap_gpu._common import class_names, is_sklearn
 from skshap_gpu._models._pipelines._steps import is_skipped
 from skshap_gpu._models._readers import LIBRARIES, is_fitted
-from skshap_gpu._models._readers._library import OtherLibraryError, require
+from skshap_gpu._models._readers._library import ForeignFileError, require
 from skshap_gpu._models._wrappers._kinds import is_collection
 
 
@@ -46,7 +46,7 @@ def _load(path: Path) -> Any:
     try:
         require(saved, "a file that is not empty")
         return library.loaders[suffix](saved)
-    except OtherLibraryError as error:
+    except ForeignFileError as error:
         raise ValueError(f"{str(path)!r} is {error}") from None
     except ImportError as error:
         raise ImportError(f"Loading {str(path)!r} needs {library.title}. Install it.") from error

@@ -400,10 +400,6 @@ def _difference_on(rows: Table, model: FittedModel, method: str, units: Units) -
     is_softmax = ensemble.link.name == "softmax"
     if gives_classes or (method == "predict" and is_softmax and theirs.shape[1] == 1):
         return _difference_in_classes(ours, theirs[:, 0])
-    sorts = (supported_library(each).may_sort_outputs(each) for each in tree_models(estimator))
-    if ensemble.n_outputs > 1 and any(sorts):
-        ours = Bounded(np.sort(ours.values), ours.rounding.max(axis=1, keepdims=True))
-        theirs = np.sort(theirs)
     return ours.difference(theirs) or ""
 
 

@@ -1,5 +1,6 @@
 """Saved models, and fit with no rows."""
 
+import json
 import pickle
 
 import numpy as np
@@ -86,11 +87,31 @@ def test_a_missing_file_and_an_unknown_one(tmp_path):
             ShapTransformer(name).fit(X, Y)
 
 
-def test_a_file_that_stopped_early_says_which_rounds_count(tmp_path):
-    model = small_model("xgboost", early_stopping_rounds=2)
-    model.fit(X, Y, eval_set=[(X, -Y)], verbose=False).save_model(tmp_path / "model.json")
-    with pytest.warns(UserWarning, match="every round"):
-        ShapTransformer(tmp_path / "model.json").fit()
+@NO_WARNINGS
+@pytest.mark.parametrize("suffix", ["json", "ubj"])
+def test_a_file_that_stopped_early_predicts_as_its_saver_does(suffix, tmp_path):
+    path, rows = tmp_path / f"model.{suffix}", X.assign(kind=(np.median(Y) < Y) * 1)
+    rows["kind"] = rows["kind"].astype("category").cat.rename_categories(["low", "high"])
+    model = small_model("xgboost", early_stopping_rounds=2, enable_categorical=True)
+    model.fit(rows, Y, eval_set=[(rows, -Y)], verbose=False).save_model(path)
+    transformer = ShapTransformer(path).fit(rows)
+    assert_close(totals(transformer, rows), model.predict(rows))
+    with pytest.raises(ValueError, match="feature names"):
+        ShapTransformer(path).fit(rows.iloc[:, ::-1])
+
+    model.get_booster().save_model(path)
+    with pytest.warns(UserWarning, match="A Booster saved the file"):
+        transformer = ShapTransformer(path).fit(rows)
+    assert_close(totals(transformer, rows), model.get_booster().inplace_predict(rows))
+
+
+def test_a_file_from_a_newer_xgboost_is_not_called_damaged(tmp_path):
+    _, path = saved("json", tmp_path)
+    document = json.loads(path.read_text()) | {"version": [99, 1, 0]}
+    del document["learner"]["learner_model_param"]
+    path.write_text(json.dumps(document))
+    with pytest.raises(ValueError, match=r"newer release, XGBoost 99\.1.*Upgrade XGBoost"):
+        ShapTransformer(path).fit()
 
 
 @NO_WARNINGS

@@ -6,7 +6,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-from model_zoo import CASES, cat_model, lgb_model, numbers, thirds, towns, xgb_model
+from model_zoo import CASES, cat_model, lgb_model, numbers, thirds, towns, version_of, xgb_model
 from sklearn import ensemble
 from sklearn._loss import HalfSquaredError, HalfTweedieLoss
 from sklearn._loss.link import LogLink
@@ -113,10 +113,16 @@ def test_a_boosters_probabilities(objective):
     assert_close(totals(transformer.fit(X), X), model.predict_proba(X))
 
 
-def test_quantiles_that_cross_are_no_alarm():
+def test_quantiles_that_cross_give_their_prediction_or_an_error():
     model = xgb_model(objective="reg:quantileerror", quantile_alpha=[0.49, 0.5, 0.51]).fit(X, Y)
     for given in (model, model.get_booster()):
-        ShapTransformer(given, model_output="response").fit(X)
+        assert_close(totals(ShapTransformer(given).fit(X), X), model.predict(X, output_margin=True))
+        transformer = ShapTransformer(given, model_output="response")
+        if version_of("xgboost") >= (3, 4):
+            with pytest.raises(ValueError, match=r"sorted quantiles.*raw"):
+                transformer.fit(X)
+        else:
+            assert_close(totals(transformer.fit(X), X), model.predict(X))
 
 
 def test_a_plain_catboost_predicts_its_raw_output_but_a_file_has_its_link(tmp_path):

@@ -17,6 +17,7 @@ from model_zoo import (
 )
 from reader_helpers import Table, assert_reproduces, expected_value, read, sigmoid
 
+from skshap_gpu._forest._links import trace
 from skshap_gpu._forest._trees import predict_raw
 from skshap_gpu._models._readers import _ubjson, _xgboost
 
@@ -53,12 +54,32 @@ def test_the_intercept_of_each_objective(objective):
     if "expectile" in objective:
         needs("xgboost", 3, 3)
         params = {"expectile_alpha": [0.2, 0.5, 0.9]}
+    if objective in ("reg:normal", "reg:squaredlog1perror"):
+        needs("xgboost", 3, 5)
     booster = train(X, y, objective=objective, **params)
     reading = assert_booster_is_read(booster, X)
     is_logistic = reading.forest.n_outputs == 1 and np.allclose(
         booster.inplace_predict(X), sigmoid(predict_raw(reading.forest, X)[:, 0])
     )
     assert (reading.forest.link.name == "logistic") == is_logistic
+    if (stages := reading.forest.link.stages) is not None and objective != "multi:softmax":
+        ours = trace(stages, predict_raw(reading.forest, X))[-1]
+        np.testing.assert_allclose(ours.squeeze(), booster.inplace_predict(X), 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("objective", ["count:poisson", "reg:tweedie", "survival:cox"])
+def test_an_intercept_near_zero_under_a_log_link(objective):
+    X, y = numbers()
+    assert_booster_is_read(train(X, y**2, objective=objective, base_score=1e-9), X)
+
+
+def test_raw_logits_give_probabilities_where_the_classifier_makes_them():
+    X, y = numbers()
+    model = xgb_model("XGBClassifier", objective="binary:logitraw").fit(X, y > 2)
+    assert read(model.get_booster()).forest.link.name == "identity"
+    forest = read(model).forest
+    ours = trace(forest.link.stages, predict_raw(forest, X))[-1]
+    np.testing.assert_allclose(ours[:, 0], model.predict_proba(X)[:, 1], atol=1e-6)
 
 
 @pytest.mark.parametrize("base_score", [1e-9, 0.50001, 0.9999999])
@@ -182,6 +203,13 @@ def test_integer_labels_of_each_width(dtype):
     assert read(booster, frame).rules.labels == {2: tuple(labels)}
 
 
+@pytest.mark.parametrize("labels", [["Köln", "", "東京"], [b"\xff", b"a", b"bc"]])
+def test_labels_that_are_not_ascii(labels):
+    needs("xgboost", 3, 5)
+    frame, y = towns(labels)
+    assert assert_booster_is_read(train(frame, y), frame).rules.labels == {2: tuple(labels)}
+
+
 def test_labels_from_polars():
     needs("xgboost", 3, 3)
     polars = pytest.importorskip("polars")
@@ -231,3 +259,15 @@ def test_an_unknown_objective_is_refused():
     document["learner"]["objective"]["name"] = "reg:novel"
     with pytest.raises(ValueError, match=r"reg:novel.*reg:squarederror"):
         _xgboost.convert(document, Table())
+
+
+@pytest.mark.parametrize("fault", ["objective", "gradient_booster"])
+@pytest.mark.parametrize("version", [[3, 5, 9], [3, 6, 0], [10, 0, 0]])
+def test_an_error_tells_a_newer_release_from_damage(fault, version):
+    document = document_of(train(*numbers())) | {"version": version}
+    document["learner"][fault] = {"name": "reg:novel" if fault == "objective" else "gbtree"}
+    with pytest.raises(ValueError, match="XGBoost") as raised:
+        _xgboost.convert(document, Table())
+    is_newer = version > [3, 5, 9]
+    assert ("newer release" in str(raised.value)) == is_newer
+    assert ("damaged" in str(raised.value)) == (not is_newer and fault != "objective")

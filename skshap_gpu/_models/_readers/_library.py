@@ -19,6 +19,7 @@ from skshap_gpu._inputs._records import plain_label
 from skshap_gpu._models._ensemble import Member, Units
 
 Names = tuple[str, ...] | None
+Version = tuple[int, ...]
 
 
 UNSEEN_LABEL = "<a label that no model was trained on>"
@@ -116,7 +117,6 @@ class Library:
         getattr(outer, method)(X)
     )
     predicts_all_trees: Callable[[Any], bool] = lambda model: True
-    may_sort_outputs: Callable[[Any], bool] = lambda model: False
     # What to tell a user whose model does not predict as its link says, if that is to be expected.
     link_remedy: Callable[[Any, Link], str] = lambda model, link: ""
 
@@ -142,9 +142,46 @@ def require(condition: object, expectation: str) -> None:
         raise ValueError(f"expected {expectation}")
 
 
+@dataclass(frozen=True)
+class Release:
+    """The version of a library, or of its format, that a model states, and the newest that the
+    library's reader was written for."""
+
+    stated: Version
+    newest_known: Version
+
+    @property
+    def is_newer(self) -> bool:
+        return self.stated > self.newest_known
+
+    def why_unreadable(self, library: str) -> str:
+        stated, known = map(dotted, (self.stated, self.newest_known))
+        if self.is_newer:
+            return (
+                f"It comes from a newer release, {library} {stated}, and this version of "
+                f"skshap_gpu knows those up to {known}. Upgrade skshap_gpu, or train the model "
+                f"with {library} {known}."
+            )
+        return (
+            f"It is damaged, since skshap_gpu can read what {library} {stated} writes. Load it "
+            "from a sound copy, or train it again."
+        )
+
+
+def major_and_minor(version: str) -> Version:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
 @contextmanager
-def parsing(library: str) -> Iterator[None]:
-    """Turns a missing field, or one of the wrong type or size, into a ``ValueError``."""
+def parsing(library: str, release: Release | None = None) -> Iterator[None]:
+    """Turns a missing field, or one of the wrong type or size, into a ``ValueError``.
+
+    With the model's ``release``, the error can tell a newer format from damage.
+    """
     try:
         # Whatever overflows is not finite, and the forest's own checks then reject it.
         with np.errstate(all="ignore"):
@@ -159,11 +196,12 @@ def parsing(library: str) -> Iterator[None]:
         TypeError,
         ValueError,
     ) as error:
+        cause = f"It is damaged, or comes from a newer release of {library} than skshap_gpu knows."
         raise ValueError(
-            f"Cannot read this {library} model ({type(error).__name__}: {error}). It is damaged, "
-            f"or comes from a version of {library} that skshap_gpu does not know yet."
+            f"Cannot read this {library} model ({type(error).__name__}: {error}). "
+            f"{cause if release is None else release.why_unreadable(library)}"
         ) from error
 
 
-class OtherLibraryError(ValueError):
-    """A file that another library wrote, in a format that cannot be loaded."""
+class ForeignFileError(ValueError):
+    """A sound file that cannot be loaded, because another library or a newer release wrote it."""

@@ -23,6 +23,7 @@ from skshap_gpu._models._readers._library import (
     ModelSettings,
     Names,
     RefusedModelError,
+    Release,
     column_title,
     given_names,
     levels_as_trained,
@@ -32,6 +33,8 @@ from skshap_gpu._models._readers._library import (
 from skshap_gpu._models._readers._nodes import Nodes, bitset_members, build_forest
 
 MODEL_CLASSES = ("LGBMClassifier", "LGBMRegressor", "LGBMRanker", "LGBMModel", "Booster")
+
+_NEWEST_KNOWN = (4,)  # the format changes with the major version
 
 Fields = dict[str, str]
 
@@ -85,7 +88,8 @@ def convert(
     text: str, table: LabelSource, library: str = "LightGBM", link: Link | None = None
 ) -> Member:
     """``link`` replaces the objective's."""
-    with parsing(library):
+    stated = re.search(r"^version=v(\d+)$", text[: text.find("\n\n")], re.MULTILINE)
+    with parsing(library, stated and Release((int(stated[1]),), _NEWEST_KNOWN)):
         body, footer = text.split("\nend of trees\n", 1)
         header = _header(body)
         forest = _forest(header, _Trees(body), link or _link(header))

@@ -10,6 +10,7 @@ from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
+import sklearn
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
@@ -23,13 +24,16 @@ from skshap_gpu._models._readers._library import (
     LabelSource,
     Library,
     RefusedModelError,
+    Release,
     labelled_rows,
+    major_and_minor,
     parsing,
     plain_labels,
     require,
 )
 from skshap_gpu._models._readers._nodes import Nodes, bitset_members, build_forest, flatten
 
+_NEWEST_KNOWN = (1, 10)
 _BITSET_SPLIT, _HASH_SPLIT = 1, 2
 _BITSET_WORDS = 8
 # A hashed split is listed label by label, and about half of these tests add a member to a set.
@@ -55,7 +59,7 @@ def read(model: Any, table: LabelSource) -> Member:
     """The table is not needed, because these models keep their own labels."""
     kind = nearest_class(model, "sklearn", _READERS)
     assert kind is not None
-    with parsing("scikit-learn"):
+    with parsing("scikit-learn", Release(major_and_minor(sklearn.__version__), _NEWEST_KNOWN)):
         return _READERS[kind](model)
 
 

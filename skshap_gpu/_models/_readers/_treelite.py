@@ -16,11 +16,13 @@ from skshap_gpu._models._readers._library import (
     LabelSource,
     Library,
     RefusedModelError,
+    Release,
     parsing,
     require,
 )
 from skshap_gpu._models._readers._nodes import Nodes, build_forest, flatten
 
+_NEWEST_KNOWN = (4,)  # the format changes with the major version
 _NUMERIC, _CATEGORICAL = 1, 2
 _LESS, _AT_MOST, _GREATER, _AT_LEAST = 2, 3, 4, 5
 _LINKS = {
@@ -67,8 +69,9 @@ class _Trees:
 
 
 def read(model: Any, table: LabelSource) -> Member:
-    with parsing("treelite"):
-        header, trees = model.get_header_accessor().get_field, _Trees(model)
+    header = model.get_header_accessor().get_field
+    with parsing("treelite", Release((int(header("major_ver")[0]),), _NEWEST_KNOWN)):
+        trees = _Trees(model)
         exists, (n_targets, n_classes) = _outputs(model), header("leaf_vector_shape")
         # A tree whose leaves hold every target or every class has -1 for it.
         targets, classes = header("target_id").clip(0), header("class_id").clip(0)

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from skshap_gpu._common import Indices
 from skshap_gpu._machine._native import host_module
 
+Document = dict[str, Any]
+
 _FORMATS = {"i": ">b", "U": ">B", "I": ">h", "l": ">i", "L": ">q", "d": ">f", "D": ">d"}
 _DTYPES = {ord(marker): np.dtype(code) for marker, code in _FORMATS.items()}
 

@@ -1,4 +1,4 @@
-"""XGBoost 2.1 to 3.4, from the UBJSON document that a Booster saves."""
+"""XGBoost 2.1 to 3.5, from the UBJSON document that a Booster saves."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import re
 import warnings
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,43 +14,49 @@ from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats, Indices, class_names, spread, starts_of, warn
 from skshap_gpu._forest._links import Link
-from skshap_gpu._forest._rules import Header, InputRules, Labels
+from skshap_gpu._forest._rules import Header, InputRules
 from skshap_gpu._forest._trees import LEAF, Forest
 from skshap_gpu._models._ensemble import Member, Rounds, Units
 from skshap_gpu._models._readers import _ubjson
 from skshap_gpu._models._readers._library import (
+    ForeignFileError,
     LabelSource,
     Library,
     ModelSettings,
     Names,
-    OtherLibraryError,
     RefusedModelError,
-    column_title,
+    Release,
+    Version,
+    dotted,
     given_names,
-    levels_as_trained,
+    major_and_minor,
     parsing,
     require,
 )
 from skshap_gpu._models._readers._nodes import Nodes, build_forest, flatten
+from skshap_gpu._models._readers._ubjson import Document
+from skshap_gpu._models._readers._xgboost_labels import read_labels, stored_encoders
 
 MODEL_CLASSES = ("XGBClassifier", "XGBRegressor", "XGBRanker", "XGBModel", "Booster")
 
-Document = dict[str, Any]
+_NEWEST_KNOWN = (3, 5)
 
 # The intercept is stored after the link for some objectives, so an unlisted one cannot be read.
 _OBJECTIVES_BY_LINK = {
     "logistic": "binary:logistic reg:logistic",
     "log": "count:poisson reg:gamma reg:tweedie survival:cox survival:aft",
+    "log1p": "reg:squaredlog1perror",
     "softmax": "multi:softmax multi:softprob",
     "hinge": "binary:hinge",
     "expectile gaps": "reg:expectileerror",
     "identity": (
         "reg:squarederror reg:linear reg:squaredlogerror reg:pseudohubererror reg:absoluteerror "
-        "reg:quantileerror binary:logitraw rank:pairwise rank:ndcg rank:map"
+        "reg:quantileerror reg:normal binary:logitraw rank:pairwise rank:ndcg rank:map"
     ),
 }
 _LINKS = {name: link for link, names in _OBJECTIVES_BY_LINK.items() for name in names.split()}
 _EPSILON = np.float32(1e-6)
+_INTERCEPTS_KEPT_POSITIVE = ("count:poisson", "reg:tweedie", "survival:cox")  # from 3.5
 # By a key that only that library's JSON has.
 _OTHER_EXPORTS = {
     "features_info": 'CatBoost\'s JSON export. Save it with save_model("model.cbm") instead.',
@@ -59,8 +64,6 @@ _OTHER_EXPORTS = {
 }
 _MAX_OUTPUTS = 2**20
 _DELETED = 2**31 - 1  # the feature of a node that pruning cut off
-# Unsigned labels are saved in signed arrays, with one of these type codes.
-_UNSIGNED_BITS = {10: 8, 12: 16, 14: 32, 16: 64}
 
 
 def is_fitted(model: Any) -> bool:
@@ -77,7 +80,7 @@ def read(model: Any, table: LabelSource) -> Member:
     missing = model.missing if _is_wrapper(model) and model.missing is not None else np.nan
     with warnings.catch_warnings(action="ignore"):
         saved = bytes(booster.save_raw("ubj"))
-    member = convert(parse(saved), table, float(missing))
+    member = convert(parse(saved), table, float(missing), hasattr(model, "predict_proba"))
     assert member.rounds is not None
     # Only the wrapper stops at the best round.
     return member.with_rounds(member.rounds.best) if _is_wrapper(model) else member
@@ -100,16 +103,20 @@ def parse(saved: bytes) -> Document:
         return _ubjson.loads(saved, "trees")
 
 
-def convert(document: Document, table: LabelSource, missing: float = np.nan) -> Member:
+def convert(
+    document: Document, table: LabelSource, missing: float = np.nan, is_classifier: bool = False
+) -> Member:
     """Returns every round of a saved model."""
     with parsing("XGBoost"):
-        learner, version = document["learner"], tuple(document["version"][:2])
+        version = _version(document)
+    with parsing("XGBoost", Release(version, _NEWEST_KNOWN)):
+        learner = document["learner"]
         ensemble, tree_weights = _ensemble(learner["gradient_booster"])
-        forest = _forest(learner, ensemble, tree_weights, version, missing)
+        forest = _forest(learner, ensemble, tree_weights, version, missing, is_classifier)
         names = given_names(learner.get("feature_names", ()), "f", "")
         require(names is None or len(names) == forest.n_features, "one name per feature")
-        stored = _stored_encoders(ensemble, forest.n_features)
-        labels = _labels(learner, stored, version, forest, table, names)
+        stored = stored_encoders(ensemble, forest.n_features)
+        labels = read_labels(learner, stored, version, forest, table, names)
         rounds = _rounds(forest, ensemble, learner["attributes"].get("best_iteration"))
     rules = InputRules(
         feature_names=names,
@@ -134,10 +141,9 @@ def _rounds(forest: Forest, ensemble: Document, best_round: str | None) -> Round
     return Rounds(forest, starts, best=None if best_round is None else int(best_round) + 1)
 
 
-def _has_quantiles(model: Any) -> bool:
-    if _is_wrapper(model):
-        return bool(model.objective == "reg:quantileerror")
-    return '"reg:quantileerror"' in model.save_config()
+def _version(document: Document) -> Version:
+    """Returns the major and minor version of the XGBoost that wrote the document."""
+    return tuple(map(int, document["version"][:2]))
 
 
 def _is_wrapper(model: Any) -> bool:
@@ -164,38 +170,51 @@ def _forest(
     learner: Document,
     ensemble: Document,
     tree_weights: Floats,
-    version: tuple[int, ...],
+    version: Version,
     missing: float,
+    is_classifier: bool,
 ) -> Forest:
     shape = learner["learner_model_param"]
     n_outputs = max(int(shape["num_class"]), int(shape["num_target"]), 1)
     require(n_outputs <= _MAX_OUTPUTS, "fewer outputs")
-    link = _link(learner["objective"]["name"])
+    objective = learner["objective"]["name"]
+    link = _link(objective, n_outputs, version, is_classifier)
     trees = _Trees(ensemble["trees"], len(ensemble["tree_info"]))
     return build_forest(
         _nodes(trees, tree_weights),
         n_features=int(shape["num_feature"]),
-        base=_intercept(shape["base_score"], link, n_outputs, version),
+        base=_intercept(shape["base_score"], objective, n_outputs, version),
         tree_output=ensemble["tree_info"],
         float32_input=True,
         missing_value=float(np.float32(missing)),
         has_cover=trees.has("sum_hessian"),
-        link=Link("logistic per target" if link == "logistic" and n_outputs > 1 else link),
+        link=link,
     )
 
 
-def _link(objective: str) -> str:
+def _link(objective: str, n_outputs: int, version: Version, is_classifier: bool) -> Link:
     if objective not in _LINKS:
+        remedy = f"Train with one of: {', '.join(_LINKS)}."
+        if (release := Release(version, _NEWEST_KNOWN)).is_newer:
+            remedy = release.why_unreadable("XGBoost")
         raise RefusedModelError(
             f"The XGBoost objective {objective!r} is not known, so the model's intercept cannot "
-            f"be read. Train with one of: {', '.join(_LINKS)}."
+            f"be read. {remedy}"
         )
-    return _LINKS[objective]
+    # From 3.5, a classifier's predict_proba applies the sigmoid that this objective leaves out.
+    if objective == "binary:logitraw" and is_classifier and version >= (3, 5):
+        objective = "binary:logistic"
+    if n_outputs > 1 and _LINKS[objective] == "logistic":
+        return Link("logistic per target")
+    # Where quantiles cross, predict reorders them, so no prediction is one output's sum of trees.
+    if n_outputs > 1 and objective == "reg:quantileerror" and version >= (3, 4):
+        return Link("sorted quantiles")
+    return Link(_LINKS[objective])
 
 
-def _intercept(stored: str, link: str, n_outputs: int, version: tuple[int, ...]) -> Floats:
+def _intercept(stored: str, objective: str, n_outputs: int, version: Version) -> Floats:
     """Returns ``base_score`` as a margin, computed in float32 because XGBoost's rounding shows."""
-    one = np.float32(1)
+    one, link = np.float32(1), _LINKS[objective]
     score = np.array(stored.strip("[]").split(","), np.float64).astype(np.float32)
     score = np.broadcast_to(score, n_outputs)
     if link == "logistic":
@@ -203,7 +222,11 @@ def _intercept(stored: str, link: str, n_outputs: int, version: tuple[int, ...])
             score = score.clip(_EPSILON, one - _EPSILON)
         score = -np.log(one / score - one)
     elif link == "log":
+        if version >= (3, 5) and objective in _INTERCEPTS_KEPT_POSITIVE:
+            score = np.maximum(score, _EPSILON)
         score = np.log(score)
+    elif link == "log1p":
+        score = np.log1p(score)
     elif link == "expectile gaps":
         gaps = np.maximum(np.diff(score) - _EPSILON, _EPSILON)
         score = np.concatenate([score[:1], gaps + np.log(-np.expm1(-gaps))])
@@ -302,81 +325,6 @@ def _category_sets(trees: _Trees) -> tuple[Indices, Indices]:
     return np.repeat(starts_of(trees.sizes)[tree] + nodes, sizes), codes
 
 
-# Labels
-
-
-def _stored_encoders(ensemble: Document, n_features: int) -> dict[int, Document]:
-    encoders = ensemble.get("cats", {}).get("enc", ())  # from 3.1, if trained on a frame
-    require(len(encoders) in (0, n_features), "one category encoder per feature")
-    return {
-        column: encoder
-        for column, encoder in enumerate(encoders)
-        if len(encoder["values"]) or len(encoder.get("offsets", ())) > 1
-    }
-
-
-def _labels(
-    learner: Document,
-    stored: dict[int, Document],
-    version: tuple[int, ...],
-    forest: Forest,
-    table: LabelSource,
-    names: Names,
-) -> dict[int, Labels]:
-    categorical = {c for c, kind in enumerate(learner.get("feature_types", ())) if kind == "c"}
-    categorical.update(np.unique(forest.feature[forest.is_categorical]).tolist())
-    in_table = set(table.label_columns)
-
-    labels: dict[int, Labels] = {}
-    for column in sorted(categorical | stored.keys()):
-        if column not in stored:
-            if column in in_table:
-                code_feature = np.repeat(forest.feature, np.diff(forest.category_start))
-                highest = int(forest.categories[code_feature == column].max(initial=-1))
-                labels[column] = levels_as_trained(table, column, highest, names)
-        elif "offsets" not in stored[column]:
-            labels[column] = _integer_labels(stored[column])
-        else:
-            levels = table.levels(column) if column in in_table else ()
-            if (text := _text_labels(stored[column], version, levels)) is not None:
-                labels[column] = text
-            elif column in in_table:
-                raise RefusedModelError(
-                    f"XGBoost 3.1 to 3.3 damage labels that are not ASCII, and what this model "
-                    f"stores for {column_title(column, names)} does not match the column's "
-                    "levels. Give the column the categorical dtype that it had in training, with "
-                    "the same levels in the same order, or train with XGBoost 3.4 or later."
-                )
-    return labels
-
-
-def _integer_labels(encoder: Document) -> Labels:
-    values = [int(value) for value in encoder["values"]]
-    bits = _UNSIGNED_BITS.get(encoder["type"])
-    return tuple(values if bits is None else (value % 2**bits for value in values))
-
-
-def _text_labels(encoder: Document, version: tuple[int, ...], levels: Labels) -> Labels | None:
-    """Returns the labels, or None if they are damaged and ``levels`` are not the originals."""
-    data = flatten([encoder["values"]], np.uint8).tobytes()
-    offsets = flatten([encoder["offsets"]], int).tolist()
-    require(offsets == sorted(offsets) and offsets[0] == 0, "label offsets that count up")
-    if not data.isascii():
-        # Before 3.4, offsets from pandas count characters, and the bytes stop at the last one.
-        originals = tuple(str(level) for level in levels)
-        if starts_of([len(label) for label in originals]).tolist() == offsets and (
-            "".join(originals).encode()[: offsets[-1]] == data
-        ):
-            return originals
-    try:
-        labels = tuple(data[start:end].decode() for start, end in pairwise(offsets))
-    except UnicodeDecodeError:
-        return None
-    # Damaged bytes can decode by luck, so an old version's labels need the table's support.
-    trusted = data.isascii() or version >= (3, 4) or set(labels) <= set(levels)
-    return labels if trusted else None
-
-
 # Files, predictions and training
 
 
@@ -387,20 +335,37 @@ def _load(parse: Callable[[bytes], Any], saved: bytes) -> Any:
     document = parse(saved)
     for key, export in _OTHER_EXPORTS.items():
         if key in document:
-            raise OtherLibraryError(export)
+            raise ForeignFileError(export)
     require("learner" in document, "an XGBoost model")
     trained = document["learner"]["gradient_booster"]
     for tree in trained.get("gbtree", trained)["model"].get("trees", ()):
         parents = np.asarray(tree["parents"])
         require(((parents >= 0) & (parents < len(parents)))[1:].all(), "a parent for each node")
-    booster = xgboost.Booster(model_file=bytearray(saved))
+    try:
+        booster = xgboost.Booster(model_file=bytearray(saved))
+    except xgboost.core.XGBoostError:
+        if (version := _version(document)) > major_and_minor(xgboost.__version__):
+            raise ForeignFileError(
+                f"from a newer release, XGBoost {dotted(version)}, and the installed XGBoost "
+                f"{xgboost.__version__} cannot load it. Upgrade XGBoost."
+            ) from None
+        raise
+    return _as_its_saver_predicts(booster)
+
+
+def _as_its_saver_predicts(booster: Any) -> Any:
+    """After early stopping, an estimator predicts up to its best round and a Booster with every
+    round. An estimator marks the files that it saves."""
     best = booster.attr("best_iteration")
-    if best is not None and int(best) + 1 < booster.num_boosted_rounds():
-        warn(
-            f"This XGBoost model stopped early, and its best round is {best}. A file is loaded as "
-            "a Booster, which predicts with every round. To stop at the best, load it into an "
-            "XGBClassifier or XGBRegressor and pass that."
-        )
+    if best is None or int(best) + 1 >= booster.num_boosted_rounds():
+        return booster
+    if booster.attr("scikit_learn") is not None:
+        return booster[: int(best) + 1]
+    warn(
+        f"This XGBoost model stopped early, and its best round is {best}. A Booster saved the "
+        "file, so every round is explained, as a Booster predicts with them all. To stop at the "
+        "best, load it into an XGBClassifier or XGBRegressor and pass that."
+    )
     return booster
 
 
@@ -445,7 +410,6 @@ XGBOOST = Library(
     ignored_column=_query_column,
     offset="replaces the intercept",
     predict=_predict,
-    may_sort_outputs=_has_quantiles,
     illegal_in_names=re.compile(r"[\[\]<]"),
     splits_on_categories=True,
     needs_class_codes=lambda has_validation_set: True,
