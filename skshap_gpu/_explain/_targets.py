@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import column_or_1d
 
-from skshap_gpu._common import Floats, warn
+from skshap_gpu._common import Floats
 from skshap_gpu._forest._links import PROBABILITY
 from skshap_gpu._inputs import to_host
 from skshap_gpu._inputs._table import Table
@@ -118,16 +118,33 @@ def are_shares(y: Any) -> bool:
     return bool(is_within and (values % 1).any())
 
 
-def warn_of_other_index(table: Table, column: Any, name: str) -> None:
-    """pandas would match the two by their indexes, so a user may expect that."""
-    if not (hasattr(table.source, "iloc") and hasattr(column, "iloc")):
+def check_index(table: Table, column: Any, name: str) -> None:
+    """Rows are matched by position, but pandas would match them by the index. Where those two ways
+    both make sense and differ, only the user knows which is meant."""
+    if not _has_other_index(table, column):
         return
-    if len(column) == table.n_rows and not column.index.equals(table.source.index):
+    if column.index.isin(table.index).all() and table.index.isin(column.index).all():
+        raise ValueError(
+            f"{name} has the labels of X's index in another order, so it is unclear which of its "
+            f"entries belongs to which row. To match them by the index, pass {name}.loc[X.index]. "
+            f"If the order is right as it is, pass {name}.to_numpy()."
+        )
+
+
+def warn_of_other_index(table: Table, column: Any, name: str) -> None:
+    """An index with other labels can only be matched by position, but may be a sign of a mix-up."""
+    check_index(table, column, name)
+    if _has_other_index(table, column):
         warn(
             f"{name} has another index than X, but their rows are matched by position. To match "
             f"them by the index, pass {name}.loc[X.index]. If the order is right, pass "
             f"{name}.to_numpy()."
         )
+
+
+def _has_other_index(table: Table, column: Any) -> bool:
+    is_comparable = table.index is not None and hasattr(column, "iloc")
+    return is_comparable and len(column) == table.n_rows and not column.index.equals(table.index)
 
 
 def as_weights(sample_weight: Any, table: Table) -> Floats | None:

@@ -78,6 +78,11 @@ class Table(ABC):
         return self.values(column)
 
     @property
+    def index(self) -> Any:
+        """The labels of the rows, if the user's table is one of pandas."""
+        return self.source.index if hasattr(self.source, "iloc") else None
+
+    @property
     def output_dtype(self) -> np.dtype[Any]:
         return FLOAT32 if self.is_float32 else FLOAT64
 

@@ -37,6 +37,12 @@ from skshap_gpu._models._wrappers._kinds import wrapper_of
 from skshap_gpu._models._wrappers._support import check_explainable
 
 
+class _FrameOfRecords(PandasTable):
+    """Records that were made a frame, whose numbering is therefore no index of the user's."""
+
+    index = None
+
+
 def table_for_fit(
     X: Any, estimator: Any, like: Table | None = None, ensemble: Ensemble | None = None
 ) -> Table:
@@ -57,8 +63,8 @@ def table_for_fit(
             ensemble = preview(estimator)
         records = RecordTable.of(X, (like and like.header) or _keys(X, ensemble))
         if ensemble is None and isinstance(like, FrameTable):  # the table to be trained on
-            return PandasTable(records.as_frame(like.none_columns()))
-        return PandasTable(_as_frame(records, ensemble))
+            return _FrameOfRecords(records.as_frame(like.none_columns()))
+        return _FrameOfRecords(_as_frame(records, ensemble))
     if first is not None and are_documents(X) and getattr(first, "n_features_in_", 1) == 1:
         return _documents(X)
     return as_table(X)
@@ -92,7 +98,7 @@ def table_for_model(X: Any, ensemble: Ensemble, features: Features) -> Table:
     if not ensemble.has_steps:
         return records
     frame = _as_frame(records, ensemble)
-    return as_table(frame if records.header else frame.to_numpy())
+    return _FrameOfRecords(frame) if records.header else as_table(frame.to_numpy())
 
 
 def states_columns(estimator: Any) -> bool:

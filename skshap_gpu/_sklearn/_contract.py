@@ -55,8 +55,8 @@ RUNTIME_RULES: dict[str, _Rule] = {
 FIT_RULES: dict[str, _Rule] = {
     "task": _one_of("auto", "classification", "regression"),
     "cv": (
-        "None, 2 or more folds, a splitter or a list of splits",
-        lambda v: v is None or _is_count(v, 2) or _is_splits(v),
+        '"auto", None, 2 or more folds, a splitter or a list of splits',
+        lambda v: v is None or _is_text(v, "auto") or _is_count(v, 2) or _is_splits(v),
     ),
     "background": (
         "None, a table with at least one row, or a positive number of rows",
@@ -81,8 +81,8 @@ FIT_RULES: dict[str, _Rule] = {
 }
 SELECTOR_RULES: dict[str, _Rule] = {
     "cv": (
-        "2 or more folds, a splitter or a list of splits",
-        lambda v: _is_count(v, 2) or _is_splits(v),
+        '"auto", 2 or more folds, a splitter or a list of splits',
+        lambda v: _is_text(v, "auto") or _is_count(v, 2) or _is_splits(v),
     ),
     "alpha": (
         "a number above 0 and at most 1",

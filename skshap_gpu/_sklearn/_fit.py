@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.utils.validation import validate_data
 
 from skshap_gpu._explain._prepare import check_not_empty, prepare, read_fitted
-from skshap_gpu._explain._targets import as_target
+from skshap_gpu._explain._targets import as_target, check_index
 from skshap_gpu._forest._rules import check_header
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._features import Features
@@ -18,12 +18,13 @@ from skshap_gpu._models._unwrap import is_trained, needs_target, paths_in
 from skshap_gpu._models._wrappers._support import check_explainable
 from skshap_gpu._sklearn._contract import settings_of
 from skshap_gpu._training._estimators import default_model, resolve_task
-from skshap_gpu._training._folds import Folds
+from skshap_gpu._training._fit_params import bare_name
+from skshap_gpu._training._folds import Folds, is_auto
 from skshap_gpu._training._routing import FitArguments, route
 from skshap_gpu._training._train import TrainingSet, train, training_set
 
 _FITTED_ATTRIBUTES = (
-    *("_explainer", "estimator_", "classes_", "n_outputs_", "expected_value_"),
+    *("_explainer", "estimator_", "classes_", "n_outputs_", "expected_value_", "cross_fitted_"),
     *("_support", "_header", "scores_", "standard_errors_", "pvalues_"),
     *("n_features_in_", "feature_names_in_"),
 )
@@ -68,6 +69,7 @@ def fit(transformer: Any, table: Table | None, y: Any, params: dict[str, Any]) -
     transformer.expected_value_ = explainer.expected_value(settings.n_threads).copy()
     transformer.n_outputs_ = explainer.selection.columns.n_outputs
     transformer.estimator_, transformer._explainer = model.estimator, explainer
+    transformer.cross_fitted_ = False
     if model.classes is not None:
         transformer.classes_ = model.classes
     return folds
@@ -79,6 +81,10 @@ def what_to_train(
     """Returns the user's estimator or the default model, and the rows to train it on."""
     estimator = transformer.estimator
     target = as_target(y, table.n_rows) if needs_target(estimator) else None
+    by_row = arguments.for_model | arguments.for_splitter | {"y": None if target is None else y}
+    for name, column in by_row.items():
+        if not bare_name(name).startswith("eval_"):
+            check_index(table, column, name)
     if estimator is None:
         assert target is not None
         task = resolve_task(transformer.task, y, target)
@@ -90,10 +96,10 @@ def what_to_train(
 def _is_explained_as_it_is(estimator: Any, cv: Any) -> bool:
     if estimator is not None:
         check_explainable(estimator)
-    if is_trained(estimator) and cv is not None:
+    if is_trained(estimator) and cv is not None and not is_auto(cv):
         raise ValueError(
             "cv trains a model for each fold, but the estimator is already fitted. Pass "
-            "an unfitted estimator, or set cv=None."
+            "an unfitted estimator, or leave cv out."
         )
     return is_trained(estimator)
 

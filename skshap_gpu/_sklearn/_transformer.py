@@ -17,6 +17,7 @@ from skshap_gpu._models._features import names_for_inputs
 from skshap_gpu._models._given import table_for_fit
 from skshap_gpu._sklearn._contract import FIT_RULES, TransformerContract, check_value, runtime_of
 from skshap_gpu._sklearn._fit import all_or_nothing, check_columns_of_fit, fit
+from skshap_gpu._training._cross_fit import cross_fit
 
 
 class ShapTransformer(TransformerContract):
@@ -24,6 +25,10 @@ class ShapTransformer(TransformerContract):
 
     The values explain the model's raw output, before any link. For each output, a row's values
     plus ``expected_value_`` add up to that output.
+
+    The exception is ``fit_transform`` when it trains the model. It then returns out-of-fold values,
+    so that the labels do not leak into a pipeline's next step. Those values do not add up to
+    ``predict_output``. For values that do, call ``fit(X, y).transform(X)``.
 
     Parameters
     ----------
@@ -36,9 +41,10 @@ class ShapTransformer(TransformerContract):
     task : {"auto", "classification", "regression"}, default="auto"
         The kind of default model. "auto" classifies text, booleans, categories, two values, and
         up to 20 whole numbers.
-    cv : int, splitter or list of splits, default=None
-        Makes ``fit_transform`` return out-of-fold values, which no row's own label has shaped.
-        It then differs from ``fit`` followed by ``transform``.
+    cv : "auto", None, int, splitter or list of splits, default="auto"
+        The folds with which ``fit_transform`` keeps each row's label out of its values. "auto"
+        uses 5, unless the model is fitted already or they show that a row's own label makes no
+        difference. None never uses folds. Copies of a row share a fold, and so do ``groups``.
     background : table or int, default=None
         None gives path-dependent values. A table gives interventional values against all of its
         rows. An int draws that many rows from the X given to ``fit``.
@@ -80,7 +86,7 @@ class ShapTransformer(TransformerContract):
         Shows a progress bar.
     random_state : int, RandomState or None, default=None
         Seeds the folds, the drawn background, and each part of a trained estimator that has no
-        seed of its own.
+        seed of its own. With None, the folds are still the same at every call.
 
     Attributes
     ----------
@@ -91,6 +97,8 @@ class ShapTransformer(TransformerContract):
     feature_importances_ : ndarray of shape (n_features_in_,)
         The mean absolute value for each input column, on a sample of the X given to ``fit``.
         It measures what the model uses, noise included. To select features, use ``ShapSelector``.
+    cross_fitted_ : bool
+        Whether the last fit was a ``fit_transform`` that returned out-of-fold values.
     classes_ : ndarray
         The classes, for a classifier. A binary one has one output, for ``classes_[1]``.
     n_outputs_ : int
@@ -119,7 +127,7 @@ class ShapTransformer(TransformerContract):
         estimator: Any = None,
         *,
         task: Literal["auto", "classification", "regression"] = "auto",
-        cv: Any = None,
+        cv: Any = "auto",
         background: Any = None,
         attribution: Literal["shapley", "banzhaf"] = "shapley",
         model_output: Literal["raw", "probability", "response"] = "raw",
@@ -183,8 +191,9 @@ class ShapTransformer(TransformerContract):
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
         """Fit, and return the values of the same rows.
 
-        Without ``cv``, a trained model has seen these rows' labels, and the values carry some of
-        them. With ``cv``, each row's values come from a model that was trained without it.
+        If the model is trained here, each row's values come from a copy that was trained without
+        that row, as ``cv`` says. They do not add up to ``predict_output``, as the values from
+        ``fit(X, y).transform(X)`` do.
 
         Parameters
         ----------
@@ -204,9 +213,10 @@ class ShapTransformer(TransformerContract):
             table = table_for_fit(X, self.estimator)
             folds = fit(self, table, y, fit_params)
             if folds is not None:
-                return folds.out_of_fold_values(
-                    self._explainer, runtime_of(self), self.sparse_output
-                )
+                values = cross_fit(folds, self._explainer, runtime_of(self), self.sparse_output)
+                if values is not None:
+                    self.cross_fitted_ = True
+                    return values
         return self._transform(table)
 
     def transform(self, X: Any) -> Any:

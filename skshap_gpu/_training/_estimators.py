@@ -9,14 +9,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.utils.metadata_routing import get_routing_for_object, process_routing
 from sklearn.utils.validation import has_fit_parameter
 
 from skshap_gpu._common import is_sklearn, warn
 from skshap_gpu._explain._targets import MOST_CLASSES
 from skshap_gpu._models._readers import library_of
 from skshap_gpu._models._readers._library import ModelSettings
+from skshap_gpu._models._unwrap import find_search
+from skshap_gpu._training._fit_params import Params, bare_name
 
 _SEED_NAMES = ("random_state", "random_seed", "seed")
 
@@ -85,6 +89,30 @@ def fresh_copy(estimator: Any) -> Any:
     pipeline = clone(shell)
     pipeline.steps[-1] = name, fresh_copy(last)
     return pipeline
+
+
+def with_search_settled(estimator: Any, trained: Any, params: Params) -> tuple[Any, Params]:
+    """Returns the estimator with its search replaced by the model that ``trained`` chose, and the
+    arguments of ``fit`` for that model. Searching again in each fold could choose another kind."""
+    if (search := find_search(estimator)) is None:
+        return estimator, params
+    is_routed = bool(params) and get_config()["enable_metadata_routing"]
+    if search is not estimator:
+        settled = copy.copy(estimator)
+        name, last = estimator.steps[-1]
+        settled.steps = [
+            *estimator.steps[:-1],
+            (name, with_search_settled(last, trained[-1], {})[0]),
+        ]
+        if is_routed:
+            wanted = get_routing_for_object(settled).consumes("fit", params)
+            return settled, {name: params[name] for name in wanted}
+    else:
+        chosen = {name: fresh_copy(value) for name, value in trained.best_params_.items()}
+        settled = fresh_copy(search.estimator).set_params(**chosen)
+        if is_routed:
+            return settled, dict(process_routing(search, "fit", **params)["estimator"]["fit"])
+    return settled, {name: value for name, value in params.items() if bare_name(name) != "groups"}
 
 
 def spread_seed(part: Any, seed: int) -> None:

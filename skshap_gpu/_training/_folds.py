@@ -1,28 +1,27 @@
-"""Values that no row's own label has shaped: each from the model of the fold that left it out."""
+"""Divides the training rows into folds, so that related rows stay on one side of each split."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from numpy.typing import NDArray
 
-from skshap_gpu._common import Indices, is_integer, is_listing
-from skshap_gpu._explain._explainer import Explainer, Runtime
-from skshap_gpu._explain._importances import Importances
-from skshap_gpu._explain._prepare import Settings, prepare_solver
-from skshap_gpu._explain._results import Dense
-from skshap_gpu._explain._selection import group_features
-from skshap_gpu._models._ensemble import Ensemble
-from skshap_gpu._models._features import Features, describe_features
-from skshap_gpu._models._read import given_offset
+from skshap_gpu._common import Indices, class_names, is_integer
+from skshap_gpu._explain._prepare import Settings
+from skshap_gpu._inputs._segments import find_segments
+from skshap_gpu._models._unwrap import unwrap
+from skshap_gpu._training._duplicates import find_copies, in_order_of_appearance
 from skshap_gpu._training._estimators import is_unseeded_splitter
-from skshap_gpu._training._train import TrainingSet, train
+from skshap_gpu._training._fit_params import find_queries, for_rows
+from skshap_gpu._training._train import TrainingSet
 
 Split = tuple[Indices, Indices]  # the rows to train on, and those to test
+
+AUTO_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -35,105 +34,32 @@ class Folds:
     cv: Any
     split_params: dict[str, Any]
 
-    def out_of_fold_values(self, whole: Explainer, runtime: Runtime, is_sparse: bool) -> Any:
-        """``whole`` explains the model of all the rows, and its columns are those of the result."""
-        table = self.rows.table
-        with runtime.with_progress(table.n_rows) as shown, table.device():
-            if is_sparse:
-                found = [
-                    (rows, e.sparse(table.take(rows), shown)) for e, rows in self.explainers(whole)
-                ]
-                held_out, parts = zip(*found, strict=True)
-                return sparse.vstack(parts, "csr")[np.argsort(np.concatenate(held_out))]
-            values = Dense(table, whole.selection.columns.count).values
-            for explainer, rows in self.explainers(whole):
-                values[rows] = explainer.dense(table.take(rows), shown)
-            return values
 
-    def explainers(self, whole: Explainer) -> Iterator[tuple[Explainer, Indices]]:
-        """Trains each fold's model in turn, and yields its explainer and the rows left out of
-        it."""
-        target, seed = self.rows.target, self.settings.seed
-        stratify = whole.classes is not None and target is not None and target.ndim == 1
-        splits = make_splits(self.cv, self.rows, self.split_params, stratify, seed)
-        if (times_tested(splits, self.rows.table.n_rows) != 1).any():
-            raise ValueError(
-                "cv must put every row in exactly one test set, or some would get no value or "
-                "several. Use a splitter such as KFold or GroupKFold."
-            )
-        for kept, rows in splits:
-            training = training_rows(self.rows, kept)
-            if stratify:
-                check_classes(training, whole.classes)
-            yield self._explainer(training, whole), rows
-
-    def _explainer(self, training: TrainingSet, whole: Explainer) -> Explainer:
-        settings, selection = self.settings, whole.selection
-        model = train(self.estimator, training, settings)
-        model = given_offset(model) if settings.with_offset else model
-        _check_outputs(model.ensemble, whole.ensemble)
-        features = describe_features(model.ensemble, training.table, selection.features.input_names)
-        if isinstance(settings.feature_groups, str):
-            group_of = group_features("input", features)[0]
-        else:
-            group_of = _match_groups(features, selection.features, selection.columns.group_of)
-        outputs = whole.solver.request.outputs
-        solver = prepare_solver(model, training.table, settings, outputs, group_of)
-        columns = replace(selection.columns, group_of=group_of)
-        selection = replace(selection, columns=columns, features=features)
-        return Explainer(solver, selection, Importances(), model.estimator, classes=model.classes)
+def is_auto(cv: Any) -> bool:
+    return isinstance(cv, str) and cv == "auto"
 
 
-def check_classes(training: TrainingSet, classes: Any) -> None:
-    assert training.target is not None
-    if len(absent := np.setdiff1d(classes, training.target)):
-        raise ValueError(
-            f"A fold's training rows lack the class {absent.tolist()[0]!r}. Use a stratified "
-            "splitter, or merge or drop the rarest classes."
-        )
-
-
-def _check_outputs(fold: Ensemble, whole: Ensemble) -> None:
-    if (fold.n_outputs, fold.link) != (whole.n_outputs, whole.link):
-        raise ValueError(
-            f"A fold's model has {fold.n_outputs} output(s) with the link {fold.link.name!r}, "
-            f"but the model of all rows has {whole.n_outputs} with {whole.link.name!r}, so "
-            "their values cannot share columns. Give every fold rows of every class, and "
-            "search only among models with the same units."
-        )
-
-
-def _match_groups(fold: Features, whole: Features, group_of: Indices) -> Indices:
-    """Returns the group of each of a fold's features. Its encoders may have met other levels."""
-    if fold.names == whole.names:
-        return group_of
-    by_name = dict(zip(whole.names, group_of.tolist(), strict=True))
-    by_source: dict[int, set[int]] = {}
-    for source, group in zip(
-        () if whole.sources is None else whole.sources, group_of, strict=False
-    ):
-        by_source.setdefault(source, set()).add(group)
-    groups = []
-    for feature, name in enumerate(fold.names):
-        shared = set() if fold.sources is None else by_source.get(fold.sources[feature], set())
-        if len(shared) != 1 and (name not in by_name or fold.sources is None):
-            raise ValueError(
-                f"A fold's pipeline makes the feature {name!r}, which matches no column of the "
-                'model trained on all rows. Use feature_groups="input", or fix the features that '
-                "the steps make, such as an encoder's categories."
-            )
-        groups.append(min(shared) if len(shared) == 1 else by_name[name])
-    return np.array(groups)
+def with_queries(training: TrainingSet, estimator: Any) -> TrainingSet:
+    is_ranker = "xgboost.XGBRanker" in class_names(unwrap(estimator)[1])
+    return replace(training, queries=find_queries(training.fit_params, training.table, is_ranker))
 
 
 def make_splits(
     cv: Any, training: TrainingSet, split_params: dict[str, Any], stratify: bool, seed: int | None
 ) -> list[Split]:
-    splitter = _splitter(cv, split_params.get("groups") is not None, stratify, seed)
-    rows, X = np.arange(training.table.n_rows), training.table.on_host().source
+    """Without a seed, the splits are still the same at every call."""
+    from sklearn.model_selection import check_cv  # which is slow to import
+
+    training, seed = replace(training, table=training.table.on_host()), seed or 0
+    if is_auto(cv) or is_integer(cv):
+        return _shuffled_splits(cv, training, split_params.get("groups"), stratify, seed)
+    if is_unseeded_splitter(cv):
+        cv = copy.copy(cv)
+        cv.random_state = seed
+    rows = np.arange(training.table.n_rows)
     splits = [
         (_chosen_rows(rows, kept), _chosen_rows(rows, test))
-        for kept, test in splitter.split(X, training.target, **split_params)
+        for kept, test in check_cv(cv).split(training.table.source, training.target, **split_params)
     ]
     if any(np.isin(test, kept).any() for kept, test in splits):
         raise ValueError("cv trains a fold on its own test rows. Keep the two sets apart.")
@@ -145,11 +71,30 @@ def times_tested(splits: list[Split], n_rows: int) -> Indices:
     return np.bincount(tested, minlength=n_rows)
 
 
-def training_rows(training: TrainingSet, kept: Indices) -> TrainingSet:
-    n_rows = training.table.n_rows
-    params = {name: _rows_of(value, kept, n_rows) for name, value in training.fit_params.items()}
-    target = None if training.target is None else training.target[kept]
-    return replace(training, table=training.table.take(kept), target=target, fit_params=params)
+def training_rows(
+    training: TrainingSet, kept: Indices, labels: Indices | None = None
+) -> TrainingSet:
+    """Returns the ``kept`` rows, with their own labels or with those of the rows ``labels``."""
+    labels, queries = kept if labels is None else labels, training.queries
+    if queries is not None:  # a ranker needs the rows of a query to be neighbours
+        order = np.argsort(kept, kind="stable")
+        kept, labels = kept[order], labels[order]
+    return replace(
+        training,
+        table=training.table.take(kept),
+        target=None if training.target is None else training.target[labels],
+        fit_params=for_rows(training.fit_params, kept, training.table.n_rows, queries),
+        queries=None,
+    )
+
+
+def check_classes(training: TrainingSet, classes: Any) -> None:
+    assert training.target is not None
+    if len(absent := np.setdiff1d(classes, training.target)):
+        raise ValueError(
+            f"A fold's training rows lack the class {absent.tolist()[0]!r}. Use a stratified "
+            "splitter, or merge or drop the rarest classes."
+        )
 
 
 def _chosen_rows(rows: Indices, chosen: Any) -> Indices:
@@ -165,22 +110,68 @@ def _chosen_rows(rows: Indices, chosen: Any) -> Indices:
     return picked
 
 
-def _splitter(cv: Any, has_groups: bool, stratify: bool, seed: int | None) -> Any:
-    from sklearn import model_selection  # which is slow to import
+def _shuffled_splits(
+    cv: Any, training: TrainingSet, groups: Any, stratify: bool, seed: int
+) -> list[Split]:
+    """Deals out whole clusters of related rows. "auto" makes fewer folds if there are few."""
+    from sklearn.model_selection import KFold, StratifiedKFold
 
-    if is_unseeded_splitter(cv):
-        cv = copy.copy(cv)
-        cv.random_state = seed
-    if not is_integer(cv):
-        return model_selection.check_cv(cv)
-    if has_groups:
-        kind = model_selection.StratifiedGroupKFold if stratify else model_selection.GroupKFold
-    else:
-        kind = model_selection.StratifiedKFold if stratify else model_selection.KFold
-    return kind(cv, shuffle=True, random_state=seed)
+    n_folds = AUTO_FOLDS if is_auto(cv) else cv
+    cluster_of = _find_clusters(training, groups, n_folds)
+    n_clusters = int(cluster_of.max()) + 1
+    if n_clusters < (2 if is_auto(cv) else n_folds):
+        unit = "row" if groups is None and training.queries is None else "group"
+        raise ValueError(
+            f"cv={cv!r} cannot divide {n_clusters} {unit}(s) (n_samples={len(cluster_of)}) into "
+            "folds. Pass more of them, or ask for fewer folds."
+        )
+    n_folds, strata = min(n_folds, n_clusters), np.zeros(n_clusters, np.int64)
+    if stratify:
+        assert training.target is not None
+        strata = _rarest_classes(training.target, cluster_of)
+    kind = StratifiedKFold if stratify and np.bincount(strata).max() >= n_folds else KFold
+    # A class with fewer rows than there are folds is no cause for scikit-learn's warning.
+    with warnings.catch_warnings(action="ignore"):
+        by_cluster = list(kind(n_folds, shuffle=True, random_state=seed).split(strata, strata))
+    are_tested = (np.isin(cluster_of, tested) for _, tested in by_cluster)
+    return [(np.flatnonzero(~is_tested), np.flatnonzero(is_tested)) for is_tested in are_tested]
 
 
-def _rows_of(value: Any, rows: Indices, n_rows: int) -> Any:
-    """Cuts a fit parameter down to a fold, if it has an entry for each row."""
-    per_row = not sparse.issparse(value) and is_listing(value) and len(value) == n_rows
-    return np.asarray(value)[rows] if per_row else value
+def _find_clusters(training: TrainingSet, groups: Any, n_folds: int) -> Indices:
+    """Returns each row's cluster: the rows that it is tied to by groups, queries and copies.
+
+    Queries and copies tie rows only as long as that leaves enough clusters for the folds.
+    """
+    n_rows = training.table.n_rows
+    clusters = np.arange(n_rows)
+    if groups is not None:
+        if np.shape(groups) not in ((n_rows,), (n_rows, 1)):
+            raise ValueError(f"groups must hold one label for each of X's {n_rows} rows.")
+        labels = groups if np.ndim(groups) == 1 else np.ravel(groups)
+        clusters = in_order_of_appearance(np.asarray(find_segments(labels, n_rows).of_row))
+    for ties in (training.queries, find_copies(training.table, training.target)):
+        if ties is not None and ties.max() + 1 < n_rows:
+            joined = _joined(clusters, ties)
+            # A few copies can chain many groups into one, and that would leave a fold few rows.
+            sizes = np.bincount(joined)
+            is_chained = groups is not None and sizes.max() > n_rows / 2
+            if len(sizes) >= min(n_folds, int(clusters.max()) + 1) and not is_chained:
+                clusters = joined
+    return clusters
+
+
+def _joined(first: Indices, second: Indices) -> Indices:
+    """Returns the finest clusters that hold each cluster of both kinds whole."""
+    from scipy.sparse import coo_array, csgraph  # which is slow to import
+
+    n_rows = len(first)
+    links = coo_array((np.ones(n_rows), (first, n_rows + second)), (2 * n_rows, 2 * n_rows))
+    return in_order_of_appearance(csgraph.connected_components(links, directed=False)[1][first])
+
+
+def _rarest_classes(target: NDArray[Any], cluster_of: Indices) -> Indices:
+    """Returns the rank of each cluster's rarest class, so that this class reaches every fold."""
+    _, codes, counts = np.unique(target, return_inverse=True, return_counts=True)
+    ranks = np.full(cluster_of.max() + 1, len(counts))
+    np.minimum.at(ranks, cluster_of, np.argsort(np.argsort(counts, kind="stable"))[codes])
+    return ranks

@@ -32,7 +32,8 @@ def _own_requests(estimator: Any, cv: Any) -> list[str]:
     """Returns what the transformer takes for itself, or for a model or splitter that it makes."""
     if is_trained(estimator):
         return []
-    return [*_VALIDATION, *["sample_weight"] * (estimator is None), *["groups"] * is_integer(cv)]
+    makes_folds = is_integer(cv) or isinstance(cv, str)
+    return [*_VALIDATION, *["sample_weight"] * (estimator is None), *["groups"] * makes_folds]
 
 
 def make_router(owner: str, estimator: Any, cv: Any) -> MetadataRouter:
@@ -49,7 +50,7 @@ def make_router(owner: str, estimator: Any, cv: Any) -> MetadataRouter:
     router = MetadataRouter(owner=owner).add_self_request(request)
     if estimator is not None and not is_trained(estimator):
         router.add(estimator=estimator, method_mapping=from_fitting("fit"))
-    if hasattr(cv, "split"):
+    if hasattr(cv, "split") and not isinstance(cv, str):
         router.add(splitter=cv, method_mapping=from_fitting("split"))
     return router
 

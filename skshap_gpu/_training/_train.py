@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,9 +12,9 @@ from numpy.typing import NDArray
 from sklearn import get_config
 from sklearn.utils.metadata_routing import process_routing
 
-from skshap_gpu._common import is_sklearn, warn
+from skshap_gpu._common import Indices, is_sklearn
 from skshap_gpu._explain._prepare import Settings, table_like
-from skshap_gpu._explain._targets import as_target, class_codes, find_classes
+from skshap_gpu._explain._targets import as_target, check_index, class_codes, find_classes
 from skshap_gpu._inputs import as_table
 from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._inputs._table import Table
@@ -35,9 +36,11 @@ from skshap_gpu._models._wrappers._blends import after_steps
 from skshap_gpu._models._wrappers._kinds import wrapper_of
 from skshap_gpu._training._encoder import TrainingEncoder
 from skshap_gpu._training._estimators import early_stopping_settings, fresh_copy, spread_seed
+from skshap_gpu._training._fit_params import find_validation_sets, named, with_validation_sets
 from skshap_gpu._training._routing import FitArguments
 
-_RAW_VALIDATION_SETS = ("eval_set", "eval_X")
+Reading = Callable[[], FittedModel]  # reads a model that has been trained
+
 _CATEGORY_OPTIONS = ("cat_features", "categorical_features")
 # The argument that gives a validation set its offset, by the one that gives X its own.
 _VALIDATION_OFFSETS = {"base_margin": "base_margin_eval_set", "init_score": "eval_init_score"}
@@ -51,6 +54,7 @@ class TrainingSet:
     target: NDArray[Any] | None
     fit_params: dict[str, Any] = field(default_factory=dict)
     validation: tuple[Table, NDArray[Any]] | None = None
+    queries: Indices | None = None  # each row's, where folds have to keep a ranker's together
 
 
 def training_set(
@@ -59,11 +63,17 @@ def training_set(
     validation = None
     if arguments.X_val is not None:
         held_out = table_like(arguments.X_val, "X_val", table, estimator)
+        check_index(held_out, arguments.y_val, "y_val")
         validation = held_out, as_target(arguments.y_val, held_out.n_rows, "y_val")
     return TrainingSet(table, target, arguments.for_model, validation)
 
 
 def train(estimator: Any, training: TrainingSet, settings: Settings) -> FittedModel:
+    return start_training(estimator, training, settings)()
+
+
+def start_training(estimator: Any, training: TrainingSet, settings: Settings) -> Reading:
+    """Trains a copy of the estimator, and leaves it to the caller when to read the model."""
     estimator = fresh_copy(estimator)
     if settings.seed is not None:
         spread_seed(estimator, settings.seed)
@@ -74,18 +84,23 @@ def train(estimator: Any, training: TrainingSet, settings: Settings) -> FittedMo
     if training.target is not None and training.target.ndim == 1 and predicts_probabilities(model):
         classes = find_classes(training.target)
         if _needs_class_codes(model, classes, training):
-            _refuse_raw_validation(training, "the coding of the classes")
             training = _with_class_codes(training, classes)
             _code_class_weights(model, classes)
-    if steps:
-        _refuse_raw_validation(training, "the pipeline's earlier steps")
+    if steps and (name := find_validation_sets(training.fit_params)):
+        raise ValueError(
+            f"{name} would skip the pipeline's earlier steps. Pass X_val and y_val instead."
+        )
+    read_trees = _fit(estimator, training)
 
-    with reading_on(settings.n_threads):
-        trained = _fit(estimator, training)
-    if classes is None:
-        return trained
-    labels = trained.output_labels and tuple(classes.tolist())
-    return replace(trained, classes=classes, output_labels=labels)
+    def read_model() -> FittedModel:
+        with reading_on(settings.n_threads):
+            trained = read_trees()
+        if classes is None:
+            return trained
+        labels = trained.output_labels and tuple(classes.tolist())
+        return replace(trained, classes=classes, output_labels=labels)
+
+    return read_model
 
 
 def _needs_class_codes(model: Any, classes: NDArray[Any], training: TrainingSet) -> bool:
@@ -100,7 +115,11 @@ def _with_class_codes(training: TrainingSet, classes: NDArray[Any]) -> TrainingS
     assert training.target is not None
     validation = training.validation
     validation = validation and (validation[0], class_codes(validation[1], classes))
-    return replace(training, target=class_codes(training.target, classes), validation=validation)
+    params = with_validation_sets(
+        training.fit_params, change_y=lambda y: class_codes(as_target(y, len(y), "y_val"), classes)
+    )
+    target = class_codes(training.target, classes)
+    return replace(training, target=target, validation=validation, fit_params=params)
 
 
 def _code_class_weights(model: Any, classes: NDArray[Any]) -> None:
@@ -109,17 +128,11 @@ def _code_class_weights(model: Any, classes: NDArray[Any]) -> None:
         model.set_params(class_weight=coded)
 
 
-def _refuse_raw_validation(training: TrainingSet, skipped: str) -> None:
-    for name in training.fit_params:
-        if name.rpartition("__")[2] in _RAW_VALIDATION_SETS:
-            raise ValueError(f"{name} would skip {skipped}. Pass X_val and y_val instead.")
-
-
-def _fit(estimator: Any, training: TrainingSet) -> FittedModel:
+def _fit(estimator: Any, training: TrainingSet) -> Reading:
     if is_sklearn(estimator, "Pipeline") and estimator.fit.__module__ == "sklearn.pipeline":
         return _fit_pipeline(estimator, training)
     steps, model = unwrap(estimator)
-    # With steps, it fits them in a way of its own.
+    # Any other kind of pipeline fits its steps itself, so it is given the table as it is.
     models = (
         [] if steps or is_sklearn(estimator, "Pipeline") else _encoded_for(model, training.table)
     )
@@ -135,28 +148,36 @@ def _fit(estimator: Any, training: TrainingSet) -> FittedModel:
                 "it out, or use scikit-learn's own Pipeline as the estimator."
             )
         estimator.fit(private_copy(training.table), training.target, **training.fit_params)
-        return _read_as_trained(estimator, training.table, training)
+        return lambda: _read_as_trained(estimator, training.table, training)
 
     encoder = TrainingEncoder(models[0], training.table, training.fit_params)
+    given_params, header = training.fit_params, training.table.header
+
+    def encoded(X_val: Any) -> Any:
+        return encoder.convert(table_like(X_val, "eval_set", training.table, model).on_host())
+
     if not encoder.is_unchanged:
-        _refuse_raw_validation(training, "the coding of the table's columns")
+        given_params = with_validation_sets(given_params, encoded)
     params, fit_params = encoder.settings(training.table.n_columns)
     if training.validation:
-        _warn_of_lost_offset(training.fit_params)
+        _check_validation_offset(given_params)
         X_val, y_val = encoder.convert(training.validation[0].on_host()), training.validation[1]
-        more_params, more = early_stopping_settings(model, X_val, y_val, training.fit_params)
+        more_params, more = early_stopping_settings(model, X_val, y_val, given_params)
         params, fit_params = params | more_params, fit_params | more
     for each in models:
         each.set_params(**params)
     X = encoder.convert(training.table)
-    estimator.fit(X, training.target, **(fit_params | training.fit_params))
-    trained = _read_as_trained(estimator, as_table(X), training)
+    estimator.fit(X, training.target, **(fit_params | given_params))
 
     def for_the_users_table(member: Member) -> Member:
-        rules = replace(encoder.restore_labels(member.rules), header=training.table.header)
+        rules = replace(encoder.restore_labels(member.rules), header=header)
         return replace(member, rules=rules)
 
-    return replace(trained, ensemble=trained.ensemble.with_each(for_the_users_table))
+    def read_model() -> FittedModel:
+        trained = _read_as_trained(estimator, as_table(X), training)
+        return replace(trained, ensemble=trained.ensemble.with_each(for_the_users_table))
+
+    return read_model
 
 
 def _encoded_for(model: Any, table: Table) -> list[Any]:
@@ -180,20 +201,20 @@ def _encoded_for(model: Any, table: Table) -> list[Any]:
 
 def _read_as_trained(estimator: Any, table: Table, training: TrainingSet) -> FittedModel:
     trained = read(estimator, table)
-    given = {name.rpartition("__")[2] for name, v in training.fit_params.items() if v is not None}
-    return given_offset(trained) if given & {"base_margin", "init_score", "baseline"} else trained
+    offset = named(training.fit_params, "base_margin", "init_score", "baseline")
+    return trained if offset is None else given_offset(trained)
 
 
-def _warn_of_lost_offset(fit_params: dict[str, Any]) -> None:
+def _check_validation_offset(fit_params: dict[str, Any]) -> None:
     for offset, for_validation in _VALIDATION_OFFSETS.items():
         if offset in fit_params and for_validation not in fit_params:
-            warn(
-                f"X has an offset ({offset}) but X_val has none, so training stops by the wrong "
-                f"predictions. Pass {for_validation}=[the offset of X_val]."
+            raise ValueError(
+                f"X has an offset ({offset}) but X_val has none, so training would stop by the "
+                f"wrong predictions. Pass {for_validation}=[the offset of X_val]."
             )
 
 
-def _fit_pipeline(pipeline: Any, training: TrainingSet) -> FittedModel:
+def _fit_pipeline(pipeline: Any, training: TrainingSet) -> Reading:
     """Fits the earlier steps apart, so that a validation set can go through them too."""
     head, given = pipeline[:-1], training.table
     head_params, last_params = _divide_params(pipeline, training.fit_params)
@@ -207,9 +228,14 @@ def _fit_pipeline(pipeline: Any, training: TrainingSet) -> FittedModel:
             with naming_numbers_in_text([head], validation[0]):
                 validation = run_steps(head, validation[0]), validation[1]
         training = replace(training, table=table, validation=validation)
-    trained = _fit(pipeline.steps[-1][1], training)
+    read_last = _fit(pipeline.steps[-1][1], training)
+    return lambda: _after_its_steps(read_last(), pipeline, given)
+
+
+def _after_its_steps(trained: FittedModel, pipeline: Any, given: Table) -> FittedModel:
+    """Returns the whole pipeline's model, from that of its last step."""
     steps = [step for step in pipeline.steps[:-1] if not is_skipped(step[1])]
-    # Copies, as the user may go on to refit estimator_.
+    # The steps are copied, as the user may go on to refit estimator_.
     ensemble = after_steps(copy.deepcopy(steps), replace(trained.ensemble, places=None))
 
     def verify(units: Units) -> bool:

@@ -157,7 +157,7 @@ def test_other_columns_are_refused_and_a_failed_fit_leaves_nothing():
         ({"alpha": 0}, {}, "alpha must be"),
         ({"alpha": np.nan}, {}, "alpha must be"),
         ({"max_features": 0.5}, {}, "max_features must be"),
-        ({"cv": None}, {}, "cv must be 2 or more"),
+        ({"cv": None}, {}, "cv must be .*2 or more"),
         ({"cv": LeaveOneOut()}, {}, "no test set of cv has two"),
         ({"cv": [(range(200), range(100, 300))]}, {}, "its own test rows"),
         ({"cv": GroupKFold(2)}, {"groups": np.arange(5)}, "inconsistent numbers"),

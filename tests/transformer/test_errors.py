@@ -196,7 +196,7 @@ def test_training_options_with_a_fitted_model(params, fit_params, message):
 )
 def test_fit_parameters(fit_params, message):
     with pytest.raises(ValueError, match=message):
-        quick().fit(X, Y, **fit_params)
+        quick(cv=None).fit(X, Y, **fit_params)
 
 
 @pytest.mark.parametrize("arguments", [{"k": 0}, {"direction": "up"}])

@@ -74,5 +74,5 @@ def test_a_model_that_takes_no_offset():
 
 
 def test_a_validation_set_without_its_offset():
-    with pytest.warns(UserWarning, match="base_margin_eval_set"):
+    with pytest.raises(ValueError, match="base_margin_eval_set"):
         ShapTransformer(poisson()).fit(X, COUNTS, base_margin=OFFSET, X_val=X, y_val=COUNTS)

@@ -107,7 +107,7 @@ def test_a_step_that_writes_to_its_input(holder, is_fitted):
 @pytest.mark.parametrize("wrap", [lambda model: model, lambda model: GridSearchCV(model, {}, cv=2)])
 def test_refitting_the_trained_estimator_changes_nothing(wrap):
     transformer = ShapTransformer(wrap(make_pipeline(StandardScaler(), small_model("forest"))))
-    before = transformer.fit_transform(X, Y)
+    before = transformer.fit(X, Y).transform(X)
     trained = getattr(transformer.estimator_, "best_estimator_", transformer.estimator_)
     trained.fit(10 * X + 3, -Y)
     assert_array_equal(transformer.transform(X), before)

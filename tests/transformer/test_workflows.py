@@ -165,10 +165,11 @@ def test_out_of_fold_values_carry_no_signal_from_random_labels(cv):
     assert roc_auc_score(y, transformer.transform(X).sum(axis=1)) > 0.95
 
 
-@pytest.mark.parametrize("cv", [3, GroupKFold(3)], ids=type)
-def test_groups_keep_copies_of_a_row_together(routing, cv):
+@pytest.mark.parametrize("cv", ["auto", 3, GroupKFold(3)], ids=type)
+def test_groups_keep_near_copies_of_a_row_together(routing, cv):
     groups = np.arange(900) % 300
     X, y = numbers(300)[0][groups], np.random.default_rng(1).integers(0, 2, 300)[groups]
+    X += np.random.default_rng(2).normal(0, 1e-6, X.shape)
     model = small_model("forest", "Classifier", max_depth=None)
     pipeline = Pipeline([("shap", ShapTransformer(model, cv=cv, random_state=0))])
     values = pipeline.fit_transform(X, y, **{"groups" if routing else "shap__groups": groups})
