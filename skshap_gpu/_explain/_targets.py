@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import column_or_1d
 
-from skshap_gpu._common import Floats
+from skshap_gpu._common import Floats, warn
 from skshap_gpu._forest._links import PROBABILITY
 from skshap_gpu._inputs import to_host
 from skshap_gpu._inputs._table import Table
