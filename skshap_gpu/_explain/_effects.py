@@ -5,124 +5,169 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from skshap_gpu._common import Flags, Floats, Indices, is_integer, warn
+from skshap_gpu._common import Flags, Floats, Indices, warn
 from skshap_gpu._engines._engine import RunOptions
-from skshap_gpu._explain import _grids
-from skshap_gpu._explain._explainer import Runtime
-from skshap_gpu._explain._grids import Axis
+from skshap_gpu._explain._bins import check_bins, find_bins
+from skshap_gpu._explain._column_trials import StepSearch, seeds_of, takes_for_labels
+from skshap_gpu._explain._explainer import Explainer, Runtime
+from skshap_gpu._explain._grids import Axis, Dates, Labels, Numbers, Variable, kind_of_variable
+from skshap_gpu._explain._importances import Importances
 from skshap_gpu._explain._predictor import LaidOut, Predictor, encode_for, side_by_side
-from skshap_gpu._explain._request import check_units
+from skshap_gpu._explain._request import Request, RequestError, check_units
 from skshap_gpu._explain._results import Individual, Result, Summary, allocate
+from skshap_gpu._explain._selection import Selection
+from skshap_gpu._explain._solver import RawSolver
 from skshap_gpu._inputs._arrays import UsedValuesTable
 from skshap_gpu._inputs._segments import Segments
 from skshap_gpu._inputs._table import Table
-from skshap_gpu._layout._background import Background
+from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._curves import MOST_POINTS, lay_out_curves
-from skshap_gpu._models._ensemble import FittedModel, Units
+from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
 from skshap_gpu._models._features import describe_features, why_columns_may_mix
 from skshap_gpu._models._output import OutputTransform, check_finite
+from skshap_gpu._models._verify import DisagreementError
 
 MOST_GRID_POINTS = 2**20
 _USUAL_ROWS = 64
 _MOST_KEPT_CELLS = 2**26  # of what a pipeline's steps have made of the rows
-_MOST_SEEDS = 1024  # of a column's own values, from which its steps are searched for
+_LINKS_OF_ONE_TARGET = {"softmax", "logistic per class"}
+
+
+def checked_units(model: FittedModel, wanted: Units | Literal["auto"]) -> Units:
+    """Returns the units, once the model's own prediction in them has been held to its trees.
+    "auto" is the model's prediction, or its raw output if the trees lead only to that."""
+    if wanted == "auto":
+        try:
+            return checked_units(model, "response" if model.classes is None else "probability")
+        except (RequestError, DisagreementError):
+            if model.ensemble.why_no_raw_output:
+                raise
+        return checked_units(model, "raw")
+    _check_units(model, wanted)
+    if wanted not in model.verified and not model.verify(wanted):
+        warn(
+            f"This {type(model.estimator).__name__} could not predict for these rows, so the "
+            "curves are those of its trees, which have not been checked against its prediction."
+        )
+    return wanted
+
+
+def _check_units(model: FittedModel, units: Units) -> None:
+    if units == "raw" and (why := model.ensemble.why_no_raw_output):
+        raise RequestError(
+            f'{why}, so it has no raw output. Use model_output="auto", or take its members one by '
+            "one."
+        )
+    check_units(model.ensemble, units, model.classes)
+
+
+def outputs_with_curves(model: FittedModel) -> Indices:
+    """As in scikit-learn, two classes have one curve, for the second. Two labels have two."""
+    ensemble, classes = model.ensemble, model.classes
+    is_binary = (
+        classes is not None
+        and ensemble.n_outputs == len(classes) == 2
+        and {member.forest.link.name for member in ensemble.members} <= _LINKS_OF_ONE_TARGET
+    )
+    return np.arange(int(is_binary), ensemble.n_outputs)
 
 
 class Effects:
+    """The curves of one model over the rows of one table."""
+
     def __init__(
-        self, model: FittedModel, table: Table, weights: Floats | None, units: Units, n_threads: int
+        self,
+        ensemble: Ensemble,
+        outputs: Indices,
+        units: Units,
+        table: Table,
+        weights: Floats | None,
+        n_threads: int,
     ) -> None:
-        self.ensemble, self.table, self.weights = model.ensemble, table, weights
-        is_linked = check_units(self.ensemble, units, model.classes)
-        if units not in model.verified and not model.verify(units):
-            warn(
-                f"This {type(model.estimator).__name__} could not predict for these rows, so its "
-                "trees have not been checked against its prediction. Compare a few yourself."
-            )
-        self.features = describe_features(self.ensemble, table)
-        self.why_columns_may_mix = why_columns_may_mix(self.ensemble, self.features)
-        self.predictor, self._n_threads = Predictor(self.ensemble), n_threads
-        self._transform = (OutputTransform.of if is_linked else OutputTransform.raw)(self.ensemble)
-        # As in scikit-learn, two classes have one curve, for the second.
-        n_outputs, classes = self.ensemble.n_outputs, model.classes
-        is_binary = (
-            classes is not None and n_outputs == len(classes) == 2 and not np.ndim(classes[0])
-        )
-        self.outputs = np.arange(is_binary, n_outputs)
-        self._usual = self.ensemble.used_values(
+        self.ensemble, self.outputs, self.units = ensemble, outputs, units
+        self.table, self.weights = table, weights
+        self.features = describe_features(ensemble, table)
+        self.why_columns_may_mix = why_columns_may_mix(ensemble, self.features)
+        self.predictor, self._n_threads = Predictor(ensemble), n_threads
+        is_linked = check_units(ensemble, units, None)
+        self._transform = (OutputTransform.of if is_linked else OutputTransform.raw)(ensemble)
+        self._usual = ensemble.used_values(
             table.take(np.arange(0, table.n_rows, 1 + table.n_rows // _USUAL_ROWS))
         )
+        self._variables: dict[int, Variable] = {}
+
+    def as_explainer(self) -> Explainer:
+        """Returns the trees and the outputs in the form that is pickled. Curves need no mean
+        output, and a model without branch weights has none, so zeros stand for it."""
+        n_features, n_outputs = self.ensemble.n_features, len(self.outputs)
+        solver = RawSolver(self.ensemble, Request(self.outputs), np.zeros(n_outputs))
+        columns = Columns(np.arange(n_features), n_features, n_outputs)
+        labels = tuple(self.outputs.tolist())
+        selection = Selection(columns, self.features, self.features.names, labels)
+        return Explainer(solver, selection, Importances())
 
     # ---- Grids ----
 
-    def is_categorical(self, column: int) -> bool:
-        table, sources = self.table, self.features.sources
-        if column in table.label_columns or column in self.ensemble.trained_gaps.encoded:
+    def variable(self, column: int) -> Variable:
+        if column not in self._variables:
+            variable = kind_of_variable(self.table, column)(self.table, column)
+            if type(variable) is Labels or (
+                isinstance(variable, Numbers) and self._takes_for_labels(variable)
+            ):
+                variable = Labels(self.table, column, self._learnt_none(column))
+            self._variables[column] = variable
+        return self._variables[column]
+
+    def axis(self, column: int, resolution: int | None, percentiles: Any) -> Axis:
+        variable = self.variable(column)
+        if isinstance(variable, Labels):
+            return variable.whole_axis()
+        if resolution is not None:
+            return variable.even_axis(resolution, percentiles, self._n_threads)
+        why = self._why_no_walk if self.ensemble.n_used else ""
+        if isinstance(variable, Dates):
+            why = f"{variable} holds dates, of which a pipeline may make any number of steps"
+        if why:
+            raise ValueError(
+                f"grid_resolution=None cannot find the model's steps, because {why}. Pass a number "
+                "of points, or custom_values."
+            )
+        assert isinstance(variable, Numbers)
+        if not self.ensemble.n_used or not (is_varied := self._is_varied([column])).any():
+            return variable.axis_at(seeds_of(variable)[:1])
+        search = StepSearch(self.ensemble, variable, self._laid_out.trees.encoding, is_varied)
+        return variable.axis_at(search.run())
+
+    def _takes_for_labels(self, variable: Numbers) -> bool:
+        is_declared = self._reaches_labels(variable.column)
+        if not self.ensemble.has_steps:
+            return is_declared
+        # Fractions may have been put into bins on their way to an encoder.
+        if is_declared and not (np.nan_to_num(variable.numbers()) % 1).any():
             return True
-        if np.asarray(table.take(slice(1)).column(column)).dtype == bool:
+        return takes_for_labels(self.ensemble, variable)
+
+    def _reaches_labels(self, column: int) -> bool:
+        """Returns whether the trees, or an encoder that tells so, take labels that come from it."""
+        ensemble, sources = self.ensemble, self.features.sources
+        if column in ensemble.trained_gaps.encoded:
             return True
-        for m, member in enumerate(self.ensemble.members if sources is not None else ()):
+        for m, member in enumerate(ensemble.members if sources is not None else ()):
             by_sets = np.unique(member.forest.feature[member.forest.is_categorical]).tolist()
             own = [f for f in {*by_sets, *member.rules.labels} if f < member.n_features]
-            if column in np.asarray(sources)[self.ensemble.places_of(m)[own]]:
+            if column in np.asarray(sources)[ensemble.places_of(m)[own]]:
                 return True
         return False
 
-    def axis(self, column: int, resolution: int | None, percentiles: Any) -> Axis:
-        if self.is_categorical(column):
-            return _grids.label_axis(self.table, column)
-        if resolution is None:
-            return _grids.axis_at(self.table, column, self._one_in_each_step(column))
-        return _grids.even_axis(self.table, column, resolution, percentiles, self._n_threads)
-
-    def _one_in_each_step(self, column: int) -> NDArray[Any]:
-        """Returns a value for each way in which the splits can answer, one of X's if possible."""
-        numbers = _grids.numbers_in(self.table, column)
-        dtype = np.result_type(numbers.dtype if numbers.dtype.kind == "f" else np.float64)
-        seen = np.unique(numbers[np.isfinite(numbers)]).astype(dtype)
-        seen = np.append(
-            seen[:: 1 + len(seen) // _MOST_SEEDS], seen[-1] if len(seen) else dtype.type()
-        )
-        if self.ensemble.n_used and not self._can_walk:
-            raise ValueError(
-                "grid_resolution=None cannot find the model's steps, because "
-                f"{self._why_no_walk}. Pass a number of points, or custom_values."
-            )
-        if not self.ensemble.n_used or not (is_varied := self._is_varied([column])).any():
-            return seen[:1]
-        encoding = self._laid_out.trees.encoding
-
-        def keys_at(values: NDArray[Any]) -> Indices:
-            points = _grids.axis_at(self.table, column, values).points
-            keys = Background(self.ensemble.used_values(points), 1).keys(encoding)
-            return keys[is_varied, : len(values)].T.astype(np.int64)
-
-        # Where no step has changed the column, its thresholds say where the model's steps are.
-        found = [seen.astype(dtype)]
-        for own in encoding.columns[is_varied] if not self.ensemble.has_steps else ():
-            with np.errstate(over="ignore"):
-                on = encoding.thresholds[own["first_threshold"] :][: own["n_thresholds"]].astype(
-                    dtype
-                )
-            on = on[abs(on) < np.finfo(np.float32).max]
-            found += [on, np.nextafter(on, -np.inf), np.nextafter(on, np.inf)]
-        # Elsewhere, neighbours are halved until no key skips a rank between them.
-        values = np.concatenate(found)
-        keys = keys_at(values)
-        while True:
-            order = np.argsort(values)
-            low, high = values[order[:-1]], values[order[1:]]
-            middle, skips = low / 2 + high / 2, abs(np.diff(keys[order], axis=0)).sum(axis=1) > 1
-            if not len(new := middle[skips & (low < middle) & (middle < high)]):
-                # A pipeline's step may come back to a key, so only neighbours share a step.
-                starts = np.flatnonzero(np.diff(keys[order], axis=0, prepend=-1).any(axis=1))
-                return values[np.minimum.reduceat(order, starts)]
-            values, keys = np.append(values, new), np.vstack([keys, keys_at(new)])
+    def _learnt_none(self, column: int) -> bool:
+        """Returns whether the gaps in a column of text were None when the model was trained."""
+        header = self.table.header or range(self.table.n_columns)
+        no_cells = np.empty((0, len(header)), object)
+        return column in self.ensemble.trained_gaps.none_columns(header, no_cells)
 
     # ---- Curves ----
 
@@ -153,29 +198,42 @@ class Effects:
         return curves
 
     def local_effects(
-        self, column: int, n_bins: int, runtime: Runtime
+        self, column: int, bins: int | str, runtime: Runtime
     ) -> tuple[Any, Floats, Indices]:
         """Returns the edges of the bins, the accumulated effects there, and each bin's rows."""
-        table = self.table
-        if not is_integer(n_bins) or not 1 <= n_bins <= _MOST_SEEDS:
-            raise ValueError(f"bins must be a number from 1 to {_MOST_SEEDS}; got {n_bins!r}.")
-        if self.is_categorical(column):
+        check_bins(bins)
+        if type(variable := self.variable(column)) is Labels:
             raise ValueError(
-                f"{table.describe(column)} holds categories, which have no order to accumulate "
-                "along. Use partial_dependence for it."
+                f"{variable} holds categories, which have no order to accumulate along. Use "
+                "partial_dependence for it."
             )
-        edges, of_row = _grids.quantile_bins(_grids.numbers_in(table, column), self.weights, n_bins)
+        edges, of_row = find_bins(variable.numbers(self._n_threads), self.weights, bins)
         if not len(edges):
-            raise ValueError(f"{table.describe(column)} has only gaps. Pass rows that have values.")
-        counts, each = np.bincount(of_row, minlength=len(edges)), np.arange(len(edges) - 1)
+            raise ValueError(f"{variable} has only gaps. Pass rows that have values.")
+        axis, counts = variable.axis_at(edges), np.bincount(of_row, minlength=len(edges))
         curve = np.zeros((len(self.outputs), len(edges)))
-        if len(each):
-            bins = Segments(edges, counts, of_row.astype(np.uint32))
-            means = self.average([_grids.axis_at(table, column, edges)], runtime, bins)
-            curve[:, 1:] = np.cumsum(means[each, :, each + 1] - means[each, :, each], axis=0).T
-            sizes = np.bincount(of_row, self.weights)[each]
+        if len(edges) > 1:
+            rises = self._mean_rises(
+                axis, Segments(edges, counts, of_row.astype(np.uint32)), runtime
+            )
+            curve[:, 1:] = np.cumsum(rises, axis=0).T
+            sizes = np.bincount(of_row, self.weights)[: len(rises)]
             curve -= np.average(curve[:, :-1] + curve[:, 1:], 1, sizes)[:, None] / 2
-        return edges, curve, counts[each]
+        return axis.values, curve, counts[:-1]
+
+    def _mean_rises(self, edges: Axis, bins: Segments, runtime: Runtime) -> Floats:
+        """Returns the mean change of each bin's rows from edge to edge, as (bins, outputs)."""
+        each = np.arange(len(edges) - 1)
+        if self._can_walk:
+            means = self.average([edges], runtime, bins)
+            return means[each, :, each + 1] - means[each, :, each]
+        lower, at_edges = np.minimum(np.asarray(bins.of_row), each[-1]), []
+        for places in (lower, lower + 1):
+            summary = Summary(self.table, len(self.outputs), bins, self.weights)
+            self._predict([edges], [places], summary, runtime.options())
+            at_edges.append(summary.moments()[0][each])
+            check_finite(at_edges[-1], "row of X at an edge of its bin")
+        return at_edges[1] - at_edges[0]
 
     def _passes(self, axes: Sequence[Axis]) -> Iterator[range]:
         if (n_points := math.prod(map(len, axes))) > MOST_GRID_POINTS:
@@ -190,7 +248,8 @@ class Effects:
         """Hands ``result`` the curves at those points, less the centres that are returned."""
         on_axes = np.unravel_index(points, list(map(len, axes)))
         if not self._can_walk:
-            self._predict(axes, [int(own[0]) for own in on_axes], result, runtime.options())
+            by_row = [np.broadcast_to(own, self.table.n_rows) for own in on_axes]
+            self._predict(axes, by_row, result, runtime.options())
             return np.zeros(len(self.outputs))
         options, laid_out = runtime.options(lambda: self._laid_out), self._laid_out
         grid = np.zeros((len(points), self.ensemble.n_used))
@@ -208,13 +267,13 @@ class Effects:
         return laid_out.centres
 
     def _predict(
-        self, axes: Sequence[Axis], point: list[int], result: Result, options: RunOptions
+        self, axes: Sequence[Axis], points: list[Indices], result: Result, options: RunOptions
     ) -> None:
-        """Runs a pipeline's steps on the rows as they are at one point."""
+        """Runs a pipeline's steps on the rows, each at its own point of each axis."""
         table = self.table.on_host()
         for rows, slab in table.slabs(self.ensemble.slab_rows(table)):
-            for axis, place in zip(axes, point, strict=True):
-                slab = axis.put_into(slab, place)
+            for axis, places in zip(axes, points, strict=True):
+                slab = axis.put_into(slab, places[rows].astype(np.int64))
             predicted = self.predictor.predict(slab, self._transform, options)
             result.take(rows, np.ascontiguousarray(predicted[:, self.outputs]), options)
 

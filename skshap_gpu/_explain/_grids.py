@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
+import datetime
+import sys
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
+from numbers import Number
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._common import Floats, Indices, is_integer, is_listing
+from skshap_gpu._common import Flags, Floats, Indices, is_flag, is_integer, is_listing
+from skshap_gpu._inputs._frames import FrameTable
+from skshap_gpu._inputs._narwhals import NarwhalsTable
+from skshap_gpu._inputs._pandas import PandasTable
+from skshap_gpu._inputs._records import ObjectTable, factorize
 from skshap_gpu._inputs._replace import with_column
-from skshap_gpu._inputs._segments import find_segments
+from skshap_gpu._inputs._segments import Segments, find_segments
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._machine._resources import Copier
+
+_DATE_TYPES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
 @dataclass(frozen=True)
 class Axis:
+    """The points of a grid along one column."""
+
     column: int
     values: NDArray[Any]
     points: Table  # rows like the table's, with those values in that column
@@ -24,59 +38,222 @@ class Axis:
     def __len__(self) -> int:
         return len(self.values)
 
-    def put_into(self, table: Table, point: int) -> Table:
-        """Returns the table with the value of one point in every row."""
-        cells = self.points.take(np.full(table.n_rows, point)).column(self.column)
-        return with_column(table, self.column, cells)
+    def put_into(self, table: Table, points: Indices) -> Table:
+        """Returns the table with the value of one point in each row."""
+        return with_column(table, self.column, _cells_of(self.points.take(points), self.column))
 
 
-def axis_at(table: Table, column: int, values: NDArray[Any]) -> Axis:
-    # As in scikit-learn, the model sees what a column of floats can hold.
-    dtype = table.take(slice(1)).values(column).dtype
-    cells = values.astype(dtype) if dtype.kind == values.dtype.kind == "f" else values
+def axis_at(table: Table, column: int, values: NDArray[Any], cells: Any = None) -> Axis:
+    """``cells`` has the values as the column holds them, if an array cannot."""
+    if cells is None:
+        # As in scikit-learn, the model sees what a column of floats can hold.
+        dtype = table.take(slice(1)).values(column).dtype
+        cells = values.astype(dtype) if dtype.kind == values.dtype.kind == "f" else values
     template = table.take(np.zeros(len(values), np.int64))
     return Axis(column, values, with_column(template, column, cells))
 
 
-def custom_axis(table: Table, column: int, given: Any) -> Axis:
-    has_text = is_listing(given) and any(cell is None or isinstance(cell, str) for cell in given)
-    values = np.array(given, object if has_text else None)
-    if values.ndim != 1 or not len(values):
-        raise ValueError(
-            f"{table.describe(column)} needs a flat list of at least one value in custom_values; "
-            f"got {given!r}."
-        )
-    return axis_at(table, column, values)
+@dataclass(frozen=True, eq=False)
+class Variable(ABC):
+    """A column that a curve varies. Each kind of column has its own way to make an axis."""
+
+    table: Table
+    column: int
+
+    def __str__(self) -> str:
+        return self.table.describe(self.column)
+
+    @abstractmethod
+    def numbers(self, n_threads: int = 1) -> NDArray[Any]:
+        """Returns a new array that is ordered as the column is, with NaN for gaps."""
+
+    @abstractmethod
+    def axis_at(self, numbers: NDArray[Any]) -> Axis:
+        """Returns the axis at some points of the scale that ``numbers`` is on."""
+
+    @abstractmethod
+    def _axis_of(self, values: NDArray[Any], is_gap: Flags) -> Axis:
+        """Returns the axis at a user's values."""
+
+    def custom_axis(self, given: Any) -> Axis:
+        values = np.array(given)
+        if values.dtype.kind in "US":  # NumPy turns the numbers and gaps among text into text
+            values = np.array(given, object)
+        if not is_listing(given) or values.ndim != 1 or not len(values):
+            raise ValueError(
+                f"{self} needs a flat list of at least one value in custom_values; got {given!r}."
+            )
+        is_gap = factorize(values.tolist(), str(self)).codes < 0
+        return self._axis_of(values, is_gap | np.ma.getmask(given))
+
+    def even_axis(self, resolution: int, percentiles: Any, n_threads: int) -> Axis:
+        """scikit-learn's grid: a column's values if it has few, and else even steps between two
+        percentiles."""
+        (numbers := self.numbers(n_threads)).sort()
+        n_present = int(numbers.searchsorted(np.nan)) if numbers.dtype.kind == "f" else len(numbers)
+        some = numbers[: n_present + 1]  # of the gaps, one
+        if np.count_nonzero(is_new := some[1:] != some[:-1]) + 1 < resolution:
+            return self.axis_at(np.append(some[0], some[1:][is_new]))
+        low, high = _quantiles(numbers[:n_present], percentiles)
+        if not -np.inf < low < high < np.inf:
+            # One value fills nearly all rows, so the grid reaches from it over the others.
+            distinct = np.unique(numbers[np.isfinite(numbers)])
+            if len(distinct) < 2:
+                return self.axis_at(np.unique(some))
+            ends = [*_quantiles(distinct, percentiles), *filter(np.isfinite, (low, high))]
+            low, high = min(ends), max(ends)
+        return self.axis_at(np.linspace(low, high, resolution))
+
+    def axis_of_rows(self, rows: Indices) -> Axis:
+        """Returns the axis that has these rows' cells, exactly as the table holds them."""
+        chosen = self.table.take(rows).on_host()
+        cells = _cells_of(chosen, self.column)
+        return axis_at(self.table, self.column, np.asarray(cells), cells)
 
 
-def label_axis(table: Table, column: int) -> Axis:
-    """Has each label that occurs, in order, and then any gap."""
-    labels, counts, of_row = find_segments(table.column(column), table.n_rows)
-    rows = np.zeros(len(counts), np.int64)
-    rows[of_row] = np.arange(table.n_rows)
-    if column not in table.label_columns:
-        labels = table.take(rows).values(column)
-    return Axis(column, labels, table.take(rows).on_host())
+class Numbers(Variable):
+    """A column that can hold any number."""
+
+    def numbers(self, n_threads: int = 1) -> NDArray[Any]:
+        cells = self.table.values(self.column)
+        if cells.dtype not in (np.float32, np.float64):
+            return cells.astype(cells.dtype if cells.dtype.kind in "iu" else np.float64)
+        with Copier(n_threads, len(cells) * abs(cells.strides[0])) as copier:
+            copier.concatenate([cells[None]], numbers := np.empty(len(cells), cells.dtype))
+        return numbers
+
+    def axis_at(self, numbers: NDArray[Any]) -> Axis:
+        return axis_at(self.table, self.column, numbers)
+
+    def _axis_of(self, values: NDArray[Any], is_gap: Flags) -> Axis:
+        values = _with_gaps_as_nan(values, is_gap)
+        if values.dtype == object and all(isinstance(cell, Number) for cell in values):
+            values = values.astype(np.float64)  # such as decimals
+        if values.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{self} holds numbers, but its custom_values are {values[:3]}. Pass numbers, with "
+                "None for a gap."
+            )
+        return self.axis_at(values)
 
 
-def even_axis(table: Table, column: int, resolution: int, percentiles: Any, n_threads: int) -> Axis:
-    """scikit-learn's grid: a column's values if it has few, and else even steps between two
-    percentiles."""
-    (numbers := numbers_in(table, column, n_threads)).sort()
-    n_present = int(numbers.searchsorted(np.nan)) if numbers.dtype.kind == "f" else len(numbers)
-    some = numbers[: n_present + 1]  # of the gaps, one
-    if np.count_nonzero(is_new := some[1:] != some[:-1]) + 1 < resolution:
-        return axis_at(table, column, np.append(some[0], some[1:][is_new]))
-    low, high = (
-        np.quantile(numbers[int(place) : min(int(place) + 2, n_present)], place % 1)
-        for place in np.multiply(percentiles, n_present - 1.0)
-    )
-    if not np.isfinite(high - low) or np.allclose(low, high):
-        raise ValueError(
-            f"{table.describe(column)} runs from {low:g} to {high:g} between those percentiles, "
-            "which makes no grid. Choose other percentiles, or pass custom_values."
-        )
-    return axis_at(table, column, np.linspace(low, high, resolution))
+@dataclass(frozen=True, eq=False)
+class Labels(Variable):
+    """A column that is tried only at the values that occur. Its numbers are their ranks."""
+
+    gaps_are_none: bool = False  # in the model's training, where they are otherwise NaN
+
+    @cached_property
+    def _segments(self) -> Segments:
+        return find_segments(self.table.column(self.column), self.table.n_rows)
+
+    @cached_property
+    def _every_label(self) -> Axis:
+        """Each label that occurs, in order, and then any gap."""
+        labels, counts, of_row = self._segments
+        rows = np.zeros(len(counts), np.int64)
+        rows[of_row] = np.arange(self.table.n_rows)
+        points = self.table.take(rows).on_host()
+        if _kind(self.table, self.column) in ("plain", "number"):
+            numbers = points.values(self.column)
+            # A nullable column gives floats, which cannot hold the largest integers.
+            if all(a is None or a == b for a, b in zip(labels, numbers.tolist(), strict=True)):
+                labels = numbers
+        return Axis(self.column, labels, points)
+
+    def whole_axis(self) -> Axis:
+        return self.axis_at(np.arange(len(self._every_label)))
+
+    def numbers(self, n_threads: int = 1) -> Floats:
+        labels, _, of_row = self._segments
+        return np.where([label is None for label in labels], np.nan, range(len(labels)))[of_row]
+
+    def axis_at(self, numbers: NDArray[Any]) -> Axis:
+        whole = self._every_label
+        places = np.nan_to_num(numbers, nan=len(whole) - 1).astype(np.int64)
+        return Axis(self.column, whole.values[places], whole.points.take(places))
+
+    def _axis_of(self, values: NDArray[Any], is_gap: Flags) -> Axis:
+        """A model can tell 1 from 1.0 and None from NaN, so values are written as X's own are."""
+        labels, points = self._segments.labels, self._every_label.points
+        cells = np.where(is_gap, np.array(None), values.astype(object))
+        holds_text = self.column in self.table.label_columns
+        values = cells.copy() if holds_text else _with_gaps_as_nan(values, is_gap)
+        place_of = {label: place for place, label in enumerate(labels)}
+        if None not in (places := list(map(place_of.get, cells))):
+            return Axis(self.column, values, points.take(np.array(places)))
+        if not holds_text:
+            is_whole = is_integer(labels[0]) and values.dtype.kind == "f" and not any(values % 1)
+            cells = values.astype(np.int64) if is_whole else values
+        elif None in place_of:
+            cells[is_gap] = np.asarray(_cells_of(points, self.column), object)[-1]
+        elif not (self.gaps_are_none or isinstance(self.table, NarwhalsTable)):
+            cells[is_gap] = np.nan
+        return axis_at(self.table, self.column, values, cells)
+
+
+class Booleans(Labels):
+    """A column of True and False, which are labels that have an order."""
+
+
+class Dates(Variable):
+    """A column of dates or durations, which a pipeline converts. Its grid has values that occur,
+    so that days stay whole, and its numbers are their ranks."""
+
+    @cached_property
+    def _ranks(self) -> Floats:
+        if _kind(self.table, self.column) == "objects":
+            return Labels(self.table, self.column).numbers()
+        series = nw.from_native(self.table.column(self.column), series_only=True)
+        return series.rank("dense").cast(nw.Float64).to_numpy()
+
+    def numbers(self, n_threads: int = 1) -> Floats:
+        return self._ranks.copy()
+
+    def axis_at(self, numbers: NDArray[Any]) -> Axis:
+        ranks, rows = np.unique(self._ranks, return_index=True)
+        return self.axis_of_rows(rows[np.unique(ranks.searchsorted(numbers.round()))])
+
+    def _axis_of(self, values: NDArray[Any], is_gap: Flags) -> Axis:
+        own = self.table.take(slice(1)).column(self.column)
+        try:
+            if values.dtype.kind in "biuf" and not is_gap.all():
+                raise ValueError("A number has no unit of time.")
+            listed = [None if gap else value for value, gap in zip(values, is_gap, strict=True)]
+            if isinstance(self.table, PandasTable):
+                cells = sys.modules["pandas"].Series(listed, dtype=own.dtype)
+            elif isinstance(self.table, NarwhalsTable):
+                like, array = nw.from_native(own, series_only=True), np.asarray(own)
+                made = nw.new_series("", np.array(listed, array.dtype), backend=like.implementation)
+                cells = made.cast(like.dtype).to_native()
+            else:
+                cells = np.array(listed, object)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"{self} holds dates or durations, but its custom_values are {values[:3]}. Pass "
+                f"values of its own type. {error}"
+            ) from None
+        return axis_at(self.table, self.column, np.asarray(cells), cells)
+
+
+def kind_of_variable(table: Table, column: int) -> type[Variable]:
+    """Returns what the column's own type says. A model may still take numbers for labels."""
+    if column in table.label_columns:
+        return Labels
+    kind = _kind(table, column)
+    if kind == "objects":
+        first = next(cell for cell in table.values(column) if cell is not None)
+        return Dates if isinstance(first, _DATE_TYPES) else Booleans if is_flag(first) else Numbers
+    dtype = getattr(cells := table.take(slice(1)).column(column), "dtype", None)
+    if isinstance(table, NarwhalsTable):
+        dtype = nw.from_native(cells, series_only=True).dtype
+        is_boolean, is_date = dtype == nw.Boolean, dtype in (nw.Date, nw.Datetime, nw.Duration)
+    else:
+        assert dtype is not None
+        is_boolean, is_date = dtype.kind == "b", dtype.kind in "mM" or dtype.name[:6] == "period"
+    if is_boolean or is_date:
+        return Booleans if is_boolean else Dates
+    return Labels if kind == "unusable" else Numbers
 
 
 def check_grid_options(resolution: Any, percentiles: Any) -> None:
@@ -93,32 +270,25 @@ def check_grid_options(resolution: Any, percentiles: Any) -> None:
         )
 
 
-def numbers_in(table: Table, column: int, n_threads: int = 1) -> NDArray[Any]:
-    """Returns a copy of a column that is not one of labels, with NaN for gaps."""
-    cells = table.values(column)
-    if cells.dtype not in (np.float32, np.float64):
-        return cells.astype(cells.dtype if cells.dtype.kind in "iu" else np.float64)
-    with Copier(n_threads, len(cells) * abs(cells.strides[0])) as copier:
-        copier.concatenate([cells[None]], numbers := np.empty(len(cells), cells.dtype))
-    return numbers
+def _kind(table: Table, column: int) -> str:
+    return table.kinds[column] if isinstance(table, FrameTable) else "plain"
 
 
-def quantile_bins(
-    numbers: NDArray[Any], weights: Floats | None, n_bins: int
-) -> tuple[NDArray[Any], Indices]:
-    """Returns the edges, and each row's bin, which holds its upper edge. The edges are values that
-    occur, so no bin is empty. Rows that count for nothing get the bin after the last."""
-    counts = np.isfinite(numbers) & (True if weights is None else weights > 0)
-    if not counts.any():
-        return numbers[:0], np.zeros(len(numbers), np.int64)
-    if weights is None:
-        in_order = np.sort(numbers[counts])
-        totals = np.arange(1.0, len(in_order) + 1)
-    else:
-        order = np.argsort(numbers[counts])
-        in_order, totals = numbers[counts][order], np.cumsum(weights[counts][order])
-    # A share that is reached exactly must not hang on the rounding of a sum.
-    wanted = np.linspace(0, totals[-1], min(n_bins, len(totals)) + 1) * (1 - 1e-12)
-    edges = np.unique(in_order[totals.searchsorted(wanted)])
-    bins = (edges.searchsorted(numbers) - 1).clip(0)
-    return edges, np.where(counts, bins, len(edges) - 1)
+def _cells_of(table: Table, column: int) -> Any:
+    """An array of objects would give each of its gaps as None."""
+    return table.source[:, column] if isinstance(table, ObjectTable) else table.column(column)
+
+
+def _with_gaps_as_nan(values: NDArray[Any], is_gap: Flags) -> NDArray[Any]:
+    if values.dtype.kind in "mM" or not (is_gap.any() or values.dtype == object):
+        return values
+    cells = np.where(is_gap, np.nan, values.astype(object))
+    return cells if any(isinstance(cell, str) for cell in cells) else np.array(cells.tolist())
+
+
+def _quantiles(in_order: NDArray[Any], shares: Any) -> list[Any]:
+    with np.errstate(invalid="ignore"):  # between infinities
+        return [
+            np.quantile(in_order[int(place) : int(place) + 2], place % 1)
+            for place in np.multiply(shares, len(in_order) - 1.0)
+        ]

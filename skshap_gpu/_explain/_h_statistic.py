@@ -17,7 +17,7 @@ from skshap_gpu._common import Floats, Indices
 from skshap_gpu._explain._effects import Effects
 from skshap_gpu._explain._explainer import Runtime
 from skshap_gpu._explain._importances import meeting_columns
-from skshap_gpu._explain._request import Request, check_pairs, check_units
+from skshap_gpu._explain._request import Request, check_pairs
 from skshap_gpu._explain._solver import RawSolver
 from skshap_gpu._models._output import OutputTransform
 
@@ -36,7 +36,11 @@ class Interactions:
 
 def find_interactions(effects: Effects, among: Indices | None, runtime: Runtime) -> Interactions:
     ensemble, table, sources = effects.ensemble, effects.table.on_host(), effects.features.sources
-    check_units(ensemble, "raw", None)
+    if ensemble.why_no_raw_output:
+        raise ValueError(
+            f"{ensemble.why_no_raw_output}, so it has no raw output for h_statistic to measure. "
+            "Take its members one by one."
+        )
     check_pairs(ensemble)
     if sources is None or effects.why_columns_may_mix:
         raise ValueError(

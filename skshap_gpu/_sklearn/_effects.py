@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch
 
-from skshap_gpu._common import is_integer, is_listing
+from skshap_gpu._common import Indices, is_flag, is_integer
 from skshap_gpu._engines._devices import parse_device
-from skshap_gpu._explain._effects import Effects
+from skshap_gpu._explain._effects import Effects, checked_units, outputs_with_curves
 from skshap_gpu._explain._explainer import Runtime
-from skshap_gpu._explain._grids import check_grid_options, custom_axis, numbers_in
+from skshap_gpu._explain._grids import check_grid_options
 from skshap_gpu._explain._h_statistic import find_interactions
 from skshap_gpu._explain._prepare import Settings, check_not_empty, read_fitted
-from skshap_gpu._explain._state import check_format, without_sessions
+from skshap_gpu._explain._state import FORMAT, check_format, damaged, from_state, to_state
 from skshap_gpu._explain._targets import as_weights
-from skshap_gpu._inputs import to_host
-from skshap_gpu._inputs._records import DocumentTable
+from skshap_gpu._forest._rules import Labels
+from skshap_gpu._inputs import as_table, to_host
+from skshap_gpu._inputs._records import DocumentTable, RecordTable
+from skshap_gpu._inputs._table import Table
 from skshap_gpu._machine._resources import count_threads
+from skshap_gpu._models._ensemble import FittedModel, Units
 from skshap_gpu._models._given import table_for_fit
-from skshap_gpu._models._unwrap import is_trained
+from skshap_gpu._models._read import given_offset
+from skshap_gpu._models._unwrap import is_trained, thaw
 from skshap_gpu._models._wrappers._support import check_explainable
+from skshap_gpu._sklearn._effect_features import FeatureNames
+from skshap_gpu._sklearn._effect_plots import Panel
+from skshap_gpu._sklearn._transformer import ShapTransformer
 
-EFFECTS_FORMAT = 1
+EFFECTS_FORMAT = 2
 
+_CHECKED_ROWS = 128  # on which a transformer's model is held to its trees, in units that are new
 _KINDS = ("average", "individual", "both")
 _UNITS = ("auto", "raw", "probability", "response")
 
@@ -40,17 +47,27 @@ class TreeEffects:
     Parameters
     ----------
     model : object
-        A fitted model, or the path of a saved one: whatever ``ShapTransformer`` explains.
+        A fitted model, or the path of a saved one: whatever ``ShapTransformer`` explains. Or a
+        fitted ``ShapTransformer``, with its encoders, its offset and its ``outputs``.
     X : table of shape (n_samples, n_features)
-        The rows to average over. It is not copied, so leave it as it is.
+        The rows to average over. They are copied, unless they are in a memory map.
     sample_weight : array-like of shape (n_samples,), default=None
         The weight of each row in every average.
     model_output : {"auto", "raw", "probability", "response"}, default="auto"
         The units of the curves. "auto" is a classifier's probability, or a regressor's response.
+        It is "raw" for a model whose link cannot be followed.
+    with_offset : bool, default=False
+        The model takes an offset, and the curves are those of a zero offset. This drops XGBoost's
+        intercept, which an offset replaces.
     device : str or list, default="auto"
         "auto", "cpu", "cuda", "cuda:1" and so on, or a list of GPUs to share each call among.
     n_jobs : int, default=None
         Threads. None uses every core that the process may use, up to ``OMP_NUM_THREADS``.
+
+    Attributes
+    ----------
+    model_output : {"raw", "probability", "response"}
+        The units of the curves, which "auto" has chosen.
 
     Examples
     --------
@@ -70,29 +87,26 @@ class TreeEffects:
         *,
         sample_weight: Any = None,
         model_output: Literal["auto", "raw", "probability", "response"] = "auto",
+        with_offset: bool = False,
         device: Any = "auto",
         n_jobs: int | None = None,
     ) -> None:
         _check_choice("model_output", model_output, _UNITS)
+        if not is_flag(with_offset):
+            raise ValueError(f"with_offset must be True or False; got {with_offset!r}.")
         parse_device(device)
-        check_explainable(model)
-        if not is_trained(model):
-            raise NotFittedError(f"This {type(model).__name__} is not fitted. Train it first.")
         self.device, self.n_jobs, n_threads = device, n_jobs, count_threads(n_jobs)
-        check_not_empty(table := table_for_fit(X, model))
-        if isinstance(table, DocumentTable):
-            raise TypeError(
-                "Documents have no columns to vary. Pass the pipeline's last step, with the matrix "
-                "that the others make."
-            )
+        is_transformer = isinstance(thaw(model), ShapTransformer)
+        read = _read_transformer if is_transformer else _read_model
+        fitted, table, outputs, labels = read(model, X, n_threads)
         weights = as_weights(sample_weight, table)
+        fitted = given_offset(fitted) if with_offset and not fitted.has_offset else fitted
         with table.device():
-            fitted = read_fitted(model, table, Settings(n_threads=n_threads))[0]
-            natural: Any = "response" if fitted.classes is None else "probability"
-            units = natural if model_output == "auto" else model_output
-            self._effects = Effects(fitted, table, weights, units, n_threads)
-        self._model, self._units, self._labels = fitted.estimator, units, fitted.output_labels
-        self._names = list(table.header or range(table.n_columns))
+            # Some of what is made of the rows is kept, so they must not change between calls.
+            table = table if isinstance(X, np.memmap) else table.take(np.arange(table.n_rows))
+            units = checked_units(fitted, model_output)
+            effects = Effects(fitted.ensemble, outputs, units, table, weights, n_threads)
+        self._hold(effects, labels or _last_class(fitted))
 
     def partial_dependence(
         self,
@@ -107,7 +121,7 @@ class TreeEffects:
 
         Parameters
         ----------
-        features : name, position, or a list of one or two
+        features : name, position, a list of one or two, or a mask
             The columns to vary. A categorical one takes each of its labels, and then any gap.
         kind : {"average", "individual", "both"}, default="average"
             The mean curve, each row's own (ICE), or both.
@@ -116,7 +130,7 @@ class TreeEffects:
         percentiles : pair of floats, default=(0.05, 0.95)
             Where an axis of even steps starts and ends.
         custom_values : dict, default=None
-            The points themselves, by feature.
+            The points themselves, by feature. None, NaN and a masked cell are a gap.
 
         Returns
         -------
@@ -126,29 +140,14 @@ class TreeEffects:
         """
         _check_choice("kind", kind, _KINDS)
         check_grid_options(grid_resolution, percentiles)
-        effects, columns = self._effects, self._one_or_two(features)
-        if not isinstance(custom_values, Mapping | None):
-            raise TypeError("custom_values must be a dict from features to lists of values.")
-        given = {self._column(name): own for name, own in (custom_values or {}).items()}
-        axes = [
-            custom_axis(effects.table, column, given[column])
-            if column in given
-            else effects.axis(column, grid_resolution, percentiles)
-            for column in columns
-        ]
-        found, shape = Bunch(grid_values=[axis.values for axis in axes]), list(map(len, axes))
-        if kind == "average":
-            found.average = effects.average(axes, self._runtime()).reshape(-1, *shape)
-            return found
-        curves = effects.individual(axes, self._runtime())
-        found.individual = curves.reshape(*curves.shape[:2], *shape)
-        if kind == "both":
-            means = curves.mean(axis=1) if effects.weights is None else effects.weights @ curves
-            found.average = means.reshape(-1, *shape)
-        return found
+        columns = self._names.one_or_two(features)
+        given = self._names.custom_values(custom_values, columns)
+        return self._dependence(columns, kind, given, grid_resolution, percentiles)
 
-    def accumulated_local_effects(self, feature: Any, *, bins: int = 20) -> Bunch:
-        """Return the curve of a numeric feature that moves each row only within its own bin.
+    def accumulated_local_effects(
+        self, feature: Any, *, bins: int | Literal["auto"] = "auto"
+    ) -> Bunch:
+        """Return the curve of an ordered feature that moves each row only within its own bin.
 
         Unlike partial dependence, it asks the model about no unlikely rows.
 
@@ -156,8 +155,10 @@ class TreeEffects:
         ----------
         feature : name or position
             The column to vary. Rows with a gap in it are left out.
-        bins : int, default=20
-            The most bins, which hold about equal weight.
+        bins : int or "auto", default="auto"
+            The most bins, which hold about equal weight. "auto" has an edge at each value of a
+            discrete column. Otherwise it takes 20 to 100 such bins, of which a value that many rows
+            share fills only one, and divides any that are wide.
 
         Returns
         -------
@@ -165,16 +166,14 @@ class TreeEffects:
             ``grid_values`` lists the array of edges, ``average`` is the centred curve there as
             (outputs, edges), and ``counts`` has the rows in each bin.
         """
-        column = self._column(feature)
-        edges, curve, counts = self._effects.local_effects(column, bins, self._runtime())
-        return Bunch(grid_values=[edges], average=curve, counts=counts)
+        return self._local_effects(self._names.column(feature), bins)
 
     def h_statistic(self, features: Any = None) -> Bunch:
         """Return Friedman and Popescu's measures of interaction, in raw units.
 
         Parameters
         ----------
-        features : list, default=None
+        features : list or mask, default=None
             The columns to report on. None takes all.
 
         Returns
@@ -187,15 +186,14 @@ class TreeEffects:
         """
         chosen = np.arange(len(self._names))
         if features is not None:
-            listed = features if is_listing(features) else [features]
-            chosen = np.array(list(map(self._column, listed)), np.int64)
+            chosen = np.array(self._names.columns(features), np.int64)
         found = find_interactions(self._effects, chosen, self._runtime())
         outputs = 0 if len(self._effects.outputs) == 1 else slice(None)
         return Bunch(
-            pairs=[(self._names[a], self._names[b]) for a, b in found.pairs.tolist()],
+            pairs=[tuple(map(self._names.name, pair)) for pair in found.pairs.tolist()],
             h_squared=found.h_squared[:, outputs],
             strength=found.strength[:, outputs],
-            features=[self._names[column] for column in chosen],
+            features=list(map(self._names.name, chosen.tolist())),
             overall=found.overall[chosen][:, outputs],
         )
 
@@ -208,7 +206,7 @@ class TreeEffects:
         grid_resolution: int | None = 100,
         percentiles: tuple[float, float] = (0.05, 0.95),
         custom_values: Mapping[Any, Any] | None = None,
-        bins: int = 20,
+        bins: int | Literal["auto"] = "auto",
         subsample: Any = 1000,
         random_state: Any = None,
         **plot_options: Any,
@@ -220,7 +218,7 @@ class TreeEffects:
         features : list
             Of features, and of pairs of features.
         kind : {"average", "individual", "both", "ale"} or a list of them, default="average"
-            What each panel shows. Pairs and categories have only an average.
+            What each panel shows. Pairs and categories, other than booleans, have only an average.
         target : class or position, default=None
             The output to draw, if there are several.
         grid_resolution, percentiles, custom_values, bins
@@ -236,118 +234,184 @@ class TreeEffects:
         """
         from sklearn.inspection import PartialDependenceDisplay  # which is slow to import
 
-        effects, output = self._effects, self._output(target)
-        panels = list(map(self._one_or_two, features if is_listing(features) else [features]))
-        kinds: list[Any] = [kind] * len(panels) if isinstance(kind, str) else list(kind)
-        if len(kinds) != len(panels) or not panels:
+        output, chosen = self._output(target), self._names.panels(features)
+        kinds: list[Any] = [kind] * len(chosen) if isinstance(kind, str) else list(kind)
+        if len(kinds) != len(chosen) or not chosen:
             raise ValueError("features must list at least one, and kind be one or one for each.")
-        are_labels = [tuple(map(effects.is_categorical, columns)) for columns in panels]
-        grid: dict[str, Any] = {"grid_resolution": grid_resolution, "percentiles": percentiles}
-        curves = []
-        for columns, own_kind, labelled in zip(panels, kinds, are_labels, strict=True):
-            _check_panel(own_kind, labelled)
-            names = [self._names[column] for column in columns]
-            if own_kind == "ale":
-                curves.append(self.accumulated_local_effects(names[0], bins=bins))
-                continue
-            found = self.partial_dependence(
-                names, kind=own_kind, custom_values=custom_values, **grid
-            )
-            if any(labelled):
-                found.grid_values = list(map(_as_text, found.grid_values))
-            curves.append(found)
-        numeric = {c for own in panels for c in own if not effects.is_categorical(c)}
-        tenths = np.arange(1, 10) / 10
+        panels = []
+        for columns, own_kind in zip(chosen, kinds, strict=True):
+            _check_choice("kind", own_kind, (*_KINDS, "ale"))
+            panels.append(Panel(list(map(self._effects.variable, columns)), own_kind))
+        check_grid_options(grid_resolution, percentiles)
+        on_grids = {c for panel in panels if panel.kind != "ale" for c in panel.columns}
+        given = self._names.custom_values(custom_values, on_grids)
+        curves = [
+            self._local_effects(panel.columns[0], bins)
+            if panel.kind == "ale"
+            else self._dependence(panel.columns, panel.kind, given, grid_resolution, percentiles)
+            for panel in panels
+        ]
         display = PartialDependenceDisplay(
-            curves,
-            features=list(map(tuple, panels)),
-            feature_names=list(effects.features.input_names),
+            list(map(Panel.drawable, panels, curves)),
+            features=[panel.columns for panel in panels],
+            feature_names=self._names.texts,
             target_idx=output,
-            deciles={c: np.nanquantile(numbers_in(effects.table, c), tenths) for c in numeric},
+            deciles={c: own for panel in panels for c, own in panel.deciles().items()},
             kind=["average" if own == "ale" else own for own in kinds],
             subsample=subsample,
             random_state=random_state,
-            is_categorical=are_labels,
+            is_categorical=[(panel.has_categories,) * len(panel.columns) for panel in panels],
         ).plot(**plot_options)
-        for axes, own_kind in zip(display.axes_.ravel(), kinds, strict=False):
-            if own_kind == "ale" and axes.get_ylabel():
-                axes.set_ylabel("Accumulated local effect")
+        for panel, axes, own in zip(panels, display.axes_.ravel(), curves, strict=False):
+            panel.label(axes, own)
         return display
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the model and the rows, which are read again."""
+        """A pickle holds the trees and the rows, and not the model, which may have changed."""
         effects = self._effects
-        if without_sessions(self._model) is not self._model:
-            raise TypeError(
-                "This TreeEffects cannot be pickled, as its model cannot. Save the model with its "
-                "own library, and make another."
-            )
         return {
             "_format": EFFECTS_FORMAT,
-            "model": self._model,
+            "trees_format": FORMAT,
+            "trees": to_state(effects.as_explainer(), count_threads(self.n_jobs)),
+            "output_labels": self._labels,
             "X": to_host(effects.table.source),
             "sample_weight": effects.weights,
-            "model_output": self._units,
+            "model_output": self.model_output,
             "device": self.device,
             "n_jobs": self.n_jobs,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        check_format(state.pop("_format", None), EFFECTS_FORMAT, "TreeEffects")
-        TreeEffects.__init__(self, **state)
+        check_format(number := state.pop("_format", None), EFFECTS_FORMAT, "TreeEffects")
+        if number == 1:  # which has the model itself, and the other arguments
+            TreeEffects.__init__(self, **state)
+            return
+        check_format(state.get("trees_format"), FORMAT, "TreeEffects")
+        try:
+            solver = from_state(state["trees"], "TreeEffects", state["trees_format"]).solver
+            self.device, self.n_jobs = state["device"], state["n_jobs"]
+            units, labels = state["model_output"], state["output_labels"]
+            weights = as_weights(state["sample_weight"], table := as_table(state["X"]))
+        except KeyError as error:
+            raise damaged("TreeEffects", repr(error)) from error
+        outputs, n_threads = solver.request.outputs, count_threads(self.n_jobs)
+        self._hold(Effects(solver.ensemble, outputs, units, table, weights, n_threads), labels)
+
+    @property
+    def model_output(self) -> Units:
+        """The units of the curves."""
+        return self._effects.units
+
+    def _hold(self, effects: Effects, labels: Labels | None) -> None:
+        """``labels`` names the outputs that have curves, and is None for a regressor's only one."""
+        self._effects, self._labels = effects, labels
+        self._names = FeatureNames(effects.table.header, effects.features.input_names)
 
     def _runtime(self) -> Runtime:
         return Runtime(self.device, count_threads(self.n_jobs))
 
-    def _column(self, feature: Any) -> int:
-        """A label comes before a position, so that results can be passed back in."""
-        names, texts = self._names, self._effects.features.input_names
-        for known in (names, texts):
-            if not isinstance(feature, list | np.ndarray) and feature in known:
-                return known.index(feature)
-        if is_integer(feature) and 0 <= feature < len(names):
-            return int(feature)
-        similar = difflib.get_close_matches(str(feature), texts) or texts[:3]
-        raise ValueError(
-            f"X has no feature {feature!r}. Use a position below {len(names)} or a name, such as "
-            f"{', '.join(map(repr, similar))}."
-        )
+    def _dependence(
+        self,
+        columns: Sequence[int],
+        kind: str,
+        given: dict[int, Any],
+        resolution: int | None,
+        percentiles: Any,
+    ) -> Bunch:
+        effects = self._effects
+        axes = [
+            effects.variable(column).custom_axis(given[column])
+            if column in given
+            else effects.axis(column, resolution, percentiles)
+            for column in columns
+        ]
+        found, shape = Bunch(grid_values=[axis.values for axis in axes]), list(map(len, axes))
+        if kind == "average":
+            found.average = effects.average(axes, self._runtime()).reshape(-1, *shape)
+            return found
+        curves = effects.individual(axes, self._runtime())
+        found.individual = curves.reshape(*curves.shape[:2], *shape)
+        if kind == "both":
+            means = curves.mean(axis=1) if effects.weights is None else effects.weights @ curves
+            found.average = means.reshape(-1, *shape)
+        return found
 
-    def _one_or_two(self, features: Any) -> list[int]:
-        is_one = not is_listing(features) or (type(features) is tuple and features in self._names)
-        columns = list(map(self._column, [features] if is_one else features))
-        if not 1 <= len(set(columns)) == len(columns) <= 2:
-            raise ValueError(f"features must be one feature, or two that differ; got {features!r}.")
-        return columns
+    def _local_effects(self, column: int, bins: int | str) -> Bunch:
+        edges, curve, counts = self._effects.local_effects(column, bins, self._runtime())
+        return Bunch(grid_values=[edges], average=curve, counts=counts)
 
     def _output(self, target: Any) -> int:
-        if len(self._effects.outputs) == 1:
-            return 0
-        if target not in (labels := list(self._labels or ())):
-            raise ValueError(f"The model has several outputs. Pass one of {labels} as target.")
-        return labels.index(target)
+        """Among numeric classes a number is always a class, and otherwise a position."""
+        labels = list(self._labels or [target])
+        if target in labels or (target is None and len(labels) == 1):
+            return 0 if target is None else labels.index(target)
+        has_numbers = any(isinstance(label, int | float) for label in labels)
+        if is_integer(target) and 0 <= target < len(labels) and not has_numbers:
+            return int(target)
+        raise ValueError(
+            f"The curves are for {labels}. Pass one of those as target; got {target!r}."
+        )
+
+
+_Reading = tuple[FittedModel, Table, Indices, Labels | None]
+
+
+def _read_model(model: Any, X: Any, n_threads: int) -> _Reading:
+    """Returns the model, X, the outputs that get curves, and their labels."""
+    check_explainable(model)
+    if not is_trained(model):
+        raise NotFittedError(f"This {type(model).__name__} is not fitted. Train it first.")
+    _check_rows(table := table_for_fit(X, model))
+    with table.device():
+        fitted = read_fitted(model, table, Settings(n_threads=n_threads))[0]
+    outputs, labels = outputs_with_curves(fitted), fitted.output_labels
+    return fitted, table, outputs, labels and tuple(labels[output] for output in outputs)
+
+
+def _read_transformer(transformer: Any, X: Any, n_threads: int) -> _Reading:
+    """Returns the same for the trees that a transformer holds, which know its coding of X."""
+    _check_rows(table := thaw(transformer)._check_input(X))
+    explainer = thaw(transformer)._explainer
+    ensemble, request = explainer.ensemble, explainer.solver.request
+    if isinstance(table, RecordTable):
+        header = table.header or range(table.n_columns)
+        table = as_table(table.as_frame(ensemble.trained_gaps.none_columns(header, table.source)))
+
+    def verify(units: Units) -> bool:
+        """A transformer checks its model when it first predicts in some units."""
+        rows = table.take(slice(_CHECKED_ROWS)).on_host()
+        explainer.predict(rows, Runtime("cpu", n_threads), units)
+        return True
+
+    fitted = FittedModel(
+        explainer.estimator,
+        ensemble,
+        explainer.classes,
+        has_offset=request.has_offset,
+        verify=verify,
+    )
+    outputs, labels = request.outputs, explainer.selection.output_labels
+    if np.array_equal(outputs, range(ensemble.n_outputs)):
+        outputs = outputs_with_curves(fitted)
+        labels = labels and tuple(labels[output] for output in outputs)
+    return fitted, table, outputs, labels
+
+
+def _last_class(model: FittedModel) -> Labels | None:
+    return None if model.classes is None else tuple(np.ravel(model.classes).tolist()[-1:])
+
+
+def _check_rows(table: Table) -> None:
+    check_not_empty(table)
+    if isinstance(table, DocumentTable):
+        raise TypeError(
+            "Documents have no columns to vary. Pass the pipeline's last step, with the matrix "
+            "that the others make."
+        )
 
 
 def _check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
     if not isinstance(value, str) or value not in choices:
         listed = ", ".join(f'"{choice}"' for choice in choices)
         raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
-
-
-def _check_panel(kind: str, are_labels: tuple[bool, ...]) -> None:
-    _check_choice("kind", kind, (*_KINDS, "ale"))
-    if len(set(are_labels)) > 1:
-        raise ValueError(
-            "A number and a category cannot share a panel. Draw the result of partial_dependence "
-            "yourself, with a line for each category."
-        )
-    if kind != "average" and are_labels != (False,):
-        raise ValueError(
-            f'kind="{kind}" draws one numeric feature. Pass a list of kinds, with "average" for '
-            "pairs and categories."
-        )
-
-
-def _as_text(labels: Any) -> Any:
-    return np.array(["(missing)" if x is None or x != x else str(x) for x in labels], object)

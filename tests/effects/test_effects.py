@@ -1,13 +1,11 @@
 """TreeEffects against the model's own predictions, and against scikit-learn."""
 
-import pickle
 from functools import cache
-from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from effect_helpers import curves, one_to_one
 from numpy.testing import assert_array_equal
 from rescaling import assert_near
 from scipy import sparse
@@ -17,7 +15,7 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, Normalizer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
 from transformer_helpers import NO_WARNINGS, classes_of, numbers, one_hot, people, small_model
 
 from skshap_gpu import TreeEffects
@@ -26,10 +24,6 @@ ARRAY, Y = numbers(150)
 X = pd.DataFrame(ARRAY, columns=list("abcd"))
 WEIGHTS = np.exp(ARRAY[:, 0])
 PEOPLE, SCORE = people(150)
-
-
-def one_to_one(function):
-    return FunctionTransformer(function, feature_names_out="one-to-one")
 
 
 def with_ratio(rows):
@@ -65,19 +59,6 @@ MODELS = {
 def trained(name):
     make, target = MODELS[name]
     return make().fit(X, target)
-
-
-def curves(predict, rows, names, grid_values):
-    """(outputs, rows, *axes)"""
-
-    def column(name, value):
-        dtype = None if rows[name].dtype.kind in "if" else rows[name].dtype
-        return pd.Series([value] * len(rows), rows.index, dtype)
-
-    points = (dict(zip(names, point, strict=True)) for point in product(*grid_values))
-    varied = [rows.assign(**{name: column(name, at[name]) for name in names}) for at in points]
-    found = np.reshape(predict(pd.concat(varied)), (*map(len, grid_values), len(rows), -1))
-    return np.moveaxis(found, (-1, -2), (0, 1))
 
 
 @NO_WARNINGS
@@ -196,12 +177,10 @@ def test_numbers_that_a_model_takes_for_labels_are_categories():
 def test_a_point_in_every_step(name):
     effects = TreeEffects(trained(name), X[:9], model_output="raw")
     found = effects.partial_dependence("a", kind="individual", grid_resolution=None)
-    # Through a pipeline, only the steps within X's range are found.
-    ends = (X.a[:9].min(), X.a[:9].max()) if name == "scaled" else (-3, 3)
     fine = effects.partial_dependence(
         "a",
         kind="individual",
-        custom_values={"a": np.linspace(*ends, 9 if name == "flat" else 3000)},
+        custom_values={"a": np.linspace(-3, 3, 9 if name == "flat" else 3000)},
     )
     steps, seen = (np.unique(own.individual, axis=2) for own in (found, fine))
     assert len(found.grid_values[0]) < 60
@@ -283,24 +262,12 @@ def test_plots_are_scikit_learns():
     drawn = display.axes_[0, 1].lines[0].get_ydata()
     assert_array_equal(drawn, effects.accumulated_local_effects("job_years").average[1])
     for features, options, message in [
-        (["age"], {}, r"\['x', 'y', 'z'\] as target"),
+        (["age"], {}, r"\['x', 'y', 'z'\]. Pass one of those as target"),
         ([("age", "job")], {"target": "x"}, "cannot share a panel"),
         (["job"], {"target": "x", "kind": "both"}, "one numeric feature"),
     ]:
         with pytest.raises(ValueError, match=message):
             effects.plot(features, **options)
-
-
-def test_pickles_load_and_name_no_private_class():
-    effects = TreeEffects(trained("regressor"), X, sample_weight=WEIGHTS, model_output="raw")
-    saved = pickle.dumps(effects)
-    assert b"skshap_gpu._" not in saved
-    expected = effects.partial_dependence("a").average
-    assert_near(pickle.loads(saved).partial_dependence("a").average, expected, 1e-12)
-    released = pickle.loads(
-        (Path(__file__).parents[1] / "pickles/effects_format_1.pkl").read_bytes()
-    )
-    assert_near(released.partial_dependence(0).average, [0.5, 2.5])
 
 
 @pytest.mark.parametrize(
@@ -318,7 +285,6 @@ def test_pickles_load_and_name_no_private_class():
         (lambda e: e.partial_dependence("age", custom_values={"age": ["old"]}), "'age'"),
         (lambda e: e.partial_dependence("age", grid_resolution=1), "2 or more"),
         (lambda e: e.partial_dependence("age", percentiles=(5, 95)), "from 0 to 1"),
-        (lambda e: e.partial_dependence(0, grid_resolution=3, percentiles=(0, 1e-9)), "no grid"),
         (
             lambda e: e.partial_dependence([0, 2], custom_values={0: range(2000), 2: range(2000)}),
             "4,000,000 points",

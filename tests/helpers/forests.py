@@ -14,7 +14,7 @@ from skshap_gpu._forest._rules import InputRules
 from skshap_gpu._forest._trees import LEAF, ZERO_BAND, Forest
 from skshap_gpu._inputs import as_table
 from skshap_gpu._layout._columns import Columns
-from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member
+from skshap_gpu._models._ensemble import Ensemble, Member
 
 ODD_THRESHOLDS = [0.0, 1e-42, -ZERO_BAND, ZERO_BAND, 3.4028234e38, -1e300, np.inf, -np.inf]
 ODD_VALUES = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-36, -1e-44, -0.5, -1, 7.0, 2.9999999999, 1e39]
@@ -144,8 +144,8 @@ def walk_of(program):
 
 
 def effects_of(forest, rows):
-    model = FittedModel(None, Ensemble.of(Member(forest, InputRules())))
-    return Effects(model, as_table(rows), None, "response", 1)
+    ensemble = Ensemble.of(Member(forest, InputRules()))
+    return Effects(ensemble, np.arange(forest.n_outputs), "response", as_table(rows), None, 1)
 
 
 class Run:

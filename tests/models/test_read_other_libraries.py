@@ -199,8 +199,9 @@ def test_treelites_other_outputs():
     assert_explains(treelite.sklearn.import_model(forest), np.hstack(forest.predict_proba(X)))
     model = treelite.sklearn.import_model(IsolationForest(n_estimators=2).fit(X))
     assert_explains(model, treelite.gtil.predict(model, X, pred_margin=True))
-    with pytest.raises(TypeError, match="cannot be pickled"):
-        pickle.dumps(TreeEffects(model, X, model_output="raw"))
+    loaded = pickle.loads(pickle.dumps(TreeEffects(model, X[:1])))
+    curve = loaded.partial_dependence(0).average
+    assert_close(curve, treelite.gtil.predict(model, X[:1], pred_margin=True))
 
 
 @pytest.mark.parametrize("test", ["<", "<=", ">", ">=", "=="])

@@ -1,0 +1,44 @@
+"""A pickle or a copy of TreeEffects keeps its trees, and those of every released format load."""
+
+import copy
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.pipeline import make_pipeline
+from transformer_helpers import classes_of, one_hot, people, quick, small_model
+
+from skshap_gpu import TreeEffects
+
+PEOPLE, SCORE = people(150)
+
+
+@pytest.mark.parametrize("number", [1])
+def test_a_released_pickle_gives_its_curve(number):
+    effects = pickle.loads((Path(__file__).parent / f"effects_format_{number}.pkl").read_bytes())
+    assert_allclose(effects.partial_dependence(0).average, [[0.5, 2.5]], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["pipeline", "transformer"])
+def test_copies_keep_the_trees_of_a_model_that_is_refitted(name):
+    model = make_pipeline(one_hot(0), small_model("lightgbm", "Classifier"))
+    model = (quick() if name == "transformer" else model).fit(PEOPLE, classes_of(SCORE, [3, 2, 1]))
+    effects = TreeEffects(model, PEOPLE, sample_weight=np.arange(150))
+    expected = effects.partial_dependence(["job", "age"]).average
+    model.fit(PEOPLE, SCORE > 3)
+    saved = pickle.dumps(effects)
+    assert b"skshap_gpu._" not in saved
+    for copied in (pickle.loads(saved), copy.copy(effects), copy.deepcopy(effects)):
+        assert copied.model_output == "probability"
+        assert_allclose(copied.partial_dependence(["job", "age"]).average, expected, 1e-12)
+
+
+@pytest.mark.parametrize("key", ["trees", "trees_format", "X", "_format"])
+def test_a_pickle_that_lacks_a_part_is_called_damaged(key):
+    rows = PEOPLE[["age"]]
+    state = TreeEffects(small_model("forest").fit(rows, SCORE), rows).__getstate__()
+    del state[key]
+    with pytest.raises(ValueError, match="damaged"):
+        TreeEffects.__new__(TreeEffects).__setstate__(state)
