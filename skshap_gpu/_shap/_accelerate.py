@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 from skshap_gpu._explain._explanation import import_shap
 
 
@@ -32,8 +29,8 @@ def accelerate_shap() -> Acceleration:
     """Run ``shap.TreeExplainer`` and ``shap.Explainer`` on this package's engine.
 
     It holds for every library that is built on shap, whenever that was imported, in this process
-    and in joblib's workers. shap's defaults stay, and shap does whatever this package would refuse
-    or ignore.
+    and in joblib's local workers, which scikit-learn's ``n_jobs`` uses too. shap's defaults stay,
+    and shap does whatever this package would refuse or answer in another way.
 
     Returns
     -------
@@ -55,8 +52,3 @@ def accelerate_shap() -> Acceleration:
     from skshap_gpu._shap._patches import switch
 
     return Acceleration(was_on=switch(on=True))
-
-
-def call_accelerated(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with accelerate_shap():
-        return function(*args, **kwargs)
