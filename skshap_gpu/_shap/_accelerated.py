@@ -3,26 +3,28 @@
 
 from __future__ import annotations
 
+import copy
 import pickle
 from collections.abc import Callable
 from functools import cached_property
+from types import MethodType
 from typing import Any
 
+import joblib
 import numpy as np
 import shap
+from sklearn.base import BaseEstimator
 
 from skshap_gpu._common import class_names, is_integer, warn
-from skshap_gpu._shap._rows import has_offset
-from skshap_gpu._shap._tree_explainer import TreeExplainer
+from skshap_gpu._models._readers import library_of
+from skshap_gpu._shap._conventions import differs_from_shap, reads_rows_otherwise
+from skshap_gpu._shap._tree_explainer import NO_LIMIT_YET, TreeExplainer
+from skshap_gpu._shap._watch import BOOSTERS
 
 SHAPS_INIT = shap.TreeExplainer.__init__
 
 _REFUSALS = (TypeError, ValueError)
-_BOOSTERS = ("xgboost", "lightgbm", "catboost")  # to which shap leaves path-dependent values
-# shap explains the outcome of each group, where their predict gives the differences.
-_BY_OUTCOME = {"causalml.CausalRandomForestRegressor", "causalml.CausalTreeRegressor"}
 _OF_SHAPS_ALONE = ("data_missing", "link", "linearize_link", "masker", "output_names")
-_NO_LIMIT_OF_OURS = 0  # so that our next call sets expected_value again
 
 
 class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
@@ -55,8 +57,7 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
         linearize_link: Any = None,
     ) -> bool:
         """Returns False if shap's numbers would follow another convention than ours."""
-        kinds = class_names(model)
-        if approximate or model_output == "predict" or _BY_OUTCOME.intersection(kinds):
+        if approximate or model_output == "predict":
             return False
         masker = data
         if data is not None:
@@ -66,32 +67,73 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
                 masker = hasattr(data, "shape") and shap.maskers.Independent(data)
             if type(masker) is not shap.maskers.Independent:
                 return False
-        if "ngboost.NGBoost" in kinds and model_output == "raw":
+        if "ngboost.NGBoost" in class_names(model) and model_output == "raw":
             warn("As in shap, this explains NGBoost's first parameter. Set model_output=0.")
             model_output = 0
+        if library_of(model) is not None and isinstance(model, BaseEstimator):
+            # shap keeps the trees or the booster that a later fit replaces.
+            model = copy.copy(model)
         super().__init__(model, masker, model_output, feature_perturbation, feature_names)
+        self._keep("_masker", masker)
         if feature_names is not None or "pandas.DataFrame" in class_names(data):
             self.data_feature_names = list(data.columns) if feature_names is None else feature_names
         if (default := self._explainers.default) is None:
             return True
         if self._is_left_to_a_booster():  # until the first call, shap has an array even of one
             self.expected_value = np.atleast_1d(self.expected_value)
-        rounds = default.ensemble.members[0].rounds
-        sums_rounds = self._library in ("lightgbm", "gpboost") and rounds and rounds.is_mean
-        has_two_losses = model_output == "log_loss" and default.ensemble.link.name == "probability"
-        return not (sums_rounds or has_two_losses)
+        return not differs_from_shap(model, default.ensemble, model_output)
+
+    # ---- shap's own members, which a script may edit ----
+
+    @cached_property
+    def _masker(self) -> Any:
+        """As in shap, it may share the user's array. A pickle leaves it out."""
+        if (rows := copy.deepcopy(self._explainers.background)) is None:
+            return None
+        return self._keep("_masker", shap.maskers.Independent(rows, max_samples=len(rows)))
 
     @cached_property
     def _shaps(self) -> Any:
         """shap's own explainer, which is made only once something needs it."""
-        explainers, masker = self._explainers, None
-        explainers.check_unchanged()
-        if (background := explainers.background) is not None:
-            masker = shap.maskers.Independent(background, max_samples=len(background))
+        explainers = self._explainers
+        if not self._is_left_to_a_booster():  # which shap asks anew in each call
+            explainers.check_unchanged()
         made = object.__new__(shap.TreeExplainer)
         settings = self.model_output, self.feature_perturbation, self.feature_names
-        SHAPS_INIT(made, explainers.model, masker, *settings)
-        return made
+        SHAPS_INIT(made, explainers.model, self._masker, *settings)
+        if self._library == "xgboost" and explainers.default is not None:
+            # shap would have counted the trees before any further training.
+            made.model.tree_limit = explainers.default.ensemble.members[0].forest.n_trees
+        return self._keep("_shaps", made)
+
+    def _keep(self, name: str, member: Any) -> Any:
+        """Sets the member, and notes what it holds now."""
+        setattr(self, name, member)
+        if member is not None and self._is_bare():
+            self._as_kept: Any = vars(self).get("_as_kept", {}) | {name: _fingerprint(member)}
+        return member
+
+    def _hand_over_if_edited(self) -> bool:
+        kept = vars(self).get("_as_kept", {}).items()
+        if is_edited := any(_fingerprint(vars(self)[name]) != was for name, was in kept):
+            self._hand_over()
+        return is_edited
+
+    def _hand_over(self) -> None:
+        """Makes this an explainer of shap's own, for good."""
+        shaps = self._shaps
+        members = vars(shaps) | {key: value for key, value in vars(self).items() if key[0] != "_"}
+        if callable(self.expected_value):
+            members["expected_value"] = MethodType(shaps.expected_value.__func__, self)
+        self.__dict__ = members
+        self.__class__ = shap.TreeExplainer
+
+    def _before_setting(self, name: str) -> None:
+        self._hand_over()
+
+    @property
+    def data(self) -> Any:
+        return self._masker.data if self._masker is not None and self._is_bare() else super().data
 
     @property
     def model(self) -> Any:
@@ -106,11 +148,7 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
             return getattr(self._shaps, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("model", "data"):  # from which shap would work out its next values
-            self.__dict__ = vars(self._shaps) | {"expected_value": self.expected_value}
-            self.__class__ = shap.TreeExplainer
-        object.__setattr__(self, name, value)
+    # ---- Answers ----
 
     def __call__(self, X: Any, *args: Any, **kwargs: Any) -> Any:
         # shap's calls the two methods below, and names the values after X's own columns.
@@ -129,51 +167,84 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
         check_additivity: bool = True,
         from_call: bool = False,
     ) -> Any:
-        others = approximate, check_additivity, from_call
-        return self._answer("shap_values", not approximate, X, y, tree_limit, *others)
+        options = {"approximate": approximate, "check_additivity": check_additivity}
+        return self._answer("shap_values", X, y, tree_limit, from_call=from_call, **options)
 
     def shap_interaction_values(self, X: Any, y: Any = None, tree_limit: int | None = None) -> Any:
-        values = self._answer("shap_interaction_values", True, X, y, tree_limit)
-        is_by_class = self._library == "catboost" and getattr(values, "ndim", 0) == 4
+        is_catboost = self._library == "catboost"
+        values = self._answer("shap_interaction_values", X, y, tree_limit)
+        is_by_class = is_catboost and getattr(values, "ndim", 0) == 4
         return list(np.moveaxis(values, -1, 0)) if is_by_class else values
 
-    def _answer(self, method: str, is_exact: bool, X: Any, y: Any, limit: Any, *more: Any) -> Any:
-        by_booster = self._is_left_to_a_booster() and (
-            self._library == "xgboost" or method == "shap_values"
-        )
+    def _answer(self, method: str, X: Any, y: Any, limit: Any, **options: Any) -> Any:
+        if self._hand_over_if_edited():
+            return getattr(self, method)(X, y, limit, **options)
+        is_pairs = method != "shap_values"
+        by_booster = self._is_left_to_a_booster() and not (is_pairs and self._library == "lightgbm")
+        sets_base = by_booster and not (is_pairs and self._library == "catboost")
         # shap's own code counts trees where we count rounds, and keeps a forest's divisor.
         is_whole = limit is None or (is_integer(limit) and limit < 0)
+        is_alike = (is_whole or sets_base) and not options.get("approximate")
+        # shap keeps a copy of other models' trees, so only a booster's changes matter to it.
+        checks_model = by_booster if self._is_bare() else options.get("check_additivity", False)
         refusal = None
-        if is_exact and (is_whole or by_booster) and not has_offset(X):
+        if is_alike and not reads_rows_otherwise(self._explainers.model, X):
+            if sets_base:  # in place of whatever a script has put there
+                self._tree_limit = NO_LIMIT_YET
             try:
-                values = getattr(TreeExplainer, method)(self, X, y, limit)
+                answers, rows, table = self._prepare(X, limit, checks_model)
+                values = answers.values(rows, table, y, is_pairs)[0]
             except _REFUSALS as error:
                 refusal = error
             else:
                 # After these calls, shap has a list or a number in place of its array.
-                is_by_output = method != "shap_values" and np.size(self.expected_value) > 1
-                if by_booster or is_by_output:
+                if sets_base or (is_pairs and np.size(self.expected_value) > 1):
                     expected = list(np.ravel(self.expected_value))
                     self.expected_value = expected if len(expected) > 1 else expected[0]
-                return values
-        values = _by_shap(lambda: getattr(self._shaps, method)(X, y, limit, *more), refusal)
-        self.expected_value, self._tree_limit = self._shaps.expected_value, _NO_LIMIT_OF_OURS
+                return values[0] if rows.is_single else values
+        values = _by_shap(lambda: getattr(self._shaps, method)(X, y, limit, **options), refusal)
+        if self.model_output != "log_loss":
+            self.expected_value, self._tree_limit = self._shaps.expected_value, NO_LIMIT_YET
         return values
 
+    def _expected_loss(self, y: Any) -> Any:
+        if self._hand_over_if_edited():
+            return self.expected_value(y)
+        refusal = None
+        # shap pairs several labels with the background's rows.
+        if not (np.ndim(y) and self._is_bare()):
+            try:
+                return super()._expected_loss(y)
+            except _REFUSALS as error:
+                refusal = error
+        return _by_shap(lambda: self._shaps.expected_value(y), refusal)
+
+    def _is_bare(self) -> bool:
+        """Returns whether the model is no pipeline or wrapper, of which shap reads none."""
+        return library_of(self._explainers.model) is not None
+
     def _is_left_to_a_booster(self) -> bool:
-        return self._library in _BOOSTERS and self.feature_perturbation == "tree_path_dependent"
+        return self._library in BOOSTERS and self.feature_perturbation == "tree_path_dependent"
 
     def assert_additivity(self, phi: Any, model_output: Any) -> None:
         shap.TreeExplainer.assert_additivity(self, phi, model_output)
 
+    # ---- Pickles ----
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        self._hand_over_if_edited()
+        return object.__reduce_ex__(self, protocol)
+
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        state.pop("_shaps", None)
-        return state
+        left_out = ("_shaps", "_masker", "_as_kept")
+        return {key: value for key, value in super().__getstate__().items() if key not in left_out}
 
     def save(self, out_file: Any, model_saver: Any = None, masker_saver: Any = None) -> None:
         """``shap.Explainer.load`` reads a class first, and asks that for its arguments. So the file
         loads in a process that is not accelerated, too."""
+        if self._hand_over_if_edited():
+            self.save(out_file)
+            return
         pickle.dump(type(self), out_file)
         super().save(out_file)
 
@@ -192,6 +263,15 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
 # Pickles name it by this path, which will not change.
 AcceleratedTreeExplainer.__module__ = "skshap_gpu"
 AcceleratedTreeExplainer.__qualname__ = "_AcceleratedTreeExplainer"
+
+
+def _fingerprint(member: Any) -> Any:
+    """Returns what changes with any edit of a masker's rows, or of an explainer's trees."""
+    parts = vars(member.model) if isinstance(member, shap.Explainer) else {"data": member.data}
+    return {
+        name: joblib.hash(part) if isinstance(part, np.ndarray) or np.isscalar(part) else id(part)
+        for name, part in parts.items()
+    }
 
 
 def _by_shap(run: Callable[[], Any], refusal: Exception | None) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from skshap_gpu._common import Floats
 from skshap_gpu._explain._explainer import Explainer, Runtime
 from skshap_gpu._explain._explanation import import_shap, shown_data
 from skshap_gpu._inputs import array_module, to_host
@@ -68,6 +69,21 @@ class Answers:
         keeps_axis = self.library in _KEEP_AN_AXIS and self.is_path_dependent
         return expected if len(expected) > 1 or keeps_axis else expected[0]
 
+    def shifts(self, rows: Rows) -> Floats:
+        """Returns what the rows' offsets add to their outputs, as (rows, outputs)."""
+        assert rows.offset is not None
+        if self.library != "xgboost":
+            return rows.offset
+        # XGBoost's offset takes the place of its intercept.
+        return rows.offset - sum(member.forest.base for member in self.explainer.ensemble.members)
+
+    def bases(self, rows: Rows, n_rows: int) -> NDArray[Any]:
+        """Returns what each row's values start from."""
+        bases = np.tile(self.by_output(), (n_rows, 1))
+        if rows.offset is not None:
+            bases += self.shifts(rows)
+        return bases if bases.shape[1] > 1 else bases[:, 0]
+
     def values(self, rows: Rows, table: Table, y: Any, interactions: bool) -> tuple[Any, Any]:
         """Returns the values by row and, for a loss, each row's base value."""
         explainer, base = self.explainer, None
@@ -88,9 +104,7 @@ class Answers:
         self, rows: Rows, table: Table, values: Any, base: Any, names: list[Any] | None
     ) -> Any:
         explainer = self.explainer
-        if base is None:
-            base = np.tile(expected := self.by_output(), (table.n_rows, 1))
-            base = base if len(expected) > 1 else base[:, 0]
+        base = self.bases(rows, table.n_rows) if base is None else base
         values, data, display_data = to_host(values), rows.source, None
         if not sparse.issparse(values):
             data, display_data = shown_data(
@@ -114,6 +128,22 @@ class Answers:
             return list(table.header)
         known = list(rows.names or self.explainer.selection.group_names)
         return list(given or ()) or (None if known == default_names(len(known)) else known)
+
+
+def check_offset(rows: Rows, library: str | None, model_output: str | int) -> None:
+    """An offset moves only the base of raw values. Those in other units would depend on it."""
+    if rows.offset is None:
+        return
+    if library != rows.offset_for:
+        raise ValueError(
+            f"These rows have an offset, which only a single {rows.offset_for} model can be given. "
+            "Pass the rows without it."
+        )
+    if model_output != "raw":
+        raise ValueError(
+            f'These rows have an offset, which model_output="{model_output}" cannot follow. Use '
+            'model_output="raw", or pass the rows without it.'
+        )
 
 
 def labels_of(y: Any, rows: Rows, interactions: bool = False) -> Any:

@@ -12,8 +12,8 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from skshap_gpu._common import Floats
-from skshap_gpu._explain._explainer import Explainer
-from skshap_gpu._explain._prepare import Settings, check_not_empty, prepare, read_fitted
+from skshap_gpu._explain._explainer import Explainer, Runtime
+from skshap_gpu._explain._prepare import Settings, check_not_empty, prepare, read_fitted, table_like
 from skshap_gpu._explain._request import RequestError
 from skshap_gpu._explain._state import (
     FORMAT,
@@ -24,12 +24,13 @@ from skshap_gpu._explain._state import (
     to_state,
     without_sessions,
 )
+from skshap_gpu._forest._covers import covered_by
 from skshap_gpu._forest._rules import check_header, check_width, odd_columns
 from skshap_gpu._forest._trees import LEAF
 from skshap_gpu._inputs._arrays import NoRows
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._machine._resources import reading_on
-from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
+from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member, Units
 from skshap_gpu._models._features import stated_columns
 from skshap_gpu._models._given import (
     may_take_documents,
@@ -39,16 +40,22 @@ from skshap_gpu._models._given import (
 )
 from skshap_gpu._models._read import predicts_as_read, with_tree_limit
 from skshap_gpu._models._readers import library_of
+from skshap_gpu._models._readers._tree_dicts import without_squared_error
 from skshap_gpu._models._unwrap import is_trained, load_if_saved, paths_in
 from skshap_gpu._models._wrappers._support import check_explainable
+from skshap_gpu._shap._answers import check_offset
 from skshap_gpu._shap._options import parameter_of, units_for
-from skshap_gpu._shap._rows import Rows, as_background
+from skshap_gpu._shap._rows import Rows, as_background, check_bins
+from skshap_gpu._shap._watch import Watch
 
 _STORED = ("model", "paths", "background", "weights", "units", "default", "classes")
+_COMPARED_ROWS = 128
 
 
 @dataclass(eq=False)
 class Explainers:
+    """A model and its background, with the explainers that have been made of them."""
+
     model: Any  # with any files loaded
     paths: Any  # from which those came, in the model's own shape
     background: Any
@@ -56,12 +63,16 @@ class Explainers:
     units: Units
     default: Explainer | None = None  # None until a pipeline that states no columns meets a table
     parameter: int | None = None  # of NGBoost's distribution, if only one is explained
+    weighs_branches: bool = False  # the background's rows do, for path-dependent values
+    _watch: Watch | None = field(default=None, init=False)
     # What the default was made from. A pickle leaves it out, as it has the model itself.
     _reading: tuple[FittedModel, Table] | None = field(default=None, init=False)
     _latest: tuple[Hashable, Explainer] | None = field(default=None, init=False)
 
     @classmethod
-    def of(cls, model: Any, data: Any, model_output: str | int, n_threads: int) -> Explainers:
+    def of(
+        cls, model: Any, data: Any, model_output: str | int, perturbation: str, n_threads: int
+    ) -> Explainers:
         check_explainable(model)
         if not is_trained(model):
             raise NotFittedError(f"This {type(model).__name__} is not fitted. Train it first.")
@@ -70,12 +81,21 @@ class Explainers:
         if data is not None:
             rows, weights = as_background(data, may_take_documents(loaded))
         made = cls(loaded, paths_in(model), rows and rows.source, weights, units)
-        made.parameter = parameter_of(model_output)
+        made.follow(model_output, perturbation)
+        if rows is not None and model_output != "raw":
+            check_offset(rows, rows.offset_for, model_output)
         if rows is not None or states_columns(loaded):
             default = made._make_default(None, n_threads)
             if rows is not None and rows.names:
                 _check_rows(default, default.as_table(rows.source), rows)
+            if rows is not None:
+                check_bins(rows, default.ensemble)
         return made
+
+    def follow(self, model_output: str | int, perturbation: str) -> None:
+        """Takes on the options that a pickle stores with the ``TreeExplainer`` itself."""
+        self.parameter = parameter_of(model_output)
+        self.weighs_branches = self.background is not None and perturbation != "interventional"
 
     def takes_documents(self) -> bool:
         """Returns whether a 1-D X is many rows, and not one."""
@@ -104,14 +124,46 @@ class Explainers:
                 needs_rows = default.ensemble.has_steps and self.background is None
                 reading = self._read_again(default, rows if needs_rows else None, n_threads)
                 self._reading = reading
-            elif not predicts_as_read((reading := self._reading)[0]):
-                raise _changed_model()
+            else:
+                reading = self._reading
             latest = self._latest = key, self._prepare(*reading, limit, n_threads)
         return latest[1], table
 
+    def check_current(
+        self, explainer: Explainer, rows: Rows, table: Table, limit: int | None, n_threads: int
+    ) -> None:
+        """Raises ``ValueError`` unless the user's model still is what answers this call."""
+        watch = self._watch
+        assert self.default is not None  # as there is an explainer
+        assert watch is not None
+        if watch.has_changed():
+            raise _changed_model()
+        if not table.n_rows or not watch.may_have_changed():
+            return
+        try:
+            reading = self._read_again(self.default, rows, n_threads)
+        except (TypeError, ValueError) as error:
+            raise _changed_model() from error
+        # The same trees may now come after other steps, or before another link.
+        some, runtime = table.take(slice(_COMPARED_ROWS)).on_host(), Runtime("cpu", n_threads)
+        then, now = explainer, self._prepare(*reading, limit, n_threads)
+        if not np.allclose(then.predict(some, runtime), now.predict(some, runtime), 1e-6, 0):
+            raise _changed_model()
+        self._watch = Watch(self.model, reading[0])
+
+    def is_in_doubt(self) -> bool:
+        watch = self._watch
+        return watch is not None and (watch.has_changed() or watch.may_have_changed())
+
+    def doubt(self) -> None:
+        """Has the next check read the model again."""
+        if self._watch is not None:
+            self._watch.doubt()
+
     def check_unchanged(self) -> None:
-        """Raises ``ValueError`` if the user has trained the model again since it was read."""
-        if self._reading is not None and not predicts_as_read(self._reading[0]):
+        """The same without rows, for one who is about to read the user's model."""
+        has_changed = self._watch is not None and self._watch.has_changed()
+        if has_changed or (self._reading is not None and not predicts_as_read(self._reading[0])):
             raise _changed_model()
 
     def takes_any_width(self) -> bool:
@@ -131,7 +183,10 @@ class Explainers:
         table = None
         if X is not None:
             check_not_empty(table := table_for_fit(X, self.model))
-        model, table = read_fitted(self.model, table, self._settings(n_threads), self.paths)
+        given = self.model
+        if self.units == "probability":
+            given = without_squared_error(given)
+        model, table = read_fitted(given, table, self._settings(n_threads), self.paths)
         return model, table if isinstance(table, NoRows) else NoRows.like(table)
 
     def _prepare(
@@ -147,7 +202,11 @@ class Explainers:
             settings = replace(settings, outputs=[self.parameter])
         try:
             with reading_on(n_threads):
-                return prepare(with_tree_limit(model, limit), columns, settings, self.paths)
+                model = with_tree_limit(model, limit)
+                if self.weighs_branches:
+                    model = self._weighed(model, columns)
+                    settings = replace(settings, background=None, background_weights=None)
+                return prepare(model, columns, settings, self.paths)
         except RequestError as error:
             error.add_note(
                 "TreeExplainer's background is data, which takes rows and no count, and its name "
@@ -155,8 +214,22 @@ class Explainers:
             )
             raise
 
+    def _weighed(self, model: FittedModel, columns: Table) -> FittedModel:
+        """Returns the model with the covers that the background's rows give it."""
+        ensemble = model.ensemble
+        rows = table_like(self.background, "data", columns, self.model, ensemble)
+        values = ensemble.used_values(rows)
+        runs = dict(zip(ensemble.members, ensemble.used_runs, strict=True))
+
+        def weighed(member: Member) -> Member:
+            forest = covered_by(member.forest, values[:, runs[member]], member.used, self.weights)
+            return replace(member, forest=forest)
+
+        return replace(model, ensemble=ensemble.with_each(weighed))
+
     def _make_default(self, X: Any, n_threads: int) -> Explainer:
         self._reading = self._read(X, n_threads)
+        self._watch = Watch(self.model, self._reading[0])
         self.default = self._prepare(*self._reading, None, n_threads)
         return self.default
 
@@ -190,6 +263,7 @@ class Explainers:
             made.default = from_state(state["default"], "TreeExplainer", state["format"])
             made.default.estimator, made.default.paths = made.model, made.paths
             made.default.classes = state["classes"]
+            made._watch = Watch(made.model)
         return made
 
     @classmethod
@@ -205,13 +279,15 @@ class Explainers:
         made = cls(model, paths, background, weights, units)
         if transformer is not None:
             made.default = replace(transformer._explainer, estimator=model, paths=paths)
+            made._watch = Watch(model)
         return made
 
 
 def _changed_model() -> ValueError:
     return ValueError(
-        "The model has been trained or changed since this TreeExplainer was made, so tree_limit or "
-        "the labels of its categories could refer to either. Make a new TreeExplainer."
+        "The model has been trained or changed since this TreeExplainer was made, so its values "
+        "would not add up to the model's predictions. Make a new TreeExplainer. To keep explaining "
+        "a model while it is trained again, give the explainer a copy.deepcopy of it."
     )
 
 

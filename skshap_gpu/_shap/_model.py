@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from skshap_gpu._inputs._table import Table
-from skshap_gpu._shap._answers import Answers, labels_of
+from skshap_gpu._shap._answers import Answers, check_offset, labels_of
 from skshap_gpu._shap._options import check_output, units_for
 from skshap_gpu._shap._rows import Rows
 
@@ -58,10 +58,14 @@ class TreeModel:
         chosen = self.model_output if output is None else check_output(output)
         answers, rows, table = self._prepare(X, tree_limit)
         explainer, table = answers.explainer, table.on_host()
+        units = units_for(self._model, chosen)
+        check_offset(rows, self._library, chosen)
         if chosen == "log_loss":
             found = explainer.predict_losses(table, labels_of(y, rows), answers.runtime)[:, None]
         else:
-            found = explainer.predict(table, answers.runtime, units_for(self._model, chosen))
+            found = explainer.predict(table, answers.runtime, units)
+        if rows.offset is not None:
+            found = found + answers.shifts(rows)
         # As in shap, a booster's "predict_proba" has both classes in its values, but not here.
         if answers.is_share and chosen != "log_loss":
             found = np.hstack([1 - found, found])

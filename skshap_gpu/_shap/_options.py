@@ -1,4 +1,4 @@
-"""Checks shap's options, and warns of those that are not honoured."""
+"""Checks shap's options, and translates them to the core's."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from skshap_gpu._common import class_names, is_integer, is_listing, warn
 from skshap_gpu._explain._request import check_takes_background
 from skshap_gpu._models._ensemble import Units
 from skshap_gpu._models._read import ALL_TREES, predicts_probabilities, preview
+from skshap_gpu._models._readers._tree_dicts import check_loss
 from skshap_gpu._models._unwrap import is_trained, unwrap
 from skshap_gpu._models._wrappers._kinds import is_collection, wrapper_of
-from skshap_gpu._models._wrappers._support import check_explainable
+from skshap_gpu._models._wrappers._support import check_explainable, tree_models
 
 # The core's units for each of shap's outputs. A loss does not depend on them.
 _UNITS: dict[str, Units] = {
@@ -54,13 +55,7 @@ def settle_perturbation(
             f'model_output="{model_output}" needs a background. Pass its rows as data, with '
             'feature_perturbation="auto" or "interventional".'
         )
-    if has_data:
-        warn(
-            'With feature_perturbation="tree_path_dependent", data is not used: branches are '
-            "weighted as in training, where shap counts the rows of data. Leave data out, or set "
-            'feature_perturbation="interventional" to explain against it.'
-        )
-    elif feature_perturbation == "interventional":
+    if feature_perturbation == "interventional":
         warn(
             'feature_perturbation="interventional" needs a background, so these values are '
             'path-dependent. Pass data, or set feature_perturbation="auto".',
@@ -69,11 +64,11 @@ def settle_perturbation(
     return "tree_path_dependent"
 
 
-def warn_of_link(link: Any, linearize_link: Any) -> None:
-    if getattr(link, "__name__", link) not in (None, "identity") or linearize_link:
-        warn(
-            "link and linearize_link have no effect on tree SHAP values, here or in shap. Choose "
-            "the units with model_output."
+def check_link(link: Any) -> None:
+    if getattr(link, "__name__", link) not in (None, "identity"):
+        raise ValueError(
+            "Tree SHAP values cannot follow a link, which shap ignores too. Leave it out, and "
+            "choose the units with model_output."
         )
 
 
@@ -129,6 +124,9 @@ def units_for(model: Any, model_output: str | int) -> Units:
             'model_output="predict" needs a regressor, as a class is no sum. Use "predict_proba" '
             'or "raw".'
         )
+    if model_output == "log_loss":
+        for each in tree_models(model):
+            check_loss(each)
     if model_output == "log_loss" and wrapper_of(inner) and not is_collection(inner):
         # A mean of predictions has a loss, but may have no raw output.
         return "probability" if predicts_probabilities(inner) else "response"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,22 +13,29 @@ from scipy import sparse
 
 from skshap_gpu._common import Floats, class_names
 from skshap_gpu._forest._rules import Header
+from skshap_gpu._forest._trees import LEAF
 from skshap_gpu._inputs._records import with_own_types
+from skshap_gpu._models._ensemble import Ensemble, Member
 
 
 @dataclass(frozen=True)
 class Rows:
+    """A table, and what a library's own holder of rows had beside it."""
+
     source: Any
     is_single: bool = False  # it came as one row, so results have no axis for rows
     names: Header | None = None  # that came with an array
+    offset: Floats | None = None  # as (rows, outputs)
+    offset_for: str | None = None  # the library whose models take it
+    cuts: list[Floats] | None = None  # by column, the edges of the bins that it was rounded to
 
 
 def as_rows(X: Any, takes_documents: bool = False) -> Rows:
     kinds = set(class_names(X))
     if "xgboost.DMatrix" in kinds:
-        return _from_dmatrix(X)
+        return _with_offset(_from_dmatrix(X), X.get_base_margin(), "xgboost")
     if "catboost.Pool" in kinds:
-        return _from_pool(X)
+        return _with_offset(_from_pool(X), X.get_baseline(), "catboost")
     if isinstance(X, Mapping):
         return Rows([X], is_single=True)
     if takes_documents:
@@ -52,13 +59,55 @@ def has_offset(X: Any) -> bool:
     return "catboost.Pool" in kinds and np.size(X.get_baseline()) > 0
 
 
+def _with_offset(rows: Rows, offset: Any, library: str) -> Rows:
+    if not np.size(offset):
+        return rows
+    by_row = np.asarray(offset, np.float64).reshape(len(rows.source), -1)
+    return replace(rows, offset=by_row, offset_for=library)
+
+
+def check_bins(rows: Rows, ensemble: Ensemble) -> None:
+    """Raises ``ValueError`` if the rows were rounded to bins that the trees tell values within."""
+    if (cuts := rows.cuts) is not None and not all(_splits_at(m, cuts) for m in ensemble.members):
+        raise ValueError(
+            "This QuantileDMatrix keeps only each value's bin, and its bins are not those that the "
+            "model was trained with. Pass the table that it was made from, or make it with "
+            "ref= the training matrix."
+        )
+
+
+def _splits_at(member: Member, cuts: list[Floats]) -> bool:
+    forest = member.forest
+    if member.steps is not None or len(cuts) != forest.n_features:
+        return False
+    is_numeric = (forest.left != LEAF) & ~forest.is_categorical & np.isfinite(forest.threshold)
+    # A value goes left if it is below an edge, and so at most the float32 before it.
+    edges = np.nextafter(forest.threshold.astype(np.float32), np.float32(np.inf))
+    features, starts, nodes = forest.splits_by_feature
+    return all(
+        np.isin(edges[own[is_numeric[own]]], cuts[feature]).all()
+        for feature, own in zip(features, np.split(nodes, starts[1:-1]), strict=False)
+    )
+
+
 def _from_dmatrix(matrix: Any) -> Rows:
-    stored = sparse.coo_matrix(matrix.get_data())
+    from xgboost.core import XGBoostError
+
+    try:
+        stored, cuts = sparse.coo_matrix(matrix.get_data()), None
+    except XGBoostError as error:
+        raise TypeError(
+            "XGBoost cannot hand back the values of a matrix in external memory. Pass the batches "
+            "that it was made from, one at a time."
+        ) from error
+    if "xgboost.QuantileDMatrix" in class_names(matrix):
+        starts, edges = matrix.get_quantile_cut()
+        cuts = np.split(edges, starts[1:-1].astype(np.int64))
     values = np.full(stored.shape, np.nan, np.float32)  # what it does not store is missing
     values[stored.row, stored.col] = stored.data
     names = tuple(matrix.feature_names or ()) or None
     if not (levels := _dmatrix_levels(matrix)):
-        return Rows(values, names=names)
+        return Rows(values, names=names, cuts=cuts)
     import pandas as pd
 
     # Its codes follow its own levels, which need not be those that the model was trained on.
@@ -66,7 +115,7 @@ def _from_dmatrix(matrix: Any) -> Rows:
     for column, labels in levels.items():
         codes = np.nan_to_num(values[:, column], nan=-1).astype(np.int64)
         frame[column] = pd.Categorical.from_codes(codes, labels)
-    return Rows(frame.set_axis(names or frame.columns, axis=1))
+    return Rows(frame.set_axis(names or frame.columns, axis=1), cuts=cuts)
 
 
 def _dmatrix_levels(matrix: Any) -> dict[int, list[Any]]:

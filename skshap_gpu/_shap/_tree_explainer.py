@@ -7,8 +7,9 @@ import time
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from skshap_gpu._common import class_names, warn
+from skshap_gpu._common import class_names
 from skshap_gpu._engines._devices import parse_device
 from skshap_gpu._explain._explainer import Runtime
 from skshap_gpu._explain._explanation import import_shap
@@ -22,14 +23,17 @@ from skshap_gpu._models._readers import library_of
 from skshap_gpu._models._unwrap import unwrap
 from skshap_gpu._models._wrappers._support import check_explainable
 from skshap_gpu._shap import _options
-from skshap_gpu._shap._answers import Answers
+from skshap_gpu._shap._answers import Answers, check_offset
 from skshap_gpu._shap._explainers import Explainers
 from skshap_gpu._shap._model import TreeModel
-from skshap_gpu._shap._rows import Rows, as_rows, has_offset
+from skshap_gpu._shap._rows import Rows, as_rows, check_bins
 
 # To change the pickle's format, raise this, upgrade older states in __setstate__, and add a pickle
 # to tests/pickles. An attribute that is renamed must go on being stored under its old name.
 EXPLAINER_FORMAT = 2
+
+NO_LIMIT_YET = 0  # as the last tree_limit, so that the next call sets expected_value again
+_SETTINGS = ("model", "data", "data_missing", "model_output", "feature_perturbation")
 
 
 class TreeExplainer:
@@ -48,11 +52,14 @@ class TreeExplainer:
         loss, need ``data``. "predict" is a regressor's prediction, and needs ``data`` if the model
         has a link. For NGBoost, a number chooses one parameter of the distribution.
     feature_perturbation : {"auto", "interventional", "tree_path_dependent"}, default="auto"
-        "auto" is "interventional" if there is ``data``.
+        "auto" is "interventional" if there is ``data``. With "tree_path_dependent", the rows of
+        ``data`` weigh the branches, in place of the training rows.
     feature_names : list, default=None
         For an ``Explanation`` of rows that have no names of their own.
-    approximate, link, linearize_link : default=None
-        Accepted as shap accepts them. They change nothing, and warn.
+    approximate : bool, default=None
+        True warns, as the values are exact either way.
+    link, linearize_link : default=None
+        Only the identity link is accepted.
     device : str or list, default="auto"
         "auto", "cpu", "cuda", "cuda:1" and so on, or a list of GPUs to share each call among.
     n_jobs : int, default=None
@@ -62,7 +69,8 @@ class TreeExplainer:
     ----------
     expected_value : float, ndarray or callable
         The mean output, of the trees that the last call used. For "log_loss", a function from a
-        label to the background's mean loss under that label.
+        label to the background's mean loss under that label. After rows whose offsets differ, it
+        has one entry for each row.
     data : ndarray, sparse matrix or None
         The background's rows.
     feature_perturbation : str
@@ -105,25 +113,41 @@ class TreeExplainer:
             model, feature_perturbation, model_output, data is not None
         )
         _options.warn_of_approximate(approximate)
-        _options.warn_of_link(link, linearize_link)
+        _options.check_link(link)
         self.model_output, self.device, self.n_jobs = model_output, device, n_jobs
         self.feature_names = _options.settle_names(feature_names)
-        data = data if self.feature_perturbation == "interventional" else None
         runtime = self._runtime()
         parse_device(device)
-        self._explainers = Explainers.of(model, data, model_output, runtime.n_threads)
+        self._explainers = Explainers.of(
+            model, data, model_output, self.feature_perturbation, runtime.n_threads
+        )
         self._library = _package_of(self._explainers.model)
         self._tree_limit: int | None = None
         self.expected_value: Any = None
         if (default := self._explainers.default) is not None:
             self._follow(Answers(default, model_output, self._library, runtime), None)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _SETTINGS and "_explainers" in vars(self):
+            self._before_setting(name)
+        object.__setattr__(self, name, value)
+
+    def _before_setting(self, name: str) -> None:
+        raise AttributeError(
+            f"A TreeExplainer's values cannot follow a change of {name}. Make a new TreeExplainer."
+        )
+
     @property
     def data(self) -> Any:
         background = self._explainers.background
-        if isinstance(background, list | tuple):
-            return np.asarray(background)
-        return background.to_numpy() if hasattr(background, "to_numpy") else background
+        if background is None or sparse.issparse(background):
+            return None if background is None else background.copy()
+        rows = background.to_numpy() if hasattr(background, "to_numpy") else background
+        if not isinstance(rows, np.ndarray | list | tuple):
+            return rows
+        rows = np.asanyarray(rows).view()
+        rows.flags.writeable = False  # as no value would follow an edit
+        return rows
 
     @property
     def model(self) -> TreeModel:
@@ -154,7 +178,7 @@ class TreeExplainer:
         start = time.perf_counter()
         import_shap("Calling a TreeExplainer")
         _options.warn_of_approximate(approximate)
-        answers, rows, table = self._prepare(X, None)
+        answers, rows, table = self._prepare(X, None, check_additivity)
         values, base = answers.values(rows, table, y, interactions)
         explanation = answers.explanation(rows, table, values, base, self.feature_names)
         explanation.compute_time = time.perf_counter() - start
@@ -182,9 +206,11 @@ class TreeExplainer:
             the model's best round, and -1 takes every tree that it stores.
         approximate : bool, default=False
             True warns, as the values are exact either way.
-        check_additivity, from_call : bool
-            These change nothing. The trees are always checked against the model's own predictions,
-            once, when they are read.
+        check_additivity : bool, default=True
+            Raises ``ValueError`` if the model has changed since its trees were read and checked
+            against its predictions. False saves that time, and explains the trees as they were.
+        from_call : bool
+            Changes nothing.
 
         Returns
         -------
@@ -193,7 +219,7 @@ class TreeExplainer:
             with one output. A CuPy array for a GPU array.
         """
         _options.warn_of_approximate(approximate)
-        answers, rows, table = self._prepare(X, tree_limit)
+        answers, rows, table = self._prepare(X, tree_limit, check_additivity)
         values, _ = answers.values(rows, table, y, interactions=False)
         return values[0] if rows.is_single else values
 
@@ -230,7 +256,9 @@ class TreeExplainer:
                 "expected_value(y) with model.predict(X, y)."
             )
         values = np.stack(phi, axis=-1) if isinstance(phi, list) else phi
-        by_output = np.size(self.expected_value) > 1
+        default, runtime = self._explainers.default, self._runtime()
+        assert default is not None  # as it has given values
+        by_output = len(Answers(default, self.model_output, self._library, runtime).by_output()) > 1
         sums = np.ravel(to_host(values.sum(axis=-2 if by_output else -1)) + self.expected_value)
         if (outputs := np.ravel(to_host(model_output))).shape != sums.shape:
             raise ValueError(
@@ -284,7 +312,7 @@ class TreeExplainer:
             )
         if instantiate:
             return found
-        if (default := found._explainers.default) and default.solver.request.weights is not None:
+        if found._explainers.weights is not None:
             raise ValueError(
                 "This explainer's background has weights, which its arguments would lose. Load it "
                 "with instantiate=True."
@@ -298,6 +326,8 @@ class TreeExplainer:
         state = vars(self) | {"_format": EXPLAINER_FORMAT, "_explainers": stored}
         if callable(self.expected_value):  # a method, whose private name stays out
             state["expected_value"] = None
+        if self._explainers.is_in_doubt():  # the pickle has the model as it is now
+            state["_is_in_doubt"] = True
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -308,31 +338,40 @@ class TreeExplainer:
             state["_library"] = _package_of(explainers.model)
         else:
             explainers = Explainers.from_state(state.get("_explainers"))
+        if state.pop("_is_in_doubt", False):
+            explainers.doubt()
         vars(self).update(state, _explainers=explainers)
-        explainers.parameter = _options.parameter_of(self.model_output)
+        explainers.follow(self.model_output, self.feature_perturbation)
         if self.model_output == "log_loss":
             self.expected_value = self._expected_loss
 
     def _runtime(self) -> Runtime:
         return Runtime(self.device, count_threads(self.n_jobs))
 
-    def _prepare(self, X: Any, tree_limit: Any) -> tuple[Answers, Rows, Table]:
-        answers, rows, table = self._answers(X, tree_limit)
+    def _prepare(
+        self, X: Any, tree_limit: Any, checks_model: bool = False
+    ) -> tuple[Answers, Rows, Table]:
+        answers, rows, table = self._answers(X, tree_limit, checks_model)
         tree_limit = _options.settle_tree_limit(tree_limit)
         if self.expected_value is None or tree_limit != self._tree_limit:
             self._follow(answers, tree_limit)
+        if rows.offset is not None:
+            check_offset(rows, self._library, self.model_output)
+            bases = answers.bases(rows, table.n_rows)
+            self.expected_value = bases[0] if (bases == bases[0]).all() else bases
+            self._tree_limit = NO_LIMIT_YET
         return answers, rows, table
 
-    def _answers(self, X: Any, tree_limit: Any) -> tuple[Answers, Rows, Table]:
+    def _answers(
+        self, X: Any, tree_limit: Any, checks_model: bool = False
+    ) -> tuple[Answers, Rows, Table]:
         runtime, tree_limit = self._runtime(), _options.settle_tree_limit(tree_limit)
-        rows = as_rows(X, self._explainers.takes_documents())
-        if has_offset(X):
-            warn(
-                f"The offset in this {type(X).__name__} changes no value, and expected_value is "
-                "the model's without one. ShapTransformer(model, with_offset=True) gives the "
-                "expected value that goes with an offset."
-            )
-        explainer, table = self._explainers.for_rows(rows, tree_limit, runtime.n_threads)
+        explainers, n_threads = self._explainers, runtime.n_threads
+        rows = as_rows(X, explainers.takes_documents())
+        explainer, table = explainers.for_rows(rows, tree_limit, n_threads)
+        check_bins(rows, explainer.ensemble)
+        if checks_model:
+            explainers.check_current(explainer, rows, table, tree_limit, n_threads)
         return Answers(explainer, self.model_output, self._library, runtime), rows, table
 
     def _follow(self, answers: Answers, tree_limit: int | None) -> None:

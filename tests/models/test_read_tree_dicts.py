@@ -121,6 +121,88 @@ def test_a_damaged_model_is_refused(change):
         ShapTransformer({"trees": [STUMP]} | change).fit(X)
 
 
-def test_a_misspelt_option_gets_a_warning():
-    with pytest.warns(UserWarning, match="'base_ofset' is ignored.*'base_offset'"):
-        TreeExplainer({"trees": [STUMP], "base_ofset": 2}).shap_values(X)
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ({"trees": [STUMP], "base_ofset": 2}, "'base_ofset'. Rename it to 'base_offset'"),
+        ({"trees": [STUMP], "intercept": 2}, "'intercept'. Remove it"),
+        ({"trees": [STUMP, STUMP | {"weight": 2}]}, "tree 1 has the unknown key 'weight'"),
+        ({"trees": [STUMP | {"value": [0, 1, 2]}]}, "unknown key 'value'"),
+    ],
+)
+def test_an_unknown_key_is_refused(model, message):
+    with pytest.raises(ValueError, match=message):
+        TreeExplainer(model)
+
+
+def changed(change):
+    model = written(MODEL)
+    return model | {"trees": [tree | change(tree) for tree in model["trees"]]}
+
+
+def weights_at_leaves(tree):
+    return {"node_sample_weight": tree["node_sample_weight"] * (tree["children_left"] < 0)}
+
+
+def leaves_marked_otherwise(tree):
+    sides = ("children_left", "children_right", "children_default")
+    return {side: np.where(tree[side] < 0, -2, tree[side]) for side in sides}
+
+
+def children_first(tree):
+    """The root has to stay in front."""
+    order = np.r_[0, len(tree["feature"]) - 1 : 0 : -1]
+    tree = {key: cells[order] for key, cells in (tree | weights_at_leaves(tree)).items()}
+    sides = (key for key in tree if key.startswith("children"))
+    return tree | {side: np.where(tree[side] < 0, -1, order[tree[side]]) for side in sides}
+
+
+@pytest.mark.parametrize("change", [weights_at_leaves, leaves_marked_otherwise, children_first])
+def test_other_ways_to_write_the_same_trees(change):
+    explainer, expected = TreeExplainer(changed(change)), TreeExplainer(MODEL)
+    np.testing.assert_allclose(explainer.expected_value, MODEL.decision_function(X).mean())
+    np.testing.assert_allclose(explainer.shap_values(X), expected.shap_values(X), atol=1e-6)
+
+
+def test_weights_that_contradict_each_other_need_a_background():
+    model = changed(lambda tree: {"node_sample_weight": np.ones(len(tree["feature"]))})
+    with pytest.raises(ValueError, match="Pass a background"):
+        TreeExplainer(model)
+    found = TreeExplainer(model, X, feature_perturbation="tree_path_dependent").shap_values(X)
+    np.testing.assert_allclose(found, TreeExplainer(MODEL).shap_values(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("units", [None, "raw_value", "log_odds"])
+@pytest.mark.parametrize("objective", ["squared_error", "binary_crossentropy"])
+def test_the_loss_is_the_objectives(objective, units):
+    model = {"trees": [STUMP], "objective": objective, "tree_output": units}
+    raw, y = np.where(X[:, 1] > 0.5, 3, -1), (X[:, 0] > 0) * 1
+    loss = (raw - y) ** 2 if objective == "squared_error" else np.logaddexp(0, raw) - y * raw
+    explainer = TreeExplainer(model, X[:9], "log_loss")
+    found = explainer.shap_values(X, y).sum(axis=1) + explainer.expected_value(y)
+    np.testing.assert_allclose(found, loss, atol=1e-5)
+    values, base = ShapTransformer(model, background=X[:9]).fit(X).loss_values(X, y)
+    np.testing.assert_allclose(values.sum(axis=1) + base, loss, atol=1e-5)
+
+
+def test_probabilities_follow_tree_output_whatever_the_loss():
+    model = written(MODEL) | {"objective": "squared_error"}
+    found, expected = (TreeExplainer(each, X[:9], "probability") for each in (model, MODEL))
+    np.testing.assert_allclose(found.shap_values(X), expected.shap_values(X), atol=1e-6)
+
+
+def test_another_objective_has_raw_values_and_no_loss():
+    model = {"trees": [STUMP], "objective": "absolute_error"}
+    assert TreeExplainer(model).shap_values([0, 1]).tolist() == [0, 3]
+    with pytest.raises(ValueError, match="got 'absolute_error'"):
+        TreeExplainer(model, X[:9], "log_loss")
+    with pytest.raises(ValueError, match="that of absolute_error"):
+        ShapTransformer(model, background=X[:9]).fit(X).loss_values(X, X[:, 0])
+
+
+def test_an_edit_is_noticed():
+    explainer = TreeExplainer(model := written(MODEL))
+    explainer.shap_values(X)
+    model["trees"][1]["value"] *= 2
+    with pytest.raises(ValueError, match="has been trained or changed"):
+        explainer.shap_values(X)

@@ -4,7 +4,6 @@ import copy
 import io
 import pickle
 
-import joblib
 import numpy as np
 import pytest
 from lightgbm import LGBMRegressor
@@ -143,11 +142,11 @@ def test_shap_takes_over_once_a_member_is_replaced(member):
     assert not np.allclose(after, before)
 
 
-def test_shap_is_not_given_a_model_that_was_trained_again():
-    model = clone(fitted("tree", "regression")).fit(X, SCORE)
+def test_shap_is_not_given_a_model_that_has_grown():
+    model = clone(fitted("forest", "regression")).fit(X, SCORE)
     with accelerate_shap():
         explainer = shap.TreeExplainer(model)
-    model.fit(X, -SCORE)
+    model.set_params(warm_start=True, n_estimators=model.n_estimators + 1).fit(X, -SCORE)
     with pytest.raises(ValueError, match="has been trained or changed"):
         explainer.shap_values(ROWS, approximate=True)
 
@@ -166,18 +165,6 @@ def test_it_nests_and_can_be_undone():
     accelerate_shap()
     accelerate_shap().undo()
     assert dict(vars(shap.TreeExplainer)) == methods
-
-
-def test_it_reaches_joblibs_workers_while_it_lasts():
-    model = fitted("tree", "regression")
-
-    def kind_in_a_worker():
-        task = joblib.delayed(lambda: type(shap.Explainer(model)))()
-        return joblib.Parallel(2)([task])[0]
-
-    with accelerate_shap():
-        assert issubclass(kind_in_a_worker(), TreeExplainer)
-    assert kind_in_a_worker() is shap.TreeExplainer
 
 
 def test_its_explainers_pickle_save_and_load():

@@ -128,8 +128,6 @@ def test_a_dmatrix(shap, device):
     assert found.feature_names == list(X)
     with pytest.raises(ValueError, match="another order"):
         TreeExplainer(booster).shap_values(xgboost.DMatrix(ROWS.iloc[:, ::-1]))
-    with pytest.warns(UserWarning, match="offset in this DMatrix"):
-        TreeExplainer(booster).shap_values(xgboost.DMatrix(ROWS, base_margin=np.ones(6)))
 
 
 @pytest.mark.parametrize("reordered", [False, True])
@@ -150,8 +148,6 @@ def test_a_pool():
     explainer = TreeExplainer(fitted("catboost", "binary"))
     for rows in (ROWS, ARRAY[:6]):
         assert_same(explainer.shap_values(catboost.Pool(rows)), explainer.shap_values(ROWS))
-    with pytest.warns(UserWarning, match="offset in this Pool"):
-        explainer.shap_values(catboost.Pool(ROWS, baseline=np.ones(6)))
     quantized = catboost.Pool(X)
     quantized.quantize()
     for pool in (quantized, catboost.Pool(ROWS.assign(d="text"), cat_features=["d"])):

@@ -133,9 +133,7 @@ def test_feature_names(model, shap):
     ("options", "warning"),
     [
         ({"approximate": True}, "exact"),
-        ({"link": "logit"}, "no effect"),
         ({"feature_perturbation": "interventional"}, "needs a background"),
-        ({"feature_perturbation": "tree_path_dependent", "data": X}, "data is not used"),
     ],
 )
 def test_what_is_not_honoured_warns(model, options, warning):
@@ -169,6 +167,7 @@ def test_approximate_values_are_exact(model):
         ({"data": X[:0]}, ValueError, "empty"),
         ({"data": ARRAY[:, :3]}, ValueError, "3 features"),
         ({"device": "abacus"}, ValueError, "device"),
+        ({"link": "logit"}, ValueError, "cannot follow a link"),
         ({"n_jobs": 0}, ValueError, "n_jobs"),
     ],
 )
@@ -206,6 +205,15 @@ def test_an_expected_value_that_a_script_sets_is_kept(model):
     explainer.expected_value = 7
     explainer.shap_values(ROWS)
     assert pickle.loads(pickle.dumps(explainer)).expected_value == 7
+
+
+def test_settings_cannot_change_under_the_values(model):
+    explainer = TreeExplainer(model, X[:9])
+    for name in ("model", "data", "model_output", "feature_perturbation"):
+        with pytest.raises(AttributeError, match="Make a new TreeExplainer"):
+            setattr(explainer, name, None)
+    with pytest.raises(ValueError, match="read-only"):
+        explainer.data[0] = 0
 
 
 def test_the_entry_point_for_shap():

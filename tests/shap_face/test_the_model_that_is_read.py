@@ -1,11 +1,15 @@
 """Which trees are explained, and which columns they are taken to have."""
 
+import pickle
+
 import numpy as np
 import pytest
 from face_helpers import ARRAY, SCORE, X, assert_same, fitted
 from model_zoo import xgb_stopped_early
 from sklearn.base import clone
+from sklearn.ensemble import VotingRegressor
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfTransformer
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
@@ -35,16 +39,65 @@ def test_a_model_that_is_trained_again_is_never_taken_for_the_first(library):
     explainer = TreeExplainer(model)
     before = explainer.shap_values(X)
     model.fit(X, -SCORE)
-    with pytest.raises(ValueError, match="Make a new TreeExplainer"):
-        explainer.shap_values(X, tree_limit=-1)
+    for limit in (None, -1):
+        with pytest.raises(ValueError, match="Make a new TreeExplainer"):
+            explainer.shap_values(X, tree_limit=limit)
+        assert_same(explainer.shap_values(X, tree_limit=limit, check_additivity=False), before)
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost", "catboost", "forest"])
+def test_the_same_training_again_is_no_change(library):
+    model = make_pipeline(StandardScaler(), clone(fitted(library, "regression"))).fit(X, SCORE)
+    explainer = TreeExplainer(model)
+    before = explainer.shap_values(X)
+    model.fit(X, SCORE)
     assert_same(explainer.shap_values(X), before)
 
 
-def test_steps_that_are_fitted_again_stay_as_they_were():
-    model = make_pipeline(StandardScaler(), DecisionTreeRegressor(max_depth=3)).fit(X, SCORE)
+def small_tree():
+    return DecisionTreeRegressor(max_depth=3, random_state=0)
+
+
+def refit(model):
+    model.fit(X, -SCORE)
+
+
+def one_more_round(model):
+    matrix = pytest.importorskip("xgboost").DMatrix(X, SCORE)
+    model.get_booster().update(matrix, 99)
+
+
+CHANGES = {
+    "a round": ("xgboost", one_more_round),
+    "a leaf": ("lightgbm", lambda model: model.booster_.set_leaf_output(0, 0, 9.0)),
+    "a scale": ("catboost", lambda model: model.set_scale_and_bias(2.0, [0.0])),
+    "a tree less": ("forest", lambda model: model.estimators_.pop()),
+    "the leaves": (small_tree(), lambda model: model.tree_.value.fill(1)),
+    "a step": (make_pipeline(StandardScaler(), small_tree()), lambda model: model[0].fit(X + 1)),
+    "a vote": (VotingRegressor([("a", small_tree()), ("b", small_tree())]), refit),
+    "a search": (GridSearchCV(small_tree(), {}, cv=2), refit),
+}
+
+
+@pytest.mark.parametrize(("model", "change"), CHANGES.values(), ids=CHANGES)
+def test_check_additivity_notices_a_change(model, change):
+    model = clone(fitted(model, "regression") if isinstance(model, str) else model).fit(X, SCORE)
     explainer = TreeExplainer(model)
-    model[0].fit(X + 1)
-    assert_same(explainer.shap_values(X, tree_limit=-1), explainer.shap_values(X))
+    before = explainer.shap_values(X)
+    change(model)
+    for each in (explainer, pickle.loads(pickle.dumps(explainer))):
+        with pytest.raises(ValueError, match="has been trained or changed"):
+            each.shap_values(X)
+        assert_same(each.shap_values(X, check_additivity=False), before)
+
+
+def test_a_model_that_was_pickled_with_its_explainer_is_watched_too():
+    model = small_tree().fit(X, SCORE)
+    model, explainer = pickle.loads(pickle.dumps((model, TreeExplainer(model))))
+    assert explainer.shap_values(X).any()
+    refit(model)
+    with pytest.raises(ValueError, match="has been trained or changed"):
+        explainer.shap_values(X)
 
 
 def test_a_booster_in_a_list_stops_where_it_does_alone():

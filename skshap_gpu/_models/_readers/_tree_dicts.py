@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._common import warn
+from skshap_gpu._forest._covers import summed_covers
 from skshap_gpu._forest._links import IDENTITY, PROBABILITY, Link, logistic
 from skshap_gpu._forest._rules import InputRules
-from skshap_gpu._forest._trees import LEAF
+from skshap_gpu._forest._trees import LEAF, Forest
 from skshap_gpu._models._ensemble import Member, Rounds
 from skshap_gpu._models._readers._library import LabelSource, Library
 from skshap_gpu._models._readers._nodes import Nodes, build_forest, flatten
 
 _INDICES = ("children_left", "children_right", "children_default", "features")
 _OLDER_KEYS = {"features": "feature", "thresholds": "threshold", "values": "value"}
-_OPTIONS = {"base_offset", "input_dtype", "internal_dtype", "objective", "tree_output"}
+_KEYS = ("trees", "base_offset", "input_dtype", "internal_dtype", "objective", "tree_output")
 _COVER = "node_sample_weight"
+_COVER_ROUNDING = 1e-3  # of a split's weight, as a dump may have printed few of its digits
+_SQUARED_ERROR, _LOG_LOSS = "squared_error", "binary_crossentropy"
 
 Tree = dict[str, NDArray[Any]]
 
@@ -31,9 +34,6 @@ def columns(model: Any) -> tuple[int, list[str]]:
 
 def read(model: Any, table: LabelSource) -> Member:
     trees = _trees(model)
-    for key in model.keys() - _OPTIONS:  # no prediction could show that one was missed
-        for meant in difflib.get_close_matches(str(key), _OPTIONS - model.keys(), 1, 0.8):
-            warn(f"The dict's key {key!r} is ignored. If it stands for {meant!r}, rename it.")
     joined = {key: flatten([tree[key] for tree in trees], float) for key in trees[0]}
     left, right, default, feature = (joined[key].astype(np.int64) for key in _INDICES)
     width, cover = trees[0]["values"].shape[1], joined[_COVER]
@@ -61,10 +61,37 @@ def read(model: Any, table: LabelSource) -> Member:
         has_cover=all(tree[_COVER].any() or len(tree[_COVER]) == 1 for tree in trees),
         link=_link(model, width),
     )
+    forest = _with_all_covers(forest)
     return Member(forest, InputRules(), rounds=Rounds.of(forest))
 
 
+def check_loss(model: Any) -> None:
+    """Raises ``ValueError`` if the model is a dict whose objective is another loss than ours."""
+    objective = model.get("objective") if isinstance(model, dict) else None
+    if objective not in (None, _SQUARED_ERROR, _LOG_LOSS):
+        raise ValueError(
+            f'The loss of a dict of trees is its objective, which must be "{_SQUARED_ERROR}" or '
+            f'"{_LOG_LOSS}"; got {objective!r}. Name one of those, or explain the raw output.'
+        )
+
+
+def without_squared_error(model: Any) -> Any:
+    """That objective makes a dict a regressor, but shap takes probabilities from tree_output."""
+    is_regressor = isinstance(model, dict) and model.get("objective") == _SQUARED_ERROR
+    return model | {"objective": None} if is_regressor else model
+
+
+def _with_all_covers(forest: Forest) -> Forest:
+    """A split without a weight has that of its leaves. One with another weight contradicts them,
+    and then only a background can weigh the branches."""
+    given, summed = forest.cover, summed_covers(forest, forest.cover)
+    agrees = (given == 0) | (np.abs(given - summed) <= _COVER_ROUNDING * summed)
+    cover = np.where(given == 0, summed, given)
+    return replace(forest, cover=cover, has_cover=forest.has_cover and bool(agrees.all()))
+
+
 def _trees(model: Any) -> list[Tree]:
+    _check_keys(model, _KEYS, "it")
     listed = model["trees"]
     _expect(isinstance(listed, list | tuple) and listed, "trees must be a list, and not empty")
     trees = [_tree(given, f"tree {number}") for number, given in enumerate(listed)]
@@ -76,8 +103,12 @@ def _trees(model: Any) -> list[Tree]:
 def _tree(given: Any, title: str) -> Tree:
     _expect(isinstance(given, Mapping), f"{title} must be a dict of arrays")
     tree: Tree = {}
-    for key in (*_INDICES, "thresholds", "values", _COVER):
-        cells = given.get(key, given.get(_OLDER_KEYS.get(key, key)))
+    keys = (*_INDICES, "thresholds", "values", _COVER)
+    spelling = {key: _OLDER_KEYS[key] for key in _OLDER_KEYS.keys() - given.keys()}
+    spelling = {key: older for key, older in spelling.items() if older in given}
+    _check_keys(given, [spelling.get(key, key) for key in keys], title)
+    for key in keys:
+        cells = given.get(spelling.get(key, key))
         if cells is None and key == _COVER:
             cells = np.zeros(len(tree["values"]))
         _expect(cells is not None, f"{title} must have {key}")
@@ -90,11 +121,24 @@ def _tree(given: Any, title: str) -> Tree:
         if key in _INDICES:
             is_whole = (np.abs(array) < 2**31 - 1) & (array == np.round(array))
             _expect(is_whole.all(), f"{key} of {title} must hold 32-bit integers")
+    for side in _INDICES[:2]:  # shap takes any negative child for none
+        tree[side] = np.maximum(tree[side], LEAF)
     left, right, default, _ = (tree[key] for key in _INDICES)
     _expect(((left == LEAF) == (right == LEAF)).all(), f"a leaf of {title} must have no child")
     is_child = (left == LEAF) | (default == left) | (default == right)
     _expect(is_child.all(), f"children_default of {title} must be one of each split's children")
     return tree | {"values": tree["values"].reshape(len(left), -1)}
+
+
+def _check_keys(given: Mapping[Any, Any], known: Collection[str], title: str) -> None:
+    """No prediction could show that a key was missed, so none is passed over."""
+    for key in (key for key in given if key not in known):
+        meant = difflib.get_close_matches(str(key), set(known) - given.keys(), 1, 0.8)
+        remedy = f"Rename it to {meant[0]!r}" if meant else "Remove it if it changes no prediction"
+        raise ValueError(
+            f"This dict of trees is not valid: {title} has the unknown key {key!r}. {remedy}. The "
+            f"keys are {', '.join(known)}."
+        )
 
 
 def _least_width(trees: list[Tree]) -> int:
@@ -119,9 +163,15 @@ def _float_type(model: Any, key: str) -> np.dtype[Any]:
 
 
 def _link(model: Any, width: int) -> Link:
-    by_objective = "log_odds" if model.get("objective") == "binary_crossentropy" else "raw_value"
-    units = str(model.get("tree_output") or by_objective)
+    """As in shap, the loss is that of the objective, whatever tree_output says."""
+    objective, units = model.get("objective"), str(model.get("tree_output") or "raw_value")
     log_odds = logistic() if width == 1 else Link("logistic per class")
+    if objective == _SQUARED_ERROR:
+        return IDENTITY
+    if objective == _LOG_LOSS and units == "raw_value":
+        return log_odds
+    if objective is not None and units == "raw_value":  # which may have any link, and any loss
+        return Link(f"that of {objective}")
     links = {"raw_value": IDENTITY, "probability": PROBABILITY, "log_odds": log_odds}
     return links.get(units, Link(f"that of {units}"))
 

@@ -1,0 +1,38 @@
+"""Works out the covers of a forest's nodes, by which path-dependent values weigh its branches."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from skshap_gpu._common import Floats, Indices
+from skshap_gpu._forest._trees import LEAF, Forest, reached_values
+
+
+def summed_covers(forest: Forest, at_leaves: Floats) -> Floats:
+    """Returns for each node the sum of ``at_leaves`` over the leaves below it."""
+    levels, nodes = [], forest.tree_start[:-1]
+    while len(splits := nodes[forest.left[nodes] != LEAF]):
+        levels.append(splits)
+        nodes = np.concatenate([forest.left[splits], forest.right[splits]])
+    cover = at_leaves.copy()
+    for splits in reversed(levels):
+        cover[splits] = cover[forest.left[splits]] + cover[forest.right[splits]]
+    return cover
+
+
+def covered_by(forest: Forest, rows: Floats, features: Indices, weights: Floats | None) -> Forest:
+    """Returns the forest with the weight of the rows that reach each node as its cover.
+
+    ``rows`` holds the sorted ``features``. Without ``weights``, each row counts once.
+    """
+    n_nodes, start = len(forest.left), 0
+    weights = np.ones(len(rows)) if weights is None else weights
+    numbered = replace(forest, value=np.arange(n_nodes, dtype=np.float64)[:, None])
+    at_leaves = np.zeros(n_nodes)
+    for reached in reached_values(numbered, rows, features):
+        leaves = reached[..., 0].astype(np.int64)
+        own = weights[start : (start := start + leaves.shape[1])]
+        at_leaves += np.bincount(leaves.ravel(), np.tile(own, forest.n_trees), n_nodes)
+    return replace(forest, cover=summed_covers(forest, at_leaves), has_cover=True)

@@ -1,0 +1,125 @@
+"""Notices that a user's model has changed since its trees were read, quickly enough for each
+call."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from skshap_gpu._models._ensemble import FittedModel
+from skshap_gpu._models._probe_rows import rows_on_splits
+from skshap_gpu._models._readers import library_of, supported_library
+from skshap_gpu._models._unwrap import layers, unwrap
+from skshap_gpu._models._wrappers._kinds import wrapper_of
+
+# These libraries change a model in place, in memory that Python cannot see.
+BOOSTERS = ("xgboost", "lightgbm", "catboost")
+_MOST_PROBE_CELLS = 2**16
+_SAMPLED_TREES, _SAMPLED_NODES = 4, 256
+
+
+class Watch:
+    """Training replaces an object's attributes, or changes what its booster predicts."""
+
+    def __init__(self, model: Any, reading: FittedModel | None = None) -> None:
+        """Without a ``reading``, boosters are not asked to predict."""
+        self._probes = [] if reading is None else list(map(_Probe, _boosters(reading)))
+        self._objects = list(_objects(model))
+        self._rounds = list(map(_count_rounds, self._objects))
+        self._attributes, self._contents = self._look()
+
+    def has_changed(self) -> bool:
+        has_same_rounds = list(map(_count_rounds, self._objects)) == self._rounds
+        return not (has_same_rounds and all(probe.holds() for probe in self._probes))
+
+    def may_have_changed(self) -> bool:
+        """The same training again, or a new ``n_jobs``, also replaces attributes."""
+        attributes, contents = self._look()
+        is_same = len(attributes) == len(self._attributes) and contents == self._contents
+        return not (is_same and all(map(operator.is_, attributes, self._attributes)))
+
+    def doubt(self) -> None:
+        """For a model that may have changed before it came to be watched."""
+        self._contents = []
+
+    def _look(self) -> tuple[list[Any], list[Any]]:
+        attributes = [
+            value for each in self._objects for value in getattr(each, "__dict__", {}).values()
+        ]
+        lengths = [len(value) for value in attributes if type(value) is list]
+        return attributes, [lengths, *map(_contents, self._objects)]
+
+
+class _Probe:
+    """Rows on one booster's splits, and what it predicted for them when it was read."""
+
+    def __init__(self, reading: FittedModel) -> None:
+        member = reading.as_read
+        assert member is not None
+        self._model, self._member = reading.estimator, member
+        self._predict_raw: Any = supported_library(self._model).predict_raw
+        n_rows = max(1, _MOST_PROBE_CELLS // member.n_features)
+        self._rows = next(rows_on_splits(member))[:n_rows, : member.n_features].copy()
+        self._expected = self._predict()
+
+    def _predict(self) -> Any:
+        return self._predict_raw(self._model, self._member, self._rows)
+
+    def holds(self) -> bool:
+        try:
+            return np.array_equal(self._predict(), self._expected)
+        except Exception:  # a model that was trained again may not even take the same rows
+            return False
+
+
+def _package(model: Any) -> str | None:
+    return None if (library := library_of(model)) is None else library.package
+
+
+def _boosters(reading: FittedModel) -> Iterator[FittedModel]:
+    if reading.is_saved:  # so the user has no object to change
+        return
+    if reading.as_read is not None and _package(reading.estimator) in BOOSTERS:
+        yield reading
+    for part in reading.parts:
+        yield from _boosters(part)
+
+
+def _objects(estimator: Any) -> Iterator[Any]:
+    """Yields everything in a model that can be trained by itself."""
+    steps, model = unwrap(estimator)
+    yield from layers(estimator)
+    for _, step in steps:
+        yield from layers(step)
+    if (wrapper := wrapper_of(model)) is not None:
+        for member in model if isinstance(model, list | tuple) else wrapper.blend(model).members:
+            yield from _objects(member)
+
+
+def _count_rounds(model: Any) -> int | None:
+    booster = getattr(model, "__dict__", {}).get("_Booster", model)
+    for method in ("num_boosted_rounds", "current_iteration"):
+        if hasattr(type(booster), method):
+            return getattr(booster, method)()
+    return None
+
+
+def _contents(model: Any) -> Any:
+    """Returns what can be written to without replacing an attribute."""
+    if isinstance(model, list):
+        return list(map(id, model))
+    if isinstance(model, dict):
+        arrays = (cells for tree in model["trees"] for cells in tree.values())
+        options = [item for item in model.items() if item[0] != "trees"]
+        return repr(options), hash(tuple(np.asarray(cells).tobytes() for cells in arrays))
+    members = getattr(model, "__dict__", {}).get("estimators_", [model])
+    members = members.ravel() if isinstance(members, np.ndarray) else members
+    trees = [each.tree_ for each in members[:_SAMPLED_TREES] if hasattr(each, "tree_")]
+    return [
+        nodes[:: 1 + len(nodes) // _SAMPLED_NODES].tobytes()
+        for tree in trees
+        for nodes in (tree.value, tree.threshold)
+    ]
