@@ -136,7 +136,7 @@ class Explainers:
         watch = self._watch
         assert self.default is not None  # as there is an explainer
         assert watch is not None
-        if watch.has_changed():
+        if watch.has_changed(table.n_rows):
             raise _changed_model()
         if not table.n_rows or not watch.may_have_changed():
             return

@@ -17,7 +17,7 @@ from skshap_gpu._models._wrappers._kinds import wrapper_of
 
 # These libraries change a model in place, in memory that Python cannot see.
 BOOSTERS = ("xgboost", "lightgbm", "catboost")
-_MOST_PROBE_CELLS = 2**16
+_LEAST_PROBE_ROWS, _MOST_PROBE_CELLS = 8, 2**16
 _SAMPLED_TREES, _SAMPLED_NODES = 4, 256
 
 
@@ -31,9 +31,11 @@ class Watch:
         self._rounds = list(map(_count_rounds, self._objects))
         self._attributes, self._contents = self._look()
 
-    def has_changed(self) -> bool:
+    def has_changed(self, n_rows: int | None = None) -> bool:
+        """A call for ``n_rows`` tries about as many, so that a small one stays quick."""
+        n_rows = None if n_rows is None else max(n_rows, _LEAST_PROBE_ROWS)
         has_same_rounds = list(map(_count_rounds, self._objects)) == self._rounds
-        return not (has_same_rounds and all(probe.holds() for probe in self._probes))
+        return not (has_same_rounds and all(probe.holds(n_rows) for probe in self._probes))
 
     def may_have_changed(self) -> bool:
         """The same training again, or a new ``n_jobs``, also replaces attributes."""
@@ -63,14 +65,15 @@ class _Probe:
         self._predict_raw: Any = supported_library(self._model).predict_raw
         n_rows = max(1, _MOST_PROBE_CELLS // member.n_features)
         self._rows = next(rows_on_splits(member))[:n_rows, : member.n_features].copy()
-        self._expected = self._predict()
+        self._expected = self._predict(None)
 
-    def _predict(self) -> Any:
-        return self._predict_raw(self._model, self._member, self._rows)
+    def _predict(self, n_rows: int | None) -> Any:
+        rows = self._rows[:n_rows]
+        return np.reshape(self._predict_raw(self._model, self._member, rows), (len(rows), -1))
 
-    def holds(self) -> bool:
+    def holds(self, n_rows: int | None) -> bool:
         try:
-            return np.array_equal(self._predict(), self._expected)
+            return np.array_equal(self._predict(n_rows), self._expected[:n_rows])
         except Exception:  # a model that was trained again may not even take the same rows
             return False
 

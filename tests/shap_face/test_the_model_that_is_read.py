@@ -54,6 +54,16 @@ def test_the_same_training_again_is_no_change(library):
     assert_same(explainer.shap_values(X), before)
 
 
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost", "catboost"])
+def test_one_row_is_enough_to_notice_new_training(library):
+    model = clone(fitted(library, "multiclass")).fit(X, np.arange(len(X)) % 3)
+    explainer = TreeExplainer(model)
+    assert explainer.shap_values(X[:1]).any()
+    model.fit(X, np.arange(len(X)) // 2 % 3)
+    with pytest.raises(ValueError, match="has been trained or changed"):
+        explainer.shap_values(X[:1])
+
+
 def small_tree():
     return DecisionTreeRegressor(max_depth=3, random_state=0)
 
