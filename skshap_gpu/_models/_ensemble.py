@@ -20,6 +20,7 @@ from skshap_gpu._inputs._statistics import RowsWithStatistics, Statistics
 from skshap_gpu._inputs._table import EncodedRows, Table
 from skshap_gpu._models._pipelines._gaps import TrainedGaps, naming_numbers_in_text
 from skshap_gpu._models._pipelines._steps import Steps, run_branches
+from skshap_gpu._models._rounding import is_rounded, rounded_rows
 
 # Whatever has to be converted or held between steps is handled this many values at a time.
 _SLAB_CELLS = 2**22
@@ -130,6 +131,8 @@ class Member:
     def encode(self, features: Table) -> EncodedRows:
         """Returns the rows as the engines read them. ``features`` has been through the steps."""
         self._check_features(features)
+        if is_rounded(features, self.rules):
+            return rounded_rows(features, self.rules, self.used)
         if self.statistics is None:
             return features.encode(self.rules, self.used)
         used = self.used[: -len(self.statistics)]
@@ -141,6 +144,8 @@ class Member:
             width = max(table.n_columns, self.n_features)
             return max(_LEAST_PIPELINE_ROWS, _SLAB_CELLS // width)
         converted = table.converted_columns(self.rules)
+        if is_rounded(table, self.rules):
+            converted = table.n_columns
         if self.statistics is not None:
             converted += len(self.statistics.hashed_columns)
         return max(1, _SLAB_CELLS // converted if converted else table.n_rows)
@@ -288,6 +293,6 @@ class FittedModel:
     as_read: Member | None = None  # of a library's model, exactly as its reader gave it
     is_saved: bool = False  # it came from a file, and so has no prediction of the user's
     has_offset: bool = False
-    # Holds the object's own prediction in those units to its trees. False if that could not run.
+    # Holds the object's own prediction in those units to its trees. False if that needs rows.
     verify: Callable[[Units], bool] = lambda _: True
     verified: set[Units] = field(default_factory=set)

@@ -5,6 +5,7 @@ They sit on the model's own splits, so a misread threshold, category or gap chan
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,11 +15,13 @@ from skshap_gpu._forest._rules import InputRules
 from skshap_gpu._forest._trees import ZERO_BAND, Forest
 from skshap_gpu._inputs import as_table
 from skshap_gpu._inputs._arrays import ArrayTable
+from skshap_gpu._inputs._frames import FrameTable
 from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._inputs._statistics import HAS_LABEL, Statistics, signed_hashes
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._machine._resources import Copier
 from skshap_gpu._models._ensemble import Ensemble, Member
+from skshap_gpu._models._features import stated_columns
 from skshap_gpu._models._pipelines._steps import ArrayColumns
 from skshap_gpu._models._readers._library import UNSEEN_LABEL
 
@@ -81,6 +84,29 @@ def made_up_table(ensemble: Ensemble) -> Table | None:
         probe = ProbeRows(member.forest, member.rules)
         rows[:, probe.features] = np.nan_to_num(probe.draw(len(rows)))
     return as_table(rows)
+
+
+def forms_for_library(table: Table, ensemble: Ensemble) -> Iterator[Table]:
+    """Yields a user's rows as they are, and then as a pandas frame, since a library or a subclass
+    may take fewer kinds of table than we do."""
+    direct = [member.rules for member in ensemble.members if member.steps is None]
+    coded = {c: known for r in direct if r.arrays_hold_codes for c, known in r.labels.items()}
+    has_labels, is_frame = any(rules.labels for rules in direct), isinstance(table, FrameTable)
+    # In any other kind of frame, a library may take labels for codes, or crash on them.
+    if isinstance(table, PandasTable) or not (has_labels and is_frame):
+        yield table
+    if isinstance(table, FrameTable) and table.header is not None:
+        is_convertible = "unusable" not in table.kinds
+    else:  # An array's numbers may be codes.
+        is_convertible = type(table) is ArrayTable and not has_labels
+    if is_convertible and (pandas := sys.modules.get("pandas")):
+        columns = [table.values(column) for column in range(table.n_columns)]
+        frame = pandas.DataFrame(dict(enumerate(columns))).infer_objects()
+        for column, known in coded.items():
+            cells = frame[column].where(frame[column].isin(known))
+            frame[column] = pandas.Categorical(cells, list(known))
+        names = table.header or getattr(stated_columns(ensemble), "names", None)
+        yield as_table(frame.set_axis(list(names or frame.columns), axis=1))
 
 
 def with_gaps(table: Table) -> Table | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,19 +17,16 @@ from skshap_gpu._inputs import as_table
 from skshap_gpu._inputs._arrays import NoRows
 from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._inputs._table import Table
+from skshap_gpu._models._agreement import DisagreementError
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member, Rounds, Units
 from skshap_gpu._models._features import aligned, stated_columns
+from skshap_gpu._models._foreign_calls import safe_after_fork, silenced
 from skshap_gpu._models._pipelines._gaps import naming_numbers_in_text
 from skshap_gpu._models._pipelines._steps import pipeline_of, run_steps
 from skshap_gpu._models._readers import library_of, supported_library
 from skshap_gpu._models._readers._library import Library, given_names
 from skshap_gpu._models._unwrap import is_path, is_trained, load_if_saved, thaw, unwrap
-from skshap_gpu._models._verify import (
-    DisagreementError,
-    check_blend,
-    check_prediction,
-    check_reading,
-)
+from skshap_gpu._models._verify import check_blend, check_prediction, check_reading, check_table
 from skshap_gpu._models._wrappers._blends import after_steps, blended, drawing_steps
 from skshap_gpu._models._wrappers._kinds import Blend, Wrapper, is_collection, wrapper_of
 from skshap_gpu._models._wrappers._support import check_explainable, tree_models
@@ -39,6 +35,7 @@ ALL_TREES = -1
 _ROWS_FOR_COLUMNS = 1024  # of a fitted pipeline's input, to see which columns it makes
 
 
+@safe_after_fork
 def read(estimator: Any, table: Table | None = None, paths: Any = None) -> FittedModel:
     """Leaves ``estimator`` as it is, and copies whatever will be needed of it later.
 
@@ -61,14 +58,15 @@ def read(estimator: Any, table: Table | None = None, paths: Any = None) -> Fitte
     return replace(model, ensemble=ensemble, output_labels=labels, verify=verify)
 
 
+@safe_after_fork
 def preview(estimator: Any) -> Ensemble:
     """Reads a fitted model without rows, for what has to be known before there is a table."""
-    with warnings.catch_warnings(action="ignore"):  # ``read`` gives them
+    with silenced():  # ``read`` gives them
         return _read(load_if_saved(thaw(estimator)), None, {}).ensemble
 
 
 def verify_again(estimator: Any, table: Table, units: Units, paths: Any = None) -> bool:
-    """Checks a model's prediction long after it was read, and returns whether that could be done.
+    """Checks a model's prediction long after it was read. Returns whether it can still be read.
 
     The model may have been trained again since, so it is compared with the trees that it has now.
     """
@@ -82,13 +80,14 @@ def verify_again(estimator: Any, table: Table, units: Units, paths: Any = None) 
     # A model that fit trained may take the table only as fit coded it.
     for rows in (table.take(slice(_ROWS_FOR_COLUMNS)).on_host(), None):
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with silenced():
                 model = read(estimator, rows, paths)
         except DisagreementError:
             raise
         except (TypeError, ValueError):
             continue
-        return model.verify(units)
+        check_prediction(model, None if rows is None else table, units)
+        return True
     return False
 
 
@@ -149,6 +148,8 @@ def _read_trees(model: Any, table: Table | None) -> FittedModel:
     if table is not None and not library.states_width:
         forest = replace(member.forest, n_features=table.n_columns)
         member = replace(member, forest=forest, rounds=Rounds.of(forest))
+    if table is not None:
+        check_table(model, member, table)
     if ignored is not None and header is not None:
         member = _with_ignored_column(member, ignored, str(header[ignored]))
     ensemble = Ensemble.of(replace(member, rules=replace(member.rules, header=header)))
@@ -263,6 +264,7 @@ def _cut(model: FittedModel, limit: int | None) -> Ensemble:
     )
 
 
+@safe_after_fork
 def predicts_as_read(model: FittedModel) -> bool:
     """Returns whether each library's model still predicts what all of the trees read from it do."""
     if (member := model.as_read) is None:

@@ -19,7 +19,7 @@ from skshap_gpu import ShapTransformer, TreeExplainer
 
 X, SCORE = numbers()
 Y = np.exp(SCORE / 3)
-REFUSAL = r'do not reproduce its predict.*model_output="raw"'
+REFUSAL = r"do not reproduce its predict.*TransformedTargetRegressor"
 
 
 class Unlogged:
@@ -45,25 +45,21 @@ def unlogged(kind):
 
 
 @pytest.mark.parametrize("kind", ["xgboost", "lightgbm", "pipeline", "in a pipeline"])
-def test_a_changed_predict_is_refused_only_in_its_units(kind):
+@pytest.mark.parametrize("units", ["raw", "response"])
+def test_a_changed_predict_is_refused(kind, units):
     with pytest.raises(ValueError, match=REFUSAL):
-        ShapTransformer(unlogged(kind), model_output="response").fit(X, Y)
+        ShapTransformer(unlogged(kind), model_output=units).fit(X, Y)
     model = unlogged(kind).fit(X, Y)
     for given, rows in [(model, X), (model, None), ([model, lgb_model().fit(X, Y)], X)]:
         with pytest.raises(ValueError, match=REFUSAL):
-            ShapTransformer(given, model_output="response").fit(rows)
-    raw = ShapTransformer(model, background=X[:5]).fit()
-    assert_close(totals(raw, X), np.log1p(model.predict(X)))
-    with pytest.raises(ValueError, match=REFUSAL):
-        raw.loss_values(X, Y)
-    with pytest.raises(ValueError, match=REFUSAL):
-        TreeExplainer(model, X[:5], "log_loss").shap_values(X, Y, tree_limit=2)
+            ShapTransformer(given, model_output=units).fit(rows)
 
 
 def test_a_pickle_checks_its_losses_too():
-    raw = ShapTransformer(unlogged("lightgbm"), background=5).fit(X, Y)
+    raw = pickle.loads(pickle.dumps(ShapTransformer(lgb_model(), background=5).fit(X, Y)))
+    raw.estimator_.__class__ = UnloggedLightGBM
     with pytest.raises(ValueError, match=REFUSAL):
-        pickle.loads(pickle.dumps(raw)).loss_values(X, Y)
+        raw.loss_values(X, Y)
 
 
 def test_losses_are_those_of_the_model_as_it_was_in_fit():
@@ -83,14 +79,14 @@ def test_raw_output_runs_no_predict_that_is_a_librarys_own(monkeypatch):
     ShapTransformer(model, background=5).fit(X).transform(X)
 
 
-def test_a_predict_that_cannot_be_run_is_warned_of():
+def test_a_predict_that_cannot_be_run_waits_for_rows():
     documents = ["aa bb", "bb cc", "dd"] * 9
     model = UnloggedPipeline(
         [("count", CountVectorizer()), ("trees", ensemble.ExtraTreesRegressor(2))]
     )
     transformer = ShapTransformer(model.fit(documents, Y[:27]), model_output="response")
-    with pytest.warns(UserWarning, match="could not be run"):
-        transformer.fit()
+    with pytest.raises(ValueError, match=REFUSAL):
+        transformer.fit().transform(documents)
     with pytest.raises(ValueError, match=REFUSAL):
         transformer.fit(documents)
 
@@ -170,7 +166,7 @@ def test_a_vote_that_is_sharpened():
 
     members = [("a", lgb_model("LGBMClassifier")), ("b", ensemble.RandomForestClassifier(3))]
     model = Sharp(members, voting="soft").fit(X, Y > 1)
-    with pytest.raises(ValueError, match=r"do not reproduce its predict_proba.*one by one"):
+    with pytest.raises(ValueError, match="do not reproduce its predict_proba"):
         ShapTransformer(model, background=5, model_output="probability").fit(X)
 
 

@@ -5,6 +5,7 @@ import pytest
 from model_zoo import CASES, TOWNS, lgb_model, numbers, thirds, towns
 from reader_helpers import assert_reproduces, expected_value, read, sigmoid
 
+from skshap_gpu import ShapTransformer
 from skshap_gpu._forest._trees import predict_raw
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
@@ -116,3 +117,12 @@ def test_a_model_of_codes_reads_a_frame_by_the_frame_s_codes():
 def test_linear_trees_are_refused():
     with pytest.raises(ValueError, match="linear_tree=False"):
         read(lgb_model(linear_tree=True).fit(*numbers()))
+
+
+@pytest.mark.parametrize("settings", [{}, {"objective": "multiclass", "num_class": 3}])
+def test_a_model_with_no_trees(settings):
+    X, y = numbers()
+    model = lightgbm.Booster({"verbose": -1} | settings, lightgbm.Dataset(X, y > 0))
+    transformer = ShapTransformer(model).fit(X)
+    assert not transformer.transform(X).any()
+    assert (transformer.expected_value_ == model.predict(X, raw_score=True)[0]).all()

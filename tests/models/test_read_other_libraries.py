@@ -62,6 +62,13 @@ def test_gpboosts_estimator():
     assert_explains(model, model.booster_.predict(X))
 
 
+def test_gpboosts_mean_and_scale():
+    gpboost = pytest.importorskip("gpboost")
+    settings = {"objective": "mean_scale_regression", "verbose": -1, "num_threads": 1}
+    model = gpboost.train(settings, gpboost.Dataset(X, Y), 3)
+    assert_explains(model, np.c_[(own := model.predict(X))["pred_mean"], np.log(own["pred_var"])])
+
+
 def test_gpboosts_random_effects_are_left_out_with_a_warning():
     gpboost = pytest.importorskip("gpboost")
     effects = gpboost.GPModel(group_data=GROUPS, num_parallel_threads=1)
@@ -92,6 +99,15 @@ def test_ngboost():
     assert_close(TreeExplainer(model, model_output=0).model.predict(X), model.pred_param(X))
     model = ngboost.NGBClassifier(Dist=ngboost.distns.k_categorical(3), **settings).fit(X, CLASSES)
     assert_explains(model, model.pred_param(X))
+
+
+@pytest.mark.parametrize("name", ["Poisson", "Exponential", "NormalFixedVar"])
+def test_ngboosts_distributions_of_one_parameter(name):
+    ngboost = pytest.importorskip("ngboost")
+    model = ngboost.NGBRegressor(getattr(ngboost.distns, name), n_estimators=4, verbose=False)
+    model.fit(X, CLASSES + 1)
+    assert_explains(model, model.pred_param(X))
+    assert_follows_link(model, "predict", model.predict(X))
 
 
 def test_pyod():
@@ -204,9 +220,8 @@ def test_treelites_other_outputs():
     assert_close(curve, treelite.gtil.predict(model, X[:1], pred_margin=True))
 
 
-@pytest.mark.parametrize("test", ["<", "<=", ">", ">=", "=="])
-def test_treelite_without_counts_needs_a_background(test):
-    treelite = pytest.importorskip("treelite")
+def treelite_stump(test, threshold=2.0):
+    pytest.importorskip("treelite")
     from treelite.model_builder import Metadata, ModelBuilder, PostProcessorFunc, TreeAnnotation
 
     builder = ModelBuilder(
@@ -224,10 +239,25 @@ def test_treelite_without_counts_needs_a_background(test):
             builder.leaf(float(node))
         else:
             sides = {"default_left": True, "left_child_key": 1, "right_child_key": 2}
-            builder.numerical_test(3, 2.0, opname=test, **sides)
+            builder.numerical_test(3, threshold, opname=test, **sides)
         builder.end_node()
     builder.end_tree()
-    model = builder.commit()
+    return builder.commit()
+
+
+@pytest.mark.parametrize("test", ["<", "<=", ">", ">="])
+@pytest.mark.parametrize("threshold", [-np.inf, np.inf])
+def test_treelites_infinite_thresholds(test, threshold):
+    model, rows = treelite_stump(test, threshold), np.zeros((4, 4))
+    rows[:, 3] = -np.inf, 0, np.inf, np.nan
+    transformer = ShapTransformer(model, background=X[:1]).fit()
+    sums = transformer.transform(rows).sum(axis=1) + transformer.expected_value_
+    assert_close(sums, pytest.importorskip("treelite").gtil.predict(model, rows))
+
+
+@pytest.mark.parametrize("test", ["<", "<=", ">", ">=", "=="])
+def test_treelite_without_counts_needs_a_background(test):
+    treelite, model = pytest.importorskip("treelite"), treelite_stump(test)
     with pytest.raises(ValueError, match="equality" if test == "==" else "Pass a background"):
         TreeExplainer(model)
     if test != "==":

@@ -8,6 +8,7 @@ from reader_helpers import read
 from scipy import sparse
 from sklearn.tree import DecisionTreeRegressor
 
+from skshap_gpu import ShapTransformer
 from skshap_gpu._models._verify import check_reading
 
 MISTAKES = {
@@ -61,8 +62,8 @@ def test_a_subclass_that_predicts_otherwise_is_caught(offset):
         def predict(self, X):
             return super().predict(X).clip(0) + offset
 
-    with pytest.raises(ValueError, match="changes how it predicts"):
-        read(Clipped(max_depth=3).fit(*numbers()))
+    with pytest.raises(ValueError, match="Clipped has a predict of its own"):
+        ShapTransformer(Clipped(max_depth=3).fit(*numbers())).fit()
 
 
 @pytest.mark.parametrize("intercept", [0, 1e6])

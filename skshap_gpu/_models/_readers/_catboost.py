@@ -99,16 +99,19 @@ def read(model: Any, table: LabelSource) -> Member:
     return replace(member, forest=forest, rounds=Rounds.of(forest), output_labels=targets)
 
 
-def predict_raw(model: Any, member: Member, rows: Floats) -> Any:
-    from catboost import CatBoost, Pool
-
+def _from_codes(member: Member, rows: Floats) -> Any:
     # It hashes an integer as its digits, but takes none beyond int64.
     labels = {
         column: tuple(str(int(label)) if isinstance(label, int) else label for label in known)
         for column, known in member.rules.labels.items()
     }
-    cells = labelled_rows(rows, labels, UNSEEN_LABEL)
-    pool = Pool(cells, cat_features=model.get_cat_feature_indices(), thread_count=1)
+    return labelled_rows(rows, labels, UNSEEN_LABEL)
+
+
+def predict_raw(model: Any, member: Member, X: Any) -> Any:
+    from catboost import CatBoost, Pool
+
+    pool = Pool(X, cat_features=model.get_cat_feature_indices(), thread_count=1)
     # Through the base class, because a ranker's own method takes no prediction type.
     return CatBoost.predict(model, pool, "RawFormulaVal", thread_count=1)
 
@@ -372,6 +375,7 @@ CATBOOST = Library(
     columns=columns,
     read=read,
     predict_raw=predict_raw,
+    from_codes=_from_codes,
     loaders={".cbm": _load},
     offset="is added",
     predict=_predict,

@@ -55,7 +55,7 @@ def _takes_nan(model: Any) -> bool:
     return True
 
 
-def _tree_average(model: Any, member: Member, rows: Floats) -> Any:
+def _tree_average(model: Any, member: Member, rows: Any) -> Any:
     return getattr(quiet(model), "predict_tree_average", model.predict)(rows)
 
 

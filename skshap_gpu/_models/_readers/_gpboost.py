@@ -6,11 +6,15 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
-from skshap_gpu._common import Floats, warn
+import numpy as np
+from sklearn.utils import check_array
+
+from skshap_gpu._common import class_names, warn
 from skshap_gpu._forest._links import Link
 from skshap_gpu._models._ensemble import Member
-from skshap_gpu._models._readers._library import LabelSource, RefusedModelError
+from skshap_gpu._models._readers._library import LabelSource, RefusedModelError, inherited
 from skshap_gpu._models._readers._lightgbm import LIGHTGBM, convert
+from skshap_gpu._models._rounding import OBJECT_ARRAY, OTHER_FRAME, PANDAS_FRAME
 
 
 def _booster(model: Any) -> Any:
@@ -33,16 +37,21 @@ def read(model: Any, table: LabelSource) -> Member:
             "The values explain this GPBoost model's trees, and not its random effects. They add "
             "up to the Booster's predict(X, ignore_gp_model=True, pred_latent=True)."
         )
-    member = convert(text, table, "GPBoost", link)
+    rounded = [PANDAS_FRAME, OBJECT_ARRAY if model is booster else OTHER_FRAME]
+    member = convert(text, table, "GPBoost", link, rounded)
     return member.with_rounds(booster.best_iteration) if booster.best_iteration > 0 else member
 
 
-def predict_raw(model: Any, member: Member, rows: Floats) -> Any:
+def predict_raw(model: Any, member: Member, X: Any) -> Any:
     assert member.rounds is not None
     n_rounds = member.forest.n_trees // member.forest.n_outputs
-    raw = _booster(model).predict(
-        rows, num_iteration=n_rounds, pred_latent=True, ignore_gp_model=True, num_threads=1
+    if model is not (booster := _booster(model)) and "pandas.DataFrame" not in class_names(X):
+        X = check_array(X, accept_sparse=True, ensure_all_finite=False)  # as its estimators do
+    raw = inherited(booster, "predict", "gpboost")(
+        X, num_iteration=n_rounds, pred_latent=True, ignore_gp_model=True, num_threads=1
     )
+    if isinstance(raw, dict):  # The trees of mean_scale_regression add up to a log variance.
+        raw = np.c_[raw["pred_mean"], np.log(raw["pred_var"])]
     return raw / max(n_rounds, 1) if member.rounds.is_mean else raw
 
 

@@ -7,12 +7,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._common import Floats
+from skshap_gpu._common import Floats, package_of
 from skshap_gpu._forest._links import Link
 from skshap_gpu._forest._rules import Header, Labels
 from skshap_gpu._inputs._records import plain_label
@@ -72,6 +73,12 @@ def labelled_rows(rows: Floats, labels: Mapping[int, Labels], missing: object) -
     return cells
 
 
+def inherited(model: Any, method: str, *packages: str) -> Callable[..., Any]:
+    """Returns the method as the model's library wrote it. A subclass's own is checked apart."""
+    bases = (base for base in type(model).__mro__ if package_of(base) in packages)
+    return partial(getattr(next(base for base in bases if method in vars(base)), method), model)
+
+
 class LabelSource(Protocol):
     """The table passed to ``fit``, for the labels that some model formats leave out."""
 
@@ -98,9 +105,11 @@ class Library:
     is_fitted: Callable[[Any], bool]
     columns: Callable[[Any], tuple[int, list[str]]]  # their number, and the names that it stores
     read: Callable[[Any, LabelSource], Member]
-    # The library's raw output for the member's trees, from float64 rows with codes for labels.
-    # None for a format that has no code to predict with.
-    predict_raw: Callable[[Any, Member, Floats], Any] | None
+    # The library's raw output for the member's trees, from a table that it takes. None for a format
+    # that has no code to predict with.
+    predict_raw: Callable[[Any, Member, Any], Any] | None
+    # Makes such a table of float64 rows that have codes for labels.
+    from_codes: Callable[[Member, Floats], Any] = lambda member, rows: rows
 
     takes: Callable[[Any], bool] = lambda model: True  # if its class alone does not tell
     states_width: bool = True  # if not, a table may have more columns than it counts

@@ -14,7 +14,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from skshap_gpu._common import Floats, Indices, spread, starts_of, warn
 from skshap_gpu._forest._links import Link
-from skshap_gpu._forest._rules import InputRules, Labels
+from skshap_gpu._forest._rules import Holder, InputRules, Labels
 from skshap_gpu._forest._trees import LEAF, ZERO_BAND, Forest
 from skshap_gpu._models._ensemble import Member, Rounds
 from skshap_gpu._models._readers._library import (
@@ -27,10 +27,12 @@ from skshap_gpu._models._readers._library import (
     column_title,
     given_names,
     levels_as_trained,
+    major_and_minor,
     parsing,
     require,
 )
 from skshap_gpu._models._readers._nodes import Nodes, bitset_members, build_forest
+from skshap_gpu._models._rounding import OBJECT_ARRAY, OTHER_FRAME
 
 MODEL_CLASSES = ("LGBMClassifier", "LGBMRegressor", "LGBMRanker", "LGBMModel", "Booster")
 
@@ -69,25 +71,44 @@ def columns(model: Any) -> tuple[int, list[str]]:
 
 
 def read(model: Any, table: LabelSource) -> Member:
-    booster = model if _is_booster(model) else model.booster_
+    import lightgbm
+
+    booster, rounded = model, [OBJECT_ARRAY]
+    if not _is_booster(model):
+        # Before 4.7, an estimator makes an array of any frame but pandas'.
+        makes_array = major_and_minor(lightgbm.__version__) < (4, 7)
+        booster, rounded = model.booster_, [OTHER_FRAME] * makes_array
     _warn_of_cut_predictions(model)
-    member = convert(booster.model_to_string(num_iteration=-1), table)
+    member = convert(booster.model_to_string(num_iteration=-1), table, rounded=rounded)
     # LightGBM's own predict stops at the best round.
     return member.with_rounds(booster.best_iteration) if booster.best_iteration > 0 else member
 
 
-def predict_raw(model: Any, member: Member, rows: Floats) -> Any:
+def predict_raw(model: Any, member: Member, X: Any) -> Any:
+    import lightgbm
+
     assert member.rounds is not None
-    booster = model if _is_booster(model) else model.booster_
     n_rounds = member.forest.n_trees // member.forest.n_outputs
-    raw = booster.predict(rows, num_iteration=n_rounds, raw_score=True, num_threads=1)
+    raw: Any
+    settings: dict[str, Any] = {"num_iteration": n_rounds, "raw_score": True, "num_threads": 1}
+    if _is_booster(model):
+        raw = lightgbm.Booster.predict(model, X, **settings)
+    elif getattr(X, "dtype", None) == np.float64:
+        raw = model.booster_.predict(X, **settings)
+    else:  # The estimator converts some tables before its Booster sees them.
+        raw = lightgbm.LGBMModel.predict(model, X, pred_early_stop=False, **settings)
     return raw / max(n_rounds, 1) if member.rounds.is_mean else raw
 
 
 def convert(
-    text: str, table: LabelSource, library: str = "LightGBM", link: Link | None = None
+    text: str,
+    table: LabelSource,
+    library: str = "LightGBM",
+    link: Link | None = None,
+    rounded: Iterable[Holder] = (),
 ) -> Member:
-    """``link`` replaces the objective's."""
+    """``link`` replaces the objective's. ``rounded`` has the kinds of table, besides arrays and
+    lists, that the model rounds to float32 unless they hold floats."""
     stated = re.search(r"^version=v(\d+)$", text[: text.find("\n\n")], re.MULTILINE)
     with parsing(library, stated and Release((int(stated[1]),), _NEWEST_KNOWN)):
         body, footer = text.split("\nend of trees\n", 1)
@@ -103,7 +124,7 @@ def convert(
         spaces_as_underscores=True,
         labels=labels,
         arrays_hold_codes=True,
-        integers_as_float32=frozenset({"array", "list"}),
+        integers_as_float32=frozenset({"array", "list", *rounded}),
     )
     is_mean = "average_output" in header
     rounds = Rounds.of(forest, forest.n_outputs, is_mean=is_mean, limit_counts_rounds=True)
@@ -130,7 +151,7 @@ def _is_booster(model: Any) -> bool:
 
 
 def _header(text: str) -> Fields:
-    lines = text[: text.index("\n\n")].split("\n")
+    lines = text.partition("\n\n")[0].split("\n")
     return {key: value for key, _, value in (line.partition("=") for line in lines)}
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_array
 
 from skshap_gpu._common import is_sklearn
-from skshap_gpu._forest._links import Link, logistic
+from skshap_gpu._forest._links import IDENTITY, Link, logistic
 from skshap_gpu._models._ensemble import Member, Rounds
 from skshap_gpu._models._readers._library import LabelSource, Library, RefusedModelError, parsing
 from skshap_gpu._models._readers._nodes import build_forest, flatten
@@ -32,17 +34,31 @@ def read(model: Any, table: LabelSource) -> Member:
             features += [np.asarray(drawn)[each.tree_.feature.clip(0)] for each in trees]
             values += [each.tree_.value * (-model.learning_rate * scale) for each in trees]
         nodes = nodes_of([learner.tree_ for learner in learners])
-        is_binary = model.Dist.__name__ == "Categorical" and n_outputs == 1
         forest = build_forest(
             replace(nodes, feature=flatten(features, int), value=flatten(values, float)),
             n_features=model.n_features,
-            base=np.zeros(n_outputs) + model.init_params,
+            base=np.zeros(n_outputs) + np.ravel(model.init_params),
             tree_output=np.arange(len(learners)) % n_outputs,
             float32_input=True,
-            link=logistic() if is_binary else Link(f"that of {model.Dist.__name__}"),
+            link=_link(model.Dist, n_outputs),
         )
         rules = rules_of(model, {}, accepts_nan=takes_nan(learners[0]), accepts_inf=False)
         return member_of(Rounds.of(forest, n_outputs, limit_counts_rounds=True), rules)
+
+
+def _link(distribution: Any, n_parameters: int) -> Link:
+    """A regressor predicts its distribution's mean. If that has one parameter, a trial tells how
+    the mean follows from it."""
+    if distribution.__name__ == "Categorical" and n_parameters == 1:
+        return logistic()
+    if n_parameters == 1:
+        raw = np.linspace(-2, 2, 5)
+        with suppress(Exception):  # A user's distribution need not have a mean.
+            mean = distribution(raw[None]).predict()
+            for link, expected in [(IDENTITY, raw), (Link("log"), np.exp(raw))]:
+                if np.allclose(mean, expected):
+                    return link
+    return Link(f"that of {distribution.__name__}")
 
 
 NGBOOST = Library(
@@ -52,5 +68,7 @@ NGBOOST = Library(
     is_fitted=lambda model: bool(getattr(model, "base_models", None)),
     columns=lambda model: (model.n_features, []),
     read=read,
-    predict_raw=lambda model, member, rows: model.pred_param(rows),
+    predict_raw=lambda model, member, X: model.pred_param(
+        check_array(X, accept_sparse=True, ensure_all_finite="allow-nan")  # as its predict does
+    ),
 )

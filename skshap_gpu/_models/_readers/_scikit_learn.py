@@ -25,6 +25,7 @@ from skshap_gpu._models._readers._library import (
     Library,
     RefusedModelError,
     Release,
+    inherited,
     labelled_rows,
     major_and_minor,
     parsing,
@@ -188,18 +189,18 @@ def quiet(model: Any) -> Any:
     return model
 
 
-def predict_raw(model: Any, member: Member, rows: Floats) -> Any:
-    model, X = quiet(model), labelled_rows(rows, member.rules.labels, np.nan)
+def predict_raw(model: Any, member: Member, X: Any) -> Any:
+    model = quiet(model)
     family = _READERS[nearest_class(model, "sklearn", _READERS) or ""]
     if family is _read_histogram_boosting:
         return model._raw_predict(X, n_threads=1)
     if family is _read_isolation_forest:
         return -np.log2(-model.score_samples(X)) * _mean_search_length(np.array(model.max_samples_))
     if not is_classifier(model):
-        return model.predict(X)
+        return inherited(model, "predict", "sklearn")(X)
     if family is _read_gradient_boosting:
-        return model.decision_function(X)
-    shares, (targets, classes, _) = model.predict_proba(X), _outputs(model)
+        return inherited(model, "decision_function", "sklearn")(X)
+    shares, (targets, classes, _) = inherited(model, "predict_proba", "sklearn")(X), _outputs(model)
     per_target = shares if isinstance(shares, list) else [shares]
     return np.column_stack([per_target[t][:, c] for t, c in zip(targets, classes, strict=True)])
 
@@ -376,4 +377,5 @@ SCIKIT_LEARN = Library(
     columns=columns,
     read=read,
     predict_raw=predict_raw,
+    from_codes=lambda member, rows: labelled_rows(rows, member.rules.labels, np.nan),
 )

@@ -11,7 +11,7 @@ from skshap_gpu._common import Floats, class_names
 from skshap_gpu._forest._links import IDENTITY, Link
 from skshap_gpu._models._ensemble import Member, Rounds
 from skshap_gpu._models._readers import _scikit_learn as sklearn
-from skshap_gpu._models._readers._library import LabelSource, Library, parsing
+from skshap_gpu._models._readers._library import LabelSource, Library, inherited, parsing
 from skshap_gpu._models._readers._nodes import build_forest, flatten
 
 _BOOSTING = "GradientBoostingSurvivalAnalysis"
@@ -47,8 +47,8 @@ def _read_boosting(model: Any) -> Member:
     return sklearn.member_of(Rounds.of(forest), rules)
 
 
-def predict_raw(model: Any, member: Member, rows: Floats) -> Any:
-    predicted = sklearn.quiet(model).predict(rows)
+def predict_raw(model: Any, member: Member, X: Any) -> Any:
+    predicted = inherited(sklearn.quiet(model), "predict", "sksurv")(X)
     return predicted if member.forest.link == IDENTITY else np.log(predicted)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from skshap_gpu._common import Floats, nearest_class, spread
+from skshap_gpu._common import nearest_class, spread
 from skshap_gpu._forest._links import IDENTITY, PROBABILITY, logistic
 from skshap_gpu._forest._rules import InputRules, Labels
 from skshap_gpu._forest._trees import LEAF
@@ -55,10 +55,10 @@ def read(model: Any, table: LabelSource) -> Member:
         return Member(forest, InputRules(labels=_labels(trees)))
 
 
-def predict_raw(model: Any, member: Member, rows: Floats) -> Any:
+def predict_raw(model: Any, member: Member, X: Any) -> Any:
     from pyspark.ml.linalg import Vectors
 
-    vectors, link = map(Vectors.dense, rows), member.forest.link
+    vectors, link = map(Vectors.dense, np.asarray(X, np.float64)), member.forest.link
     if link == IDENTITY:
         return list(map(model.predict, vectors))
     predict = model.predictProbability if link == PROBABILITY else model.predictRaw

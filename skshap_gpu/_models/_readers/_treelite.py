@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from skshap_gpu._common import Flags, Floats, spread, starts_of
 from skshap_gpu._forest._links import Link
@@ -129,6 +130,9 @@ def _nodes(trees: _Trees, value: Floats, cover: Floats) -> Nodes:
         )
     threshold = trees.field("threshold", float)
     is_strict = np.isin(test, (_LESS, _AT_LEAST))
+    # Nothing is below -inf, so there all that is not missing goes the other way.
+    never_below = is_numeric & is_strict & (threshold == -np.inf)
+    threshold = np.where(is_strict, np.nextafter(threshold, -np.inf), threshold)
     codes, owners = trees.lists("category_list", is_categorical, int)
     lists_right = is_categorical & trees.field("category_list_right_child", bool)
     return Nodes(
@@ -136,7 +140,7 @@ def _nodes(trees: _Trees, value: Floats, cover: Floats) -> Nodes:
         left=trees.field("cleft"),
         right=trees.field("cright"),
         feature=trees.field("split_index"),
-        threshold=np.where(is_strict, np.nextafter(threshold, -np.inf), threshold),
+        threshold=np.where(never_below, np.inf, threshold),
         missing_left=trees.field("default_left", bool),
         cover=cover,
         value=value,
@@ -144,13 +148,14 @@ def _nodes(trees: _Trees, value: Floats, cover: Floats) -> Nodes:
         is_categorical=is_categorical,
         member_node=owners,
         member_code=codes,
-    ).mirrored(lists_right | (is_numeric & (test >= _GREATER)))
+    ).mirrored(lists_right | ((is_numeric & (test >= _GREATER)) ^ never_below))
 
 
 def _predict(model: Any, X: Any, is_raw: bool) -> Any:
     from treelite import gtil
 
-    predicted = gtil.predict(model, np.asarray(X), nthread=1, pred_margin=is_raw)
+    X = sparse.csr_matrix(X) if sparse.issparse(X) else np.asarray(X)
+    predicted = gtil.predict(model, X, nthread=1, pred_margin=is_raw)
     return predicted[:, _outputs(model)]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,6 +16,7 @@ from skshap_gpu._forest._links import Link
 from skshap_gpu._forest._rules import Header, InputRules
 from skshap_gpu._forest._trees import LEAF, Forest
 from skshap_gpu._models._ensemble import Member, Rounds, Units
+from skshap_gpu._models._foreign_calls import silenced
 from skshap_gpu._models._readers import _ubjson
 from skshap_gpu._models._readers._library import (
     ForeignFileError,
@@ -78,7 +78,7 @@ def columns(model: Any) -> tuple[int, list[str]]:
 def read(model: Any, table: LabelSource) -> Member:
     booster = model.get_booster() if _is_wrapper(model) else model
     missing = model.missing if _is_wrapper(model) and model.missing is not None else np.nan
-    with warnings.catch_warnings(action="ignore"):
+    with silenced():
         saved = bytes(booster.save_raw("ubj"))
     member = convert(parse(saved), table, float(missing), hasattr(model, "predict_proba"))
     assert member.rounds is not None
@@ -86,7 +86,7 @@ def read(model: Any, table: LabelSource) -> Member:
     return member.with_rounds(member.rounds.best) if _is_wrapper(model) else member
 
 
-def predict_raw(model: Any, member: Member, rows: Floats) -> Any:
+def predict_raw(model: Any, member: Member, rows: Any) -> Any:
     assert member.rounds is not None
     return (model.get_booster() if _is_wrapper(model) else model).inplace_predict(
         rows,

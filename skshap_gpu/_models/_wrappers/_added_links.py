@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,6 +27,7 @@ from skshap_gpu._forest._links import (
     trace,
 )
 from skshap_gpu._models._ensemble import Ensemble
+from skshap_gpu._models._foreign_calls import silenced
 
 _N_TRIAL_ROWS = 200
 _TOLERANCE = 1e-5
@@ -64,7 +64,7 @@ def calibrated_link(name: str, fold: Any, inner: Ensemble) -> Link:
     dtype = np.float32 if all(member.sums_in_float32 for member in inner.members) else np.float64
     trial = copy.copy(fold)
     trial.estimator = _GivenOutputs(fold.estimator, to_probability, dtype)
-    with warnings.catch_warnings(action="ignore"):
+    with silenced():
         theirs = trial.predict_proba(raw)
     theirs = theirs[:, 1:] if theirs.shape[1] == 2 else theirs
 

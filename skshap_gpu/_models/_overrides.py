@@ -1,0 +1,170 @@
+"""Finds the methods with which a user's subclass predicts, and holds each to the trees.
+
+Such a method may do anything to any row, such as cap a few. So it is run on every row that there
+is, and on made-up ones. It may change X before the trees see it, so it matters in every unit.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from skshap_gpu._common import package_of
+from skshap_gpu._inputs import as_table
+from skshap_gpu._inputs._table import Table
+from skshap_gpu._models._agreement import DisagreementError, difference_on, method_for
+from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
+from skshap_gpu._models._features import stated_columns
+from skshap_gpu._models._foreign_calls import silenced
+from skshap_gpu._models._pipelines._steps import Steps, pipeline_of, private_copy, run_steps
+from skshap_gpu._models._probe_rows import forms_for_library, made_up_table, with_gaps
+from skshap_gpu._models._readers import LIBRARIES
+from skshap_gpu._models._unwrap import layers
+from skshap_gpu._models._wrappers._blends import drawing_steps
+from skshap_gpu._models._wrappers._kinds import is_collection, wrapper_of
+
+_N_MADE_UP_ROWS = 128
+_SLAB_CELLS, _LEAST_SLAB_ROWS = 2**22, 1024
+_KNOWN_PACKAGES = {"imblearn", *(library.package for library in LIBRARIES)}
+_UNITS_OF: dict[str, Units] = {
+    "predict_proba": "probability",
+    "decision_function": "raw",
+    "predict": "response",
+}
+
+
+def check_overrides(model: FittedModel, table: Table | None, units: Units) -> bool:
+    """Raises ``ValueError`` unless each method of the user's agrees with the trees. With a table,
+    it is an error too if one cannot be run. Returns whether there are any such methods."""
+    overrides = list(_overrides(model, units))
+    for override in overrides:
+        override.check(table)
+    return bool(overrides)
+
+
+@dataclass(frozen=True)
+class _Override:
+    """A method that is no library's, of the model or of a pipeline or a search inside it."""
+
+    model: FittedModel
+    owner: Any
+    method: str
+    steps: Steps = field(default_factory=list)  # from the user's table to the model's
+
+    def check(self, table: Table | None) -> None:
+        ensemble, has_run = self.model.ensemble, False
+        for rows in _made_up_tables(ensemble):
+            has_run |= self._check_on(rows)
+        if table is None:
+            return
+        for _, slab in table.slabs(max(_LEAST_SLAB_ROWS, _SLAB_CELLS // max(ensemble.n_used, 1))):
+            slab = run_steps(pipeline_of(self.steps), slab) if self.steps else slab.on_host()
+            for rows in forms_for_library(slab, ensemble):
+                if self._check_on(rows):
+                    has_run = True
+                    if (holed := with_gaps(rows.take(slice(_N_MADE_UP_ROWS)))) is not None:
+                        self._check_on(holed)
+                    break
+        if not has_run:
+            raise DisagreementError(
+                f"This {type(self.owner).__name__} has a {self.method} of its own, which could not "
+                "be run on these rows and compared with its trees, so the values may not explain "
+                f"it. Pass rows for which {self.method}(X) works. {self._remedy()}"
+            )
+
+    def _check_on(self, rows: Table) -> bool:
+        """Returns whether the method could be checked on these rows."""
+        difference = difference_on(rows, self.model, self.method, _UNITS_OF[self.method])
+        if difference == "" or (is_unchanged := self._is_as_inherited(rows)):
+            return True
+        if difference is None and is_unchanged is None:
+            return False
+        found = f" (on a test row, they give {difference})" if difference else ""
+        raise DisagreementError(
+            f"This {type(self.owner).__name__} has a {self.method} of its own, and its trees do "
+            f"not reproduce its {self.method}{found}, so the values would not explain it. Make a "
+            "change to X a step of a Pipeline, and put a change to the prediction in a "
+            f"TransformedTargetRegressor or a CalibratedClassifierCV. {self._remedy()}"
+        )
+
+    def _is_as_inherited(self, rows: Table) -> bool | None:
+        """Returns whether it answers as its library's method does, which need not be the trees'
+        sum through a known link. None if the two cannot be run."""
+        base = _inherited_from(self.owner, self.method)
+        if base is None or self.owner is not self.model.estimator:
+            return None
+        with silenced():
+            try:
+                own = getattr(self.owner, self.method)(private_copy(rows))
+                inherited = getattr(base, self.method)(self.owner, private_copy(rows))
+                return np.array_equal(own, inherited) or (
+                    np.shape(own) == np.shape(inherited) and np.allclose(own, inherited, 1e-6, 0)
+                )
+            except Exception:  # The user's code and each library have error types of their own.
+                return None
+
+    def _remedy(self) -> str:
+        if self.method in vars(self.owner):
+            return f"To explain the trees alone, pass a copy without its attribute {self.method}."
+        if (base := _inherited_from(self.owner, "predict")) is None:
+            return "To explain the trees alone, pass the model that it holds."
+        return f"To explain the trees alone, pass a copy with __class__ set to {base.__name__}."
+
+
+def _overrides(model: FittedModel, units: Units) -> Iterator[_Override]:
+    estimator, wrapper = model.estimator, wrapper_of(model.estimator)
+    owners = [] if is_collection(estimator) else list(layers(estimator))
+    if model.parts and wrapper is None:  # The model that ends a pipeline is its part.
+        owners.pop()
+    for owner in owners:
+        for method in _UNITS_OF:
+            # A method that a subclass only adds says nothing of what the values add up to.
+            matters = method in ("predict", method_for(estimator, units))
+            is_own = _has_own(owner, method) and hasattr(estimator, method)
+            if is_own and (matters or _inherited_from(owner, method)):
+                yield _Override(model, owner, method)
+    by_part = [list(_overrides(part, units)) for part in model.parts]
+    ways = [model.steps] * len(by_part)
+    if wrapper is not None and any(by_part):
+        shared, by_member = drawing_steps(estimator, wrapper, wrapper.blend(estimator))
+        ways = [[*shared, *steps] for steps in by_member]
+    for steps, found in zip(ways, by_part, strict=True):
+        yield from (replace(override, steps=[*steps, *override.steps]) for override in found)
+
+
+def _is_known(kind: type) -> bool:
+    return package_of(kind) in _KNOWN_PACKAGES
+
+
+def _has_own(model: Any, method: str) -> bool:
+    """Returns whether the method is not that of a library whose ways are known."""
+    owner = next((base for base in type(model).__mro__ if method in vars(base)), None)
+    is_foreign = owner is not None and not _is_known(owner)
+    return is_foreign or method in getattr(model, "__dict__", ())
+
+
+def _inherited_from(model: Any, method: str) -> type | None:
+    """Returns the nearest of a known library's classes that has the method."""
+    bases = filter(_is_known, type(model).__mro__)
+    return next((base for base in bases if hasattr(base, method)), None)
+
+
+def _made_up_tables(ensemble: Ensemble) -> Iterator[Table]:
+    """Yields numbers as an array and as a frame, each with gaps too, since a method may take only
+    some of those."""
+    tables = [made_up := made_up_table(ensemble)]
+    has_labels = any(member.rules.labels for member in ensemble.members)
+    if not has_labels and (columns := stated_columns(ensemble)) is not None:
+        if made_up is not None:
+            numbers = made_up.source
+        else:
+            numbers = np.random.default_rng(0).normal(size=(_N_MADE_UP_ROWS, columns.n_columns))
+        if pandas := sys.modules.get("pandas"):
+            numbers = pandas.DataFrame(numbers, columns=columns.names and list(columns.names))
+        tables.append(as_table(numbers))
+    for rows in filter(None, tables):
+        yield from filter(None, [rows, with_gaps(rows)])
