@@ -20,6 +20,7 @@ from skshap_gpu._inputs._statistics import RowsWithStatistics, Statistics
 from skshap_gpu._inputs._table import EncodedRows, Table
 from skshap_gpu._models._pipelines._gaps import TrainedGaps, naming_numbers_in_text
 from skshap_gpu._models._pipelines._steps import Steps, run_branches
+from skshap_gpu._models._pipelines._trials import RowTrial
 from skshap_gpu._models._rounding import is_rounded, rounded_rows
 
 # Whatever has to be converted or held between steps is handled this many values at a time.
@@ -218,6 +219,10 @@ class Ensemble:
         return TrainedGaps.of(self.members)
 
     @cached_property
+    def _row_trial(self) -> RowTrial:
+        return RowTrial.of([(m.steps, m.used[m.used < m.n_features]) for m in self.members])
+
+    @cached_property
     def reads_gpu_memory(self) -> bool:
         return not self.has_steps and all(member.statistics is None for member in self.members)
 
@@ -247,6 +252,7 @@ class Ensemble:
     def features(self, table: Table) -> Iterator[Table]:
         """Yields the table as it reaches each member. Steps that members share are run once."""
         pipelines = [member.steps for member in self.members]
+        self._row_trial.check(table)
         with naming_numbers_in_text(pipelines, table):
             yield from run_branches(pipelines, table)
 

@@ -14,8 +14,13 @@ from skshap_gpu._forest._rules import Header, spelled_like, text_names
 from skshap_gpu._inputs._arrays import NoRows
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import Ensemble, Member
-from skshap_gpu._models._pipelines._provenance import UntraceableError, trace_sources
+from skshap_gpu._models._pipelines._provenance import (
+    UntraceableError,
+    may_mix_columns,
+    trace_sources,
+)
 from skshap_gpu._models._pipelines._steps import columns_of, first_step
+from skshap_gpu._models._pipelines._trials import sources_by_trial
 
 
 @dataclass(frozen=True)
@@ -81,18 +86,18 @@ def aligned(ensemble: Ensemble, table: Table) -> Ensemble:
 def describe_features(
     ensemble: Ensemble, table: Table, input_names: list[str] | None = None
 ) -> Features:
-    features = _describe(ensemble, input_names or _input_names(ensemble, table))
+    """Steps that are not known to take each column alone are tried on the table's rows."""
+    inputs = input_names or _input_names(ensemble, table)
+    try:
+        sources, why = _sources(ensemble, inputs, table), ""
+    except UntraceableError as error:
+        sources, why = None, str(error)
     is_renamed = isinstance(table, NoRows) and has_renamed_spaces(ensemble)
-    return replace(features, input_header=table.header, spaces_as_underscores=is_renamed)
+    return Features(inputs, _names(ensemble, inputs), sources, why, table.header, is_renamed)
 
 
 def why_columns_may_mix(ensemble: Ensemble, features: Features) -> str:
     """Returns a clause, unless each feature is known to depend on its source alone."""
-    try:
-        for member in ensemble.members:
-            trace_sources(member.steps, features.input_names, strictly=True)
-    except UntraceableError as error:
-        return features.why_no_sources or str(error)
     return features.why_no_sources
 
 
@@ -102,7 +107,7 @@ def names_for_inputs(
     """Returns the groups' ``names``, had the input columns been called ``input_names``."""
     renamed = dict(zip(features.input_names, input_names, strict=True))
     if ensemble.has_steps:
-        renamed |= zip(features.names, _describe(ensemble, input_names).names, strict=True)
+        renamed |= zip(features.names, _names(ensemble, input_names), strict=True)
     return [renamed.get(name, name) for name in names]
 
 
@@ -123,18 +128,51 @@ def _keys(features: Features) -> list[Hashable]:
     return keys
 
 
-def _describe(ensemble: Ensemble, inputs: list[str]) -> Features:
+def _names(ensemble: Ensemble, inputs: list[str]) -> list[str]:
     if ensemble.places is None:
-        return _describe_member(ensemble.members[0], inputs)
-    described = _describe_members(ensemble, inputs)
-    names, sources = np.empty(ensemble.n_features, object), np.zeros(ensemble.n_features, np.int64)
-    for features, places in zip(described, ensemble.places, strict=True):
-        names[places], sources[places] = (
-            features.names,
-            0 if features.sources is None else features.sources,
-        )
-    why = next(filter(None, (features.why_no_sources for features in described)), "")
-    return Features(inputs, names.tolist(), None if why else sources, why)
+        first = ensemble.members[0]
+        return inputs if first.steps is None else _names_after_steps(first, inputs)
+    names = np.empty(ensemble.n_features, object)
+    for features, places in zip(_describe_members(ensemble, inputs), ensemble.places, strict=True):
+        names[places] = features.names
+    return names.tolist()
+
+
+def _sources(ensemble: Ensemble, inputs: list[str], table: Table) -> Indices:
+    if not ensemble.has_steps:
+        return np.arange(ensemble.n_features)
+    sources = np.full(ensemble.n_features, -1)
+    for place, member in enumerate(ensemble.members):
+        own, places = _member_sources(member, inputs, table), ensemble.places_of(place)
+        if ((sources[places] >= 0) & (sources[places] != own)).any():
+            raise UntraceableError("its members make features of one name from different columns")
+        sources[places] = own
+    return sources
+
+
+def _member_sources(member: Member, inputs: list[str], table: Table) -> Indices:
+    stated = _describe_member(member, inputs)
+    if stated.sources is not None and (len(inputs) == 1 or not may_mix_columns(member.steps)):
+        return stated.sources
+    if len(inputs) == 1:
+        raise UntraceableError(stated.why_no_sources)
+    guess = _named_after(stated.names, inputs) if stated.sources is None else stated.sources
+    return sources_by_trial(member.steps, table, member.used[member.used < len(guess)], guess)
+
+
+def _named_after(names: list[str], inputs: list[str]) -> Indices:
+    """Returns the longest input's name that each name starts with, as ``town_north`` does, or -1.
+    That is only a guess, since ``education_num`` looks like a level of ``education``."""
+    if names == default_names(len(names)):
+        return np.full(len(names), -1)
+    place = {name: position for position, name in enumerate(inputs)}
+
+    def source(name: str) -> int:
+        words = name.rpartition("__")[2].split("_")
+        starts = ("_".join(words[:count]) for count in range(len(words), 0, -1))
+        return next((place[start] for start in starts if start in place), -1)
+
+    return np.array(list(map(source, names)), np.int64)
 
 
 def _describe_members(ensemble: Ensemble, inputs: list[str]) -> list[Features]:

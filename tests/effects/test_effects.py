@@ -327,9 +327,9 @@ def test_curves_that_would_not_fit_are_refused_at_once():
 
 def test_what_needs_a_columns_own_splits_refuses_a_step_that_may_mix_columns():
     effects = TreeEffects(trained("a ratio"), X)
-    with pytest.raises(ValueError, match="FunctionTransformer may make a feature from several"):
+    with pytest.raises(ValueError, match="FunctionTransformer makes features from several"):
         effects.h_statistic()
-    with pytest.raises(ValueError, match="FunctionTransformer may make a feature from several"):
+    with pytest.raises(ValueError, match="FunctionTransformer makes features from several"):
         effects.partial_dependence("b", grid_resolution=None)
 
 

@@ -67,7 +67,7 @@ def test_a_mapping_through_members_with_features_of_their_own(device):
 def test_inputs_do_not_play_through_a_step_that_mixes_them_under_their_own_names():
     table = X[["age", "job_years"]].fillna(0)
     model = make_pipeline(Normalizer(), small_model("xgboost")).fit(table, Y)
-    with pytest.raises(ValueError, match="Normalizer may make a feature from several columns"):
+    with pytest.raises(ValueError, match="Normalizer makes features from several columns"):
         ShapTransformer(model, **JOINT).fit(table)
     remedy = ShapTransformer(model, feature_groups={"years": ["age"]}, group_method="joint")
     assert_near(totals(remedy.fit(table), table), model.predict(table))

@@ -282,6 +282,7 @@ def test_a_shared_step_sees_each_row_once(batch_size, device):
     listed = make_pipeline(FunctionTransformer(watch), FrozenEstimator(members))
     shap = ShapTransformer(listed, batch_size=batch_size, device=device).fit(CELLS)
     shap = pickle.loads(pickle.dumps(shap))
+    shap.transform(CELLS)  # The first call tries the step on rearranged rows too.
     SEEN.clear()
     assert_close(totals(shap, CELLS), want)
     assert sum(SEEN) == len(CELLS)

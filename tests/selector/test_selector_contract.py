@@ -183,7 +183,7 @@ def test_refusals(params, fit_params, message):
         ShapSelector(**params).fit(**{"X": X, "y": y} | fit_params)
 
 
-def test_a_step_that_may_mix_columns_under_their_names_gets_a_warning():
+def test_a_step_that_may_mix_columns_under_their_names_is_refused():
     model = make_pipeline(KNNImputer(), small_model("lightgbm"))
-    with pytest.warns(UserWarning, match="KNNImputer may make a feature from several"):
+    with pytest.raises(ValueError, match="KNNImputer makes features from several"):
         ShapSelector(model, cv=2).fit(X, y)

@@ -3,13 +3,19 @@
 import numpy as np
 import pandas as pd
 import pytest
+from brute_force import shapley
 from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
+from sklearn.impute import KNNImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from transformer_helpers import assert_close, numbers, small_model, totals
+from sklearn.preprocessing import FunctionTransformer, Normalizer, OneHotEncoder, StandardScaler
+from transformer_helpers import NO_WARNINGS, assert_close, numbers, small_model, totals
 
-from skshap_gpu import ShapTransformer
+from skshap_gpu import ShapTransformer, TreeEffects, TreeExplainer
 
 ROWS, Y = numbers()
 X = pd.DataFrame(ROWS, columns=list("abcd")).sort_values("a", ignore_index=True)
@@ -111,3 +117,116 @@ def test_refitting_the_trained_estimator_changes_nothing(wrap):
     trained = getattr(transformer.estimator_, "best_estimator_", transformer.estimator_)
     trained.fit(10 * X + 3, -Y)
     assert_array_equal(transformer.transform(X), before)
+
+
+# ---- Steps that read other rows ----
+
+OTHER_ROWS = {
+    "sorts and renumbers": lambda f: by_a(f).reset_index(drop=True),
+    "sorts an array": lambda f: by_a(f).to_numpy(),
+    "lags": lambda f: f.assign(b=f["b"].shift()),
+    "centres": lambda f: f - f.mean(),
+    "ranks in groups": lambda f: f.assign(d=f.groupby(f["a"].round(1))["d"].rank()),
+    "fills gaps from the batch": lambda f: f.fillna(f.median()),
+    "draws": lambda f: f + np.random.default_rng().normal(size=f.shape),
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_ROWS)
+def test_a_step_that_reads_other_rows_is_refused(kind):
+    model = pipeline(OTHER_ROWS[kind], StandardScaler()).fit(X, Y)
+    without_rows = ShapTransformer(model).fit()
+    without_rows.transform(X[:1])
+    for use in [
+        lambda: ShapTransformer(model).fit(X),
+        lambda: ShapTransformer(clone(model)).fit(X, Y),
+        lambda: without_rows.transform(X),
+        lambda: TreeExplainer(model).shap_values(X),
+        lambda: TreeEffects(model, X).partial_dependence("a"),
+    ]:
+        with pytest.raises(ValueError, match="step FunctionTransformer reorders rows, reads other"):
+            use()
+
+
+@NO_WARNINGS
+def test_rounding_and_labels_are_no_dependence_on_other_rows():
+    rows = (X * [1, 10, 100, 1000]).astype("float32")
+    labelled = pipeline(lambda f: f.assign(d=pd.Categorical(np.where(f["d"] > 0, "up", "down"))))
+    for model in (pipeline(lambda f: f * 2, PCA()), labelled):
+        assert_close(
+            totals(ShapTransformer(model.fit(rows, Y)).fit(rows), rows), model.predict(rows)
+        )
+
+
+# ---- Steps that read other columns ----
+
+MIXERS = {
+    "normalizer": Normalizer(),
+    "neighbours, though no row has a gap yet": KNNImputer(),
+    "ratio": FunctionTransformer(
+        lambda f: f.assign(a=f["a"] / f["b"]), feature_names_out="one-to-one"
+    ),
+    "in a branch": make_column_transformer((Normalizer(), ["b", "d"]), remainder="passthrough"),
+    "in a few rows": FunctionTransformer(lambda f: f.assign(a=f["a"].mask(f["d"] > 1.85, 0))),
+}
+
+
+@pytest.mark.parametrize("kind", MIXERS)
+@pytest.mark.parametrize("rows", [X, None], ids=["rows", "no rows"])
+def test_a_step_that_mixes_columns_has_no_input_groups(kind, rows):
+    model = make_pipeline(clone(MIXERS[kind]), small_model("lightgbm")).fit(X, Y)
+    with pytest.raises(ValueError, match="makes features from several columns"):
+        ShapTransformer(model, feature_groups="input").fit(rows)
+    transformer = ShapTransformer(model).fit(rows)
+    assert_close(totals(transformer, X), model.predict(X))
+    assert not hasattr(transformer, "feature_importances_")
+
+
+def test_a_feature_of_the_index_has_no_input():
+    model = pipeline(lambda f: f.assign(row=f.index)).fit(X, Y)
+    with pytest.raises(ValueError, match="from no column"):
+        ShapTransformer(model, feature_groups="input").fit(X)
+
+
+@pytest.mark.parametrize("kind", ["array", "pandas", "polars", "sparse"])
+def test_features_go_to_the_column_that_moves_them_and_not_to_their_namesake(kind):
+    holders = {"array": np.array, "pandas": pd.DataFrame, "sparse": sparse.csr_matrix}
+    rows = (holders.get(kind) or pytest.importorskip("polars").from_numpy)(ROWS)
+    swap = FunctionTransformer(lambda t: getattr(t, "values", t)[:, [2, 0, 3, 1]])
+    model = make_pipeline(swap, small_model("lightgbm")).fit(rows, Y)
+    apart = ShapTransformer(model).fit_transform(rows)
+    grouped = ShapTransformer(model, feature_groups="input").fit_transform(rows)
+    assert_close(grouped[:, [2, 0, 3, 1]], apart)
+
+
+ENCODERS = {
+    "category_encoders": lambda module: module.OneHotEncoder(),
+    "category_encoders.binary": lambda module: module.BinaryEncoder(),
+    "feature_engine.encoding": lambda module: module.OneHotEncoder(),
+    "sklearn": lambda _: make_pipeline(
+        FunctionTransformer(lambda f: f.replace({"town": {"east": "west"}})),
+        make_column_transformer((OneHotEncoder(), ["town", "town_kind"]), remainder="passthrough"),
+    ),
+}
+
+
+@NO_WARNINGS
+@pytest.mark.parametrize("library", ENCODERS)
+def test_any_encoder_of_single_columns_has_input_groups(library):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(
+        {
+            "town": rng.choice(["north", "kind_of", "east"], 3000),
+            "size": rng.normal(size=3000),
+            "town_kind": rng.choice(["old", "new"], 3000),
+        }
+    ).astype({"town": object, "town_kind": object})
+    rows.loc[1777, "town_kind"] = "rare"
+    y = (rows["town"] == "north") * rows["size"] + rows["town_kind"].map(len) ** 3
+    encoder = ENCODERS[library](pytest.importorskip(library))
+    model = make_pipeline(encoder, small_model("forest", bootstrap=False)).fit(rows, y)
+    background = rows[1775:1778]
+    options = {"feature_groups": "input", "group_method": "joint", "background": background}
+    transformer = ShapTransformer(model, **options).fit(rows)
+    expected = shapley(model.predict, rows[:3], background, [[name] for name in rows])
+    assert_close(transformer.transform(rows[:3]), expected)

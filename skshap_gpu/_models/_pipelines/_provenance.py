@@ -1,23 +1,23 @@
 """Traces each feature that a pipeline produces back to the input column that it comes from.
 
-This follows each step's fitted structure. Name prefixes would not do: ``education_num`` looks
-like a level of ``education``.
+This follows each step's fitted structure, which takes no rows. It is the whole truth only for
+scikit-learn's plain steps, so this also finds the steps that have to be tried on rows.
 """
 
 from __future__ import annotations
 
 from collections import UserList
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from skshap_gpu._common import Indices, is_sklearn
-from skshap_gpu._models._pipelines._steps import ArrayColumns, names_in
+from skshap_gpu._models._pipelines._steps import ArrayColumns, is_skipped, names_in
 
-# Each output of these depends on one input alone. Others may mix columns and still keep their
-# names, as Normalizer and KNNImputer do.
+# Each output of these depends on one input alone, so they need no trial, and no rows for one.
+# Others may mix columns and still keep their names, as Normalizer and KNNImputer do.
 _COLUMN_BY_COLUMN = (
     *("Binarizer", "MaxAbsScaler", "MinMaxScaler", "RobustScaler", "StandardScaler"),
     *("KBinsDiscretizer", "PowerTransformer", "QuantileTransformer", "SplineTransformer"),
@@ -30,15 +30,61 @@ class UntraceableError(ValueError):
     pass
 
 
-def trace_sources(
-    step: Any, names: Sequence[str], strictly: bool = False
-) -> tuple[list[str], Indices]:
-    """Returns the names of a fitted step's outputs, and the position of the input behind each.
+def may_mix_rows(head: Any) -> list[str]:
+    """Returns the classes of the steps that may reorder rows, or read other rows."""
+    return _classes(step for step in _leaves(head, 1) if not _is_scikit_learns(step))
 
-    ``strictly`` refuses a step whose outputs may depend on other inputs too.
-    """
+
+def may_mix_columns(head: Any) -> list[str]:
+    """Returns the classes of the steps that may make a feature from several columns."""
+    return _classes(step for step in _leaves(head, 2) if not _goes_column_by_column(step))
+
+
+def _classes(steps: Iterable[Any]) -> list[str]:
+    return list(dict.fromkeys(type(step).__name__ for step in steps))
+
+
+def _leaves(step: Any, least_columns: int) -> Iterator[Any]:
+    """Yields the steps that do the work, but for branches that get fewer columns than that."""
+    inner: list[Any] = []
     if isinstance(step, FrozenEstimator):
-        return trace_sources(step.estimator, names, strictly)
+        inner = [step.estimator]
+    elif is_skipped(step) or _is_identity(step) or isinstance(step, ArrayColumns):
+        return
+    elif not _is_scikit_learns(step):
+        yield step
+    elif is_sklearn(step, "Pipeline"):
+        inner = [each for _, each in step.steps]
+    elif is_sklearn(step, "FeatureUnion"):
+        inner = [each for _, each in step.transformer_list]
+    elif is_sklearn(step, "ColumnTransformer"):
+        inner = [
+            each
+            for _, each, columns in step.transformers_
+            if len(selected_positions(columns, step, step.n_features_in_)) >= least_columns
+        ]
+    else:
+        yield step
+    for each in inner:
+        yield from _leaves(each, least_columns)
+
+
+def _is_scikit_learns(step: Any) -> bool:
+    """Returns whether scikit-learn or NumPy wrote what the step does. A subclass may have not."""
+    if is_sklearn(step, "FunctionTransformer") and not isinstance(step.func, np.ufunc):
+        return False
+    return _package_of_transform(step) == "sklearn"
+
+
+def _package_of_transform(step: Any) -> str:
+    return str(getattr(getattr(type(step), "transform", None), "__module__", "")).partition(".")[0]
+
+
+def trace_sources(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
+    """Returns the names of a fitted step's outputs, and the position of the input that each is
+    named after."""
+    if isinstance(step, FrozenEstimator):
+        return trace_sources(step.estimator, names)
     if _is_identity(step):
         return list(names), np.arange(len(names))
     if isinstance(step, ArrayColumns):
@@ -47,7 +93,7 @@ def trace_sources(
     if is_sklearn(step, "Pipeline"):
         sources = np.arange(len(names))
         for _, inner in step.steps:
-            names, inner_sources = trace_sources(inner, names, strictly)
+            names, inner_sources = trace_sources(inner, names)
             sources = sources[inner_sources]
         return list(names), sources
     if is_sklearn(step, "ColumnTransformer"):
@@ -56,24 +102,18 @@ def trace_sources(
             for name, inner, columns in step.transformers_
         ]
         widths = {name: run.stop - run.start for name, run in step.output_indices_.items()}
-        return _trace_branches(branches, names, widths, strictly)
+        return _trace_branches(branches, names, widths)
     if is_sklearn(step, "FeatureUnion"):
         everything = np.arange(len(names))
         branches = [(name, inner, everything) for name, inner in step.transformer_list]
-        return _trace_branches(branches, names, {}, strictly)
-    traced = _trace_single(step, names)
-    if strictly and len(names) > 1 and not _goes_column_by_column(step):
-        raise UntraceableError(f"{type(step).__name__} may make a feature from several columns")
-    return traced
+        return _trace_branches(branches, names, {})
+    return _trace_single(step, names)
 
 
 def _goes_column_by_column(step: Any) -> bool:
-    if is_sklearn(step, "FunctionTransformer"):
-        return isinstance(step.func, np.ufunc)
-    package = type(step).transform.__module__.partition(".")[0]  # a subclass may have its own
     if hasattr(step, "output_to_input_"):
-        return package == "skrub"
-    return package == "sklearn" and is_sklearn(step, *_COLUMN_BY_COLUMN)
+        return _package_of_transform(step) == "skrub"
+    return _is_scikit_learns(step) and is_sklearn(step, "FunctionTransformer", *_COLUMN_BY_COLUMN)
 
 
 def _is_identity(step: Any) -> bool:
@@ -100,16 +140,13 @@ def _trace_branches(
     branches: list[tuple[str, Any, Indices]],
     names: Sequence[str],
     widths: dict[str, int],
-    strictly: bool,
 ) -> tuple[list[str], Indices]:
     outputs, sources = [], [np.zeros(0, np.int64)]
     for prefix, step, positions in branches:
         if step == "drop" or not len(positions):
             continue
         try:
-            inner_names, inner_sources = trace_sources(
-                step, [names[i] for i in positions], strictly
-            )
+            inner_names, inner_sources = trace_sources(step, [names[i] for i in positions])
         except UntraceableError:
             if len(positions) > 1 or prefix not in widths:
                 raise
@@ -126,11 +163,7 @@ def _trace_single(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
     try:
         outputs = [str(name) for name in step.get_feature_names_out(inputs)]
     except (AttributeError, TypeError):
-        raise UntraceableError(
-            f"{type(step).__name__} does not name its outputs, so they cannot be traced to its "
-            "inputs. If each comes from one column, give it get_feature_names_out "
-            '(feature_names_out="one-to-one" for a FunctionTransformer)'
-        ) from None
+        raise UntraceableError(f"{type(step).__name__} does not name its outputs") from None
     if hasattr(step, "output_to_input_"):  # skrub's TableVectorizer
         place = {name: i for i, name in enumerate(inputs)}
         return outputs, np.array([place[step.output_to_input_[name]] for name in outputs], np.int64)
