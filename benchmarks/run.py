@@ -16,6 +16,7 @@ import engines
 import exact
 import first_calls
 import jobs
+import pipeline
 import selection
 from bench import Bench
 from suite import REAL_DATA, Models
@@ -26,7 +27,7 @@ from skshap_gpu._machine._resources import count_threads
 
 SECTIONS = {
     name.replace("_", "-"): section
-    for module in (first_calls, engines, backgrounds, exact, effects, jobs, selection)
+    for module in (first_calls, engines, backgrounds, exact, effects, jobs, pipeline, selection)
     for name, section in vars(module).items()
     if inspect.isgeneratorfunction(section) and section.__module__ == module.__name__
 }

@@ -7,8 +7,8 @@ from skshap_gpu import ShapTransformer
 
 X, y = load(command_line(__doc__).parse_args().csv)
 
-# Without cv, each row's values would come from a model that has seen its label.
-shap = ShapTransformer(cv=5, random_state=0).set_output(transform="pandas")
+# fit_transform takes each row's values from a model that has not seen its label.
+shap = ShapTransformer().set_output(transform="pandas")
 values = shap.fit_transform(X, y)
 clusters = KMeans(4, random_state=0).fit_predict(values)
 

@@ -10,10 +10,8 @@ from skshap_gpu import ShapTransformer
 X, y = load(command_line(__doc__).parse_args().csv)
 X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
 
-# With cv, the linear model learns from values like those that new rows will get.
-pipeline = Pipeline(
-    [("shap", ShapTransformer(cv=3, random_state=0)), ("linear", LogisticRegression())]
-)
+# The linear model learns from out-of-fold values, which are like those that new rows will get.
+pipeline = Pipeline([("shap", ShapTransformer()), ("linear", LogisticRegression())])
 grid = {"shap__estimator__max_depth": [2, 4]}
 search = GridSearchCV(pipeline, grid, scoring="neg_log_loss", cv=3, n_jobs=2).fit(X_train, y_train)
 

@@ -38,6 +38,7 @@ def check_transformer(t: Any) -> None:
     check_is_fitted(
         t, msg="This %(name)s is not fitted. Call fit on a sample of the rows, in memory, first."
     )
+    t._check_settings_are_fitted()
     runtime_of(t)  # which checks its parameters
     parse_device(t.device)
 
@@ -65,6 +66,7 @@ class Snapshot:
         lean = copy.copy(t).set_params(
             estimator=None, background=None, cv=None, verbose=False, sparse_output=False
         )
+        lean._fitted_with = {}
         del lean.estimator_
         lean._explainer = replace(lean._explainer, importances=Importances())
         # A Pipeline fitted under a global transform_output may work only under the same one.

@@ -17,7 +17,12 @@ from skshap_gpu._engines._engine import CpuEngine, Engine
 
 _GPU_NAME = re.compile(r"cuda(?::(\d+))?")
 _NO_DRIVER, _NO_DEVICE = 35, 100  # CUDA's error codes
-_DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # on Linux, and under WSL2
+# One of these exists wherever there is a driver: on Linux, under WSL2, and on Windows.
+_DRIVER_FILES = (
+    "/dev/nvidiactl",
+    "/dev/dxg",
+    os.path.expandvars(r"%SystemRoot%\System32\nvcuda.dll"),
+)
 
 _processes_that_started: set[int] = set()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,9 +85,9 @@ class Totals:
         wanted = _CPU_STRIPS if on_host else _GPU_THREADS // width
         n_strips = max(1, min(wanted, _MOST_TOTALS // (3 * n_segments * width)))
         if on_host not in self._by_strip:
-            self._by_strip[on_host] = np.zeros_like(
-                block, np.float64, shape=(n_strips, *self._shape)
-            )
+            # Unlike zeros_like, NumPy's zeros does not write to every page at once.
+            shape = (n_strips, *self._shape)
+            self._by_strip[on_host] = (np if on_host else sys.modules["cupy"]).zeros(shape)
         totals, is_double = self._by_strip[on_host], block.itemsize == 8
         job = TotalsJob(
             block, segments, weights, totals, len(block), width, n_segments, n_strips, is_double
@@ -100,9 +101,10 @@ class Totals:
 
             add_totals_on_gpu(job)
 
-    def finish(self) -> Floats:
-        """Returns the three sums, as (segments, 3, width)."""
-        total = np.zeros(self._shape)
+    def finish(self, segments: slice = slice(None)) -> Floats:
+        """Returns the three sums of these segments, as (segments, 3, width)."""
+        total = np.zeros((len(range(self._shape[0])[segments]), *self._shape[1:]))
         for on_host, totals in self._by_strip.items():
-            total += totals.sum(axis=0) if on_host else totals.get().sum(axis=0)
+            some = totals[:, segments]
+            total += some.sum(axis=0) if on_host else some.get().sum(axis=0)
         return total

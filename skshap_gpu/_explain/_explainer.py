@@ -31,6 +31,7 @@ from skshap_gpu._explain._results import (
     Summary,
     TopFeatures,
     check_ranking,
+    check_summary_fits,
 )
 from skshap_gpu._explain._selection import Selection, excluded_groups
 from skshap_gpu._explain._solver import RawSolver, Solver
@@ -114,7 +115,9 @@ class Explainer:
         return self.importances.get(self.solver, self.selection.features, n_threads)
 
     def as_table(self, X: Any) -> Table:
-        return table_for_model(X, self.ensemble, self.selection.features)
+        table = table_for_model(X, self.ensemble, self.selection.features)
+        table.given = X
+        return table
 
     # ---- Answers ----
 
@@ -178,11 +181,10 @@ class Explainer:
         warn_of_other_index(table, by, "by")
         segments, weights = segments_of(table, by), as_weights(sample_weight, table)
         columns = self.solver.credited(self.selection.columns, 1, runtime.n_threads)
+        check_summary_fits(len(segments.labels), columns.count, self.selection.columns.count)
         summary = Summary(table, columns.count, segments, weights)
         self._run(table, columns, summary, runtime)
-        moments: Floats = np.zeros((3, len(segments.labels), self.selection.columns.count))
-        moments[..., columns.places_in_whole()] = summary.moments()
-        moments[:, summary.weights == 0] = np.nan
+        moments = summary.moments(columns.places_in_whole(), self.selection.columns.count)
         found = Bunch(feature_names=self.selection.column_names.copy())
         if by is None:
             found.count, moments = table.n_rows, moments[:, 0]

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from skshap_gpu._common import Floats, Indices, warn
+from skshap_gpu._common import Floats, Indices
 from skshap_gpu._explain._request import Request
 from skshap_gpu._forest._trees import Forest, median_leaves, predict_raw
 from skshap_gpu._layout._background import Background
@@ -216,11 +216,10 @@ Plan = Sequence[tuple[Planner, Columns]]  # by member; through a link, the colum
 def _median_leaves(forest: Forest, background: Floats) -> Floats:
     medians = median_leaves(forest, background, forest.used_features)
     if forest.largest_leaf > _FLOAT32_RANGE * max(1, np.abs(medians).max(initial=0)):
-        warn(
-            f"This model has a leaf of {forest.largest_leaf:.1g}, so values below "
-            f"{forest.largest_leaf / _FLOAT32_RANGE:.1g} may be lost. Its training has probably "
-            "diverged: use a smaller learning rate, or more regularization.",
-            RuntimeWarning,
+        raise ValueError(
+            f"This model has a leaf of {forest.largest_leaf:.1g}, which would swamp its others: "
+            f"values below {forest.largest_leaf / _FLOAT32_RANGE:.1g} would be lost. Its training "
+            "has probably diverged, so use a smaller learning rate, or more regularization."
         )
     return medians
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._common import Floats, Indices, warn
+from skshap_gpu._common import Floats, Indices
 from skshap_gpu._engines._engine import RunOptions
 from skshap_gpu._explain._linked import LinkedSolver
 from skshap_gpu._explain._planner import Plan, Weighting
@@ -124,11 +124,11 @@ class RescalingSolver(LinkedSolver):
             gaps
             > _MOST_GAP * np.maximum(abs(own).max(axis=1, keepdims=True), max(abs(base).max(), 1))
         ).any():
-            warn(
-                f"Some rows' values miss their total by up to {gaps.max():.2g}. The model's link "
-                "is so steep near them, as an isotonic calibrator can be, that it magnifies "
-                'rounding. Use a larger background, another calibrator or model_output="raw".',
-                RuntimeWarning,
+            raise ValueError(
+                f"Some rows' values would miss their total by up to {gaps.max():.2g}. The model's "
+                "link is so steep near them, as an isotonic calibrator can be, that rescaling "
+                'magnifies rounding. Use link_method="exact", a larger background, another '
+                'calibrator or model_output="raw".'
             )
 
     def _sources(self, plan: Plan, n_threads: int) -> list[Source]:

@@ -19,12 +19,13 @@ from sklearn import get_config
 from skshap_gpu._common import Floats, Indices, is_integer
 from skshap_gpu._engines._engine import RunOptions
 from skshap_gpu._engines._reductions import Totals, find_top
-from skshap_gpu._inputs import array_module, as_cupy, to_host
-from skshap_gpu._inputs._frames import FrameTable
+from skshap_gpu._explain._out import checked_out
+from skshap_gpu._inputs import array_module, to_host
 from skshap_gpu._inputs._segments import Segments, find_segments
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns
-from skshap_gpu._machine._resources import Copier, lacks_memory
+from skshap_gpu._machine._memory import lacks_memory
+from skshap_gpu._machine._resources import Copier
 
 _MOST_COLUMNS = 2**31
 _BYTES_PER_COLUMN = 32  # to list what adds up to each column
@@ -32,6 +33,8 @@ _BYTES_PER_COLUMN = 32  # to list what adds up to each column
 _REMEDY = "Pass fewer rows at a time, or use top_features or summarize."
 
 _LOST_IN_ROUNDING = 1e-13  # of a mean square, so that a constant has no spread
+
+_MOMENTS_AT_ONCE = 2**20  # cells, so that Ctrl-C is heard between steps
 
 _SIGNS = {"abs": 0, "positive": 1, "negative": -1}
 
@@ -145,7 +148,7 @@ class Given(Result):
 
     def __init__(self, table: Table, n_outputs: int, groups: tuple[int, ...], out: Any) -> None:
         super().__init__(table, n_outputs * math.prod(groups))
-        out = _checked_out(out, (table.n_rows, *groups, *[n_outputs] * (n_outputs > 1)), table)
+        out = checked_out(out, (table.n_rows, *groups, *[n_outputs] * (n_outputs > 1)), table)
         self.has_outputs_last = n_outputs > 1 and not np.moveaxis(out, -1, 1).flags.c_contiguous
         if n_outputs > 1 and not self.has_outputs_last:
             out = np.moveaxis(out, -1, 1)
@@ -166,40 +169,6 @@ class Given(Result):
         if not self._is_direct:
             block = array_module(self._out).asarray(block) if self._on_gpu else to_host(block)
             self._out[rows] = block.reshape(-1, *self._out.shape[1:])
-
-
-def _checked_out(out: Any, shape: tuple[int, ...], table: Table) -> Any:
-    """Returns a plain view of ``out``, or raises if the values cannot be written to it."""
-    on_gpu = as_cupy(out)
-    if on_gpu is None and (not isinstance(out, np.ndarray) or np.ma.isMaskedArray(out)):
-        raise TypeError(
-            f"out is a {type(out).__name__}. Pass a NumPy array, a memory map or a GPU array."
-        )
-    array = np.asarray(out) if on_gpu is None else on_gpu
-    own = "the host" if on_gpu is None else f"GPU {on_gpu.device.id}"
-    wanted = "the host" if table.xp is np else f"GPU {table.source.device.id}"
-    if own != wanted:
-        raise ValueError(f"out is on {own}, but X is on {wanted}. Put both on one device.")
-    if array.shape != shape:
-        raise ValueError(f"out has the shape {array.shape}. Pass one of the shape {shape}.")
-    if array.dtype not in (np.float32, table.output_dtype):
-        allowed = "float32" if table.is_float32 else "float32 or float64"
-        raise TypeError(f"out holds {array.dtype} values. For this X, pass an array of {allowed}.")
-    if on_gpu is None and not array.flags.writeable:
-        raise ValueError(
-            'out is read-only. Pass a writable array, or a map with mode "r+" or "w+".'
-        )
-    if array.size and any(n > 1 and not step for n, step in zip(shape, array.strides, strict=True)):
-        raise ValueError("out is a broadcast view, whose cells share memory. Pass a whole array.")
-    # Frames and sparse matrices can be views of an array too.
-    sources = [table.source.data if sparse.issparse(table.source) else table.source]
-    if isinstance(table, FrameTable):
-        numeric = (c for c, kind in enumerate(table.kinds) if kind in ("plain", "number"))
-        sources = [np.asarray(table.column(column)) for column in numeric]
-    for held in sources:
-        if isinstance(held, table.xp.ndarray) and table.xp.may_share_memory(held, array):
-            raise ValueError("out may overlap X, which it would overwrite. Pass a separate array.")
-    return array
 
 
 class Sparse(Dense):
@@ -285,7 +254,20 @@ class TopFeatures(Result):
             self._labels.take(places, out=self.names[rows].reshape(-1, k), mode="wrap")
 
 
+def check_summary_fits(n_segments: int, n_credited: int, n_columns: int) -> None:
+    """A summary keeps three sums for each credited column, and returns three moments for all."""
+    size = 3 * 8 * n_segments * (n_credited + n_columns)
+    if shortage := lacks_memory(size):
+        raise MemoryError(
+            f"A summary of {n_segments:,} segments by {n_columns:,} columns needs "
+            f"{size / 1e9:,.1f} GB, but {shortage}. Give `by` fewer distinct labels, or ask for "
+            "fewer columns with `outputs`, `feature_groups` or `interactions`."
+        )
+
+
 class Summary(Result):
+    """Adds up each column's values by segment, and keeps none of them."""
+
     def __init__(
         self,
         table: Table,
@@ -308,10 +290,21 @@ class Summary(Result):
         )
         self._totals.add(block, of_row, weights, options.n_threads)
 
-    def moments(self) -> tuple[Floats, Floats, Floats]:
-        """Returns the means, the mean sizes and the standard deviations, each as (segments,
-        columns)."""
-        with np.errstate(invalid="ignore"):  # a segment may have no weight
-            mean, size, square = self._totals.finish().swapaxes(0, 1) / self.weights[:, None]
-        variance = square - mean**2
-        return mean, size, np.sqrt(variance * (variance > _LOST_IN_ROUNDING * square) + 0.0)
+    def moments(self, places: Indices | None = None, width: int | None = None) -> Floats:
+        """Returns the means, the mean sizes and the standard deviations, as (3, segments, columns).
+
+        With ``places``, the columns stand at those among ``width``, and the others are zero.
+        """
+        width = self.n_columns if width is None else width
+        moments = np.zeros((3, len(self.weights), width))
+        step = 1 + _MOMENTS_AT_ONCE // max(1, width)
+        for start in range(0, len(self.weights), step):
+            some = slice(start, start + step)
+            weights = self.weights[some, None]
+            with np.errstate(invalid="ignore"):  # a segment may have no weight
+                mean, size, square = self._totals.finish(some).swapaxes(0, 1) / weights
+            variance = square - mean**2
+            spread = np.sqrt(variance * (variance > _LOST_IN_ROUNDING * square) + 0.0)
+            moments[:, some, slice(None) if places is None else places] = mean, size, spread
+            moments[:, start + np.flatnonzero(weights == 0)] = np.nan
+        return moments

@@ -30,7 +30,7 @@ from skshap_gpu._models._readers import library_of
 from skshap_gpu._models._unwrap import thaw
 from skshap_gpu._models._verify import lacks_labels
 
-FORMAT = 3
+FORMAT = 4
 
 # The format's keys. An attribute that is renamed must go on being stored under its key here.
 _REQUEST = (
@@ -58,9 +58,10 @@ _FOREST = (
 _RULES = (
     *("feature_names", "spaces_as_underscores", "labels", "closed_columns", "arrays_hold_codes"),
     *("sparse_absent", "integers_as_float32", "accepts_nan", "accepts_inf"),
-    *("header", "hash_codes", "stores_labels"),
+    *("header", "hash_codes", "stores_labels", "reads_other_spellings"),
 )
-_RULES_DEFAULTS = {"stores_labels": False}  # for pickles that lack the key
+# Older pickles lack these keys.
+_RULES_DEFAULTS = {"stores_labels": False, "reads_other_spellings": False}
 _STATISTICS = (
     *("element_kind", "element_column", "element_value", "projections", "key_start", "keys"),
     *("projection_of", "ranks"),

@@ -126,6 +126,9 @@ class InputRules:
     hash_codes: dict[int, dict[int, int]] = field(default_factory=dict)
     # Whether numeric arrays, unlike frames, already hold codes in the labelled columns.
     arrays_hold_codes: bool = False
+    # Whether " yes" stands for the label "Yes". Only a model that was trained here may read it so,
+    # since any other has to predict as its library does.
+    reads_other_spellings: bool = False
 
     sparse_absent: Literal["zero", "missing", "error"] = "zero"
     # Where integers become float32 at once. By way of float64, large ones would round twice.
@@ -142,12 +145,13 @@ class InputRules:
         }
 
     @cached_property
-    def by_spelling(self) -> dict[int, dict[Hashable, Hashable]]:
-        """The label that has each spelling, by column."""
-        return {
-            column: {spelling(label): label for label in known}
-            for column, known in self.labels.items()
-        }
+    def by_spelling(self) -> dict[int, dict[Hashable, list[Hashable]]]:
+        """The labels that have each spelling, by column."""
+        found: dict[int, dict[Hashable, list[Hashable]]] = {column: {} for column in self.labels}
+        for column, known in self.labels.items():
+            for label in known:
+                found[column].setdefault(spelling(label), []).append(label)
+        return found
 
     def check_columns(self, n_features: int, width: int, header: Header | None) -> None:
         """Raises unless a table of this width, with this header if any, suits the model."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -20,6 +21,13 @@ from skshap_gpu._inputs._table import is_long_integer
 
 _LEAST_NUMBERS = 10  # fewer make a fair set of labels
 _FEW_STRAYS, _LABELS_PER_STRAY = 3, 10
+# A number as people and spreadsheets write it: with a currency, a per cent sign, marks between
+# thousands, or a decimal comma.
+_TYPED_NUMBER = re.compile(
+    r"\s*[-+\u2212]?[$€£¥]?\s?-?((\d{1,3}([,.' \xa0\u202f]\d{3})+|\d+)([.,]\d*)?|[.,]\d+)"
+    r"([eE][-+]?\d+)?\s?[%$€£¥]?\s*"
+)
+_TYPED_GAP = re.compile(r"\s*([-?.*_\u2013\u2014]*|n/?a|nan|null|#[\w/]+[!?]?)\s*", re.IGNORECASE)
 
 _MOST_RESPELT = 32  # of a batch's new labels, as a column of identifiers has little else
 
@@ -32,16 +40,29 @@ def strays_first(labels: Sequence[Hashable]) -> Hashable:
     return next(filterfalse(_reads_as_number, labels), labels[0])
 
 
-def warn_of_strays(levels: Sequence[Hashable], what: str) -> None:
-    """Warns if a text column that is about to be trained on as labels is mostly numbers."""
-    most = max(_FEW_STRAYS, len(levels) // _LABELS_PER_STRAY)
-    strays = list(islice(filterfalse(_reads_as_number, levels), most + 1))
-    if 0 < len(strays) <= min(most, len(levels) - _LEAST_NUMBERS):
-        warn(
-            f"{what} holds numbers as text, beside {strays[0]!r}, so each number is taken for a "
-            "label of its own. Convert it to numbers with NaN for such cells or, if they are "
-            "labels, give it a categorical dtype that lists them."
+def refuse_numbers_as_text(levels: Sequence[Hashable], what: str) -> None:
+    """Raises if a text column that is about to be trained on as labels looks like numbers."""
+    if (cause := _why_numbers_became_text(levels)) is not None:
+        raise ValueError(
+            f"{what} holds numbers as text, {cause}, so each number would be taken for a label of "
+            "its own. Convert it to numbers with NaN for gaps, as pandas.to_numeric does with "
+            'errors="coerce". If they are labels, give it a categorical dtype that lists them.'
         )
+
+
+def _why_numbers_became_text(levels: Sequence[Hashable]) -> str | None:
+    """Whole numbers with nothing else among them may well be labels, such as postcodes."""
+    texts = [level for level in levels if isinstance(level, str)]
+    most = max(_FEW_STRAYS, len(texts) // _LABELS_PER_STRAY)
+    strays = list(islice(filterfalse(_TYPED_NUMBER.fullmatch, texts), most + 1))
+    n_numbers = len(texts) - len(strays)
+    if len(strays) > most:
+        return None
+    if strays:
+        are_gaps = n_numbers > 1 and all(map(_TYPED_GAP.fullmatch, strays))
+        return f"beside {strays[0]!r}" if are_gaps or n_numbers >= _LEAST_NUMBERS else None
+    measured = next((text for text in texts if not text.strip().isdecimal()), None)
+    return f"such as {measured!r}" if measured and n_numbers >= _LEAST_NUMBERS else None
 
 
 def _reads_as_number(label: Hashable) -> bool:
@@ -57,12 +78,14 @@ def _reads_as_number(label: Hashable) -> bool:
 def unseen_codes(
     unseen: list[Hashable], rules: InputRules, index: int, what: str, is_float32: bool = False
 ) -> dict[Hashable, int]:
-    """Returns the codes of those that the model knows by their hashes. The rest are new to it."""
-    found: dict[Hashable, int] = {}
+    """Returns the codes of those that the model knows by their hashes, or by another spelling. The
+    rest are new to it."""
+    meant = labels_meant(unseen, rules, index, what, is_float32)
+    found = {label: rules.codes[index][known] for label, known in meant.items()}
     if (hash_codes := rules.hash_codes.get(index)) is not None:
         if not hash_codes:  # no split tests this column
             return found
-        for label in unseen:
+        for label in filterfalse(meant.__contains__, unseen):
             if (hashed := label_hash(label)) is None:
                 raise ValueError(
                     f"{what} holds {label!r}, but CatBoost takes only text and integers in a "
@@ -74,6 +97,33 @@ def unseen_codes(
         _check_kinds(new, rules, index, what)
         _check_new(new, rules, index, what, is_float32)
     return found
+
+
+def labels_meant(
+    unseen: list[Hashable], rules: InputRules, index: int, what: str, is_float32: bool = False
+) -> dict[Hashable, Hashable]:
+    """Returns the known label that each respelled one stands for, if the model reads those."""
+    meant: dict[Hashable, Hashable] = {}
+    for label in unseen if rules.reads_other_spellings else ():
+        known = _spelled_alike(label, rules.by_spelling[index], is_float32)
+        if len(known) > 1 and isinstance(label, str) and label.strip() in known:
+            known = [label.strip()]
+        if len(known) > 1:
+            raise ValueError(
+                f"{what} holds {label!r}, which could be either of the labels {known[0]!r} and "
+                f"{known[1]!r}. Write it as it was written in training."
+            )
+        if known:
+            meant[label] = known[0]
+    return meant
+
+
+def _spelled_alike(
+    label: Hashable, by_spelling: Mapping[Hashable, Sequence[Hashable]], is_float32: bool
+) -> Sequence[Hashable]:
+    # Large identifiers that are close together are not each other's roundings.
+    is_whole = isinstance(label, int) or (isinstance(label, float) and label.is_integer())
+    return by_spelling.get(spelling(label), []) if is_float32 or not is_whole else []
 
 
 def _kind(label: Hashable) -> type:
@@ -106,18 +156,16 @@ def _respellings(label: Hashable) -> tuple[tuple[str, int | None], ...]:
 def _check_new(
     new: list[Hashable], rules: InputRules, index: int, what: str, is_float32: bool
 ) -> None:
-    known = rules.by_spelling[index]
+    known: Mapping[Hashable, Sequence[Hashable]] = rules.by_spelling[index]
     if hash_codes := rules.hash_codes.get(index):
         guesses = (guess for label in new[:_MOST_RESPELT] for guess in _respellings(label))
-        if guessed := {spelling(text): text for text, hashed in guesses if hashed in hash_codes}:
-            known = guessed | known
+        if guessed := [text for text, hashed in guesses if hashed in hash_codes]:
+            known = {**{spelling(text): [text] for text in guessed}, **known}
     for label in new:
-        # Large identifiers that are close together are not each other's roundings.
-        is_whole = isinstance(label, int) or (isinstance(label, float) and label.is_integer())
-        if (is_float32 or not is_whole) and (key := spelling(label)) in known:
+        if alike := _spelled_alike(label, known, is_float32):
             difference = "case, spaces or Unicode form" if isinstance(label, str) else "float width"
             problem = (
-                f"{what} holds {label!r}, which differs from the label {known[key]!r} only in "
+                f"{what} holds {label!r}, which differs from the label {alike[0]!r} only in "
                 f"{difference}, so the model does not recognise it. If they are the same, write "
                 "the column as it was written in training."
             )

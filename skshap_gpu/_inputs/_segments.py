@@ -12,7 +12,7 @@ import numpy as np
 from narwhals.dependencies import is_into_series
 from numpy.typing import NDArray
 
-from skshap_gpu._common import Indices, is_listing, warn
+from skshap_gpu._common import Indices, is_listing
 from skshap_gpu._inputs import to_host
 from skshap_gpu._inputs._arrow import is_arrow, plain_column, plain_series
 from skshap_gpu._inputs._labels import Coded, sorted_levels
@@ -35,11 +35,12 @@ def segments_of(table: Table, by: Any) -> Segments:
     names = by if isinstance(by, list | tuple) else [by]
     is_named = len(names) > 0 and all(np.isscalar(name) and name in header for name in names)
     if is_named and names is by and len(by) == table.n_rows:
-        warn(
-            f"by={by!r} has a label for each row of X, and is taken as that. To summarize by the "
-            "columns of those names, pass a list of tuples, with each row's values in them."
+        raise ValueError(
+            f"by={by!r} could be a label for each row of X, or the names of its columns. For "
+            "labels, pass numpy.array(by). For the columns, pass a list of tuples, with each "
+            "row's values in them."
         )
-    elif is_named and names is not by:
+    if is_named and names is not by:
         return find_segments(table.column(header.index(by)), table.n_rows)
     elif is_named:
         return _crossed([segments_of(table, name) for name in names])

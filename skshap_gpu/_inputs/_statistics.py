@@ -18,7 +18,7 @@ from skshap_gpu._common import Floats, Indices, starts_of
 from skshap_gpu._forest._rules import InputRules
 from skshap_gpu._inputs._frames import ColumnRows, FrameTable, LazyColumn
 from skshap_gpu._inputs._label_hash import label_hash
-from skshap_gpu._inputs._labels import check_gaps, unseen_codes
+from skshap_gpu._inputs._labels import check_gaps, labels_meant, unseen_codes
 from skshap_gpu._inputs._table import FLOAT32, Table
 from skshap_gpu._machine._native import Packed, Struct, constant, record
 from skshap_gpu._machine._resources import Copier
@@ -218,7 +218,8 @@ def _frame_hashes(table: FrameTable, column: int, rules: InputRules) -> Floats:
     coded, what = table.coded_labels(column), table.describe(column)
     check_gaps(coded.codes < 0, rules, column, what)
     present = coded.present()
-    unseen_codes(
-        [label for label in present if label not in rules.codes[column]], rules, column, what
-    )
-    return coded.mapped(dict(zip(present, signed_hashes(present, what).tolist(), strict=True)))
+    unseen = [label for label in present if label not in rules.codes[column]]
+    unseen_codes(unseen, rules, column, what)
+    meant = labels_meant(unseen, rules, column, what)
+    hashes = signed_hashes([meant.get(label, label) for label in present], what)
+    return coded.mapped(dict(zip(present, hashes.tolist(), strict=True)))

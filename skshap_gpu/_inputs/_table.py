@@ -51,6 +51,7 @@ class Table(ABC):
     """Nothing here changes the table, and nothing looks at its values until asked to."""
 
     source: Any  # the table itself, in a form that scikit-learn takes
+    given: Any = None  # the user's own object, of which source may be a copy
     n_rows: int
     n_columns: int
     header: Header | None = None  # the columns' labels, of any type

@@ -23,8 +23,8 @@ from skshap_gpu._layout._program import Part, Presence
 from skshap_gpu._layout._slots import find_pairs
 from skshap_gpu._layout._splits import MOST_SHALLOW_DEPTH, Splits
 from skshap_gpu._layout._tables import TablePlan, table_budget
+from skshap_gpu._machine._memory import lacks_memory
 from skshap_gpu._machine._native import record
-from skshap_gpu._machine._resources import lacks_memory
 
 PART_BYTES = 2**28
 # Summaries come to a small share of their bound, and a part needs many trees to fill a GPU.

@@ -1,5 +1,4 @@
-"""The host's cores and memory: how many threads to use, sharing work and copies among them, and
-whether a result will fit."""
+"""The host's cores: how many threads to use, and sharing work and copies among them."""
 
 from __future__ import annotations
 
@@ -10,7 +9,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 import joblib
@@ -30,9 +28,6 @@ _BYTES_PER_THREAD = 2**20  # copying less takes no longer than starting a thread
 
 # A 2-D array of numbers, or a memo of csrc/host/memo.h with its first row and its end.
 Piece = NDArray[Any] | tuple[object, int, int]
-
-_ALWAYS_FITS = 2**28  # asking takes longer than a small call
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def count_threads(n_jobs: int | None) -> int:
@@ -205,26 +200,3 @@ def _readable(piece: Piece, dtype: np.dtype[Any]) -> Piece:
     if piece.flags.aligned and piece.dtype.byteorder in "=|" and not is_exotic:
         return piece
     return piece.astype(dtype)
-
-
-def lacks_memory(size: float) -> str | None:
-    """Returns a clause that says how many bytes would fit, if ``size`` more do not."""
-    if size > _ALWAYS_FITS and size > (available := _available_bytes()):
-        return f"only {available / 1e9:,.1f} GB of memory is available"
-    return None
-
-
-def _available_bytes() -> int:
-    import psutil
-
-    available = int(psutil.virtual_memory().available)
-    # A container is killed at its own limit, however much the machine has.
-    for path in _CONTAINER_LIMITS:
-        try:
-            limit = int(Path(path).read_text())
-        except (OSError, ValueError):
-            continue
-        # Pages of mapped files ("shared") are resident, but the kernel drops them to make room.
-        memory = psutil.Process().memory_info()
-        available = min(available, max(0, limit - (memory.rss - memory.shared)))
-    return available

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from skshap_gpu._common import class_names
 from skshap_gpu._engines._devices import parse_device
+from skshap_gpu._explain._checksum import with_checksums, without_checksums
 from skshap_gpu._explain._explainer import Runtime
 from skshap_gpu._explain._explanation import import_shap
 from skshap_gpu._explain._state import check_format
@@ -328,11 +329,12 @@ class TreeExplainer:
             state["expected_value"] = None
         if self._explainers.is_in_doubt():  # the pickle has the model as it is now
             state["_is_in_doubt"] = True
-        return state
+        return with_checksums(state, ("_explainers", "expected_value"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
         check_format(number := state.pop("_format", None), EXPLAINER_FORMAT, "TreeExplainer")
+        state = without_checksums(state, "TreeExplainer")
         if number == 1:
             explainers = Explainers.from_format_1(state.pop("_transformers", None))
             state["_library"] = _package_of(explainers.model)

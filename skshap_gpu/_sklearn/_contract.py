@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.frozen import FrozenEstimator
@@ -15,6 +15,7 @@ from sklearn.utils import check_random_state
 
 from skshap_gpu._common import is_flag, is_integer, is_listing
 from skshap_gpu._engines._devices import parse_device
+from skshap_gpu._explain._checksum import with_checksums, without_checksums
 from skshap_gpu._explain._explainer import Explainer, Runtime
 from skshap_gpu._explain._prepare import Settings
 from skshap_gpu._explain._state import FORMAT, check_format, from_state, to_state, without_sessions
@@ -28,6 +29,7 @@ from skshap_gpu._training._routing import make_router
 _Rule = tuple[str, Callable[[Any], bool]]
 
 _NESTED = "estimator__"
+_CHECKED = ("_fitted", "background", "classes_", "expected_value_", "feature_names_in_")
 
 
 def _is_text(value: Any, *choices: str) -> bool:
@@ -131,6 +133,29 @@ class Contract(TransformerMixin, BaseEstimator):
     estimator: Any
     cv: Any
     n_jobs: int | None
+    # A change to any of these parameters makes the fitted results stale.
+    _fixed_by_fit: ClassVar[tuple[str, ...]] = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._fixed_by_fit and name in vars(self):
+            self._note_change(name, getattr(self, name), value)
+        super().__setattr__(name, value)
+
+    def _note_change(self, name: str, old: Any, new: Any) -> None:
+        """Keeps the value that ``fit`` saw for as long as the parameter differs from it."""
+        if "n_features_in_" in vars(self):
+            # Copies of this object share the dict, so it is replaced and never changed.
+            fitted_with = dict(vars(self).get("_fitted_with", {}))
+            if _is_same(fitted_with.setdefault(name, old), new):
+                del fitted_with[name]
+            self._fitted_with = fitted_with
+
+    def _check_settings_are_fitted(self) -> None:
+        if changed := vars(self).get("_fitted_with"):
+            raise ValueError(
+                f"{', '.join(changed)} changed after fit, so this {type(self).__name__} would "
+                "still answer with the old setting. Call fit again, or restore that setting."
+            )
 
     def _default_model_params(self) -> dict[str, Any]:
         return getattr(self, "_nested_params", {}) if self.estimator is None else {}
@@ -145,12 +170,18 @@ class Contract(TransformerMixin, BaseEstimator):
         """Set parameters. ``estimator__`` ones also reach the default LightGBM model."""
         estimator = params.get("estimator", self.estimator)
         nested = [name for name in params if name.startswith(_NESTED)]
+        before = self.get_params() if nested and not is_trained(estimator) else None
         if nested and is_trained(estimator):
             _refuse_changes(estimator, {name: params.pop(name) for name in nested})
         elif nested and estimator is None:
             given = {name.removeprefix(_NESTED): params.pop(name) for name in nested}
             self._nested_params = self._default_model_params() | given
-        return super().set_params(**params)
+        super().set_params(**params)
+        if before is not None:
+            after = self.get_params()
+            for name in nested:
+                self._note_change(name, before.get(name), after.get(name))
+        return self
 
     def get_metadata_routing(self) -> Any:
         """Return the router that takes ``fit``'s extra arguments to the model and to ``cv``."""
@@ -185,6 +216,12 @@ class TransformerContract(Contract):
     """For one that holds an explainer, which is pickled as plain values."""
 
     _explainer: Explainer
+    _fixed_by_fit = (
+        "estimator",
+        "outputs",
+        "random_state",
+        *(name for name in FIT_RULES if name not in (*RUNTIME_RULES, "device", "cv")),
+    )
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_explainer" in vars(self)
@@ -208,11 +245,12 @@ class TransformerContract(Contract):
             state["_fitted"] = to_state(explainer, runtime_of(self).n_threads)
         for name in state.keys() & {"estimator", "estimator_"}:
             state[name] = without_sessions(state[name])
-        return state
+        return with_checksums(state, _CHECKED)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = self._with_defaults(state)
         check_format(number := state.pop("_format", None), FORMAT, "ShapTransformer")
+        state = without_checksums(state, "ShapTransformer")
         if "_fitted" in state:
             names = state.get("feature_names_in_")
             explainer = from_state(state.pop("_fitted"), "ShapTransformer", number, names)
@@ -222,6 +260,17 @@ class TransformerContract(Contract):
             )
             explainer.classes, state["_explainer"] = state.get("classes_"), explainer
         super().__setstate__(state)
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    """A table or a model counts as the same only if it is the same object."""
+    if old is new or type(old) is not type(new):
+        return old is new
+    if isinstance(old, dict):
+        return _is_same(list(old.items()), list(new.items()))
+    if isinstance(old, list | tuple):
+        return len(old) == len(new) and all(map(_is_same, old, new))
+    return isinstance(old, str | Real) and bool(old == new)
 
 
 def _cloned_estimator(estimator: Any) -> Any:

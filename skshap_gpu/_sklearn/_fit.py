@@ -26,7 +26,7 @@ from skshap_gpu._training._train import TrainingSet, train, training_set
 _FITTED_ATTRIBUTES = (
     *("_explainer", "estimator_", "classes_", "n_outputs_", "expected_value_", "cross_fitted_"),
     *("_support", "_header", "scores_", "standard_errors_", "pvalues_"),
-    *("n_features_in_", "feature_names_in_"),
+    *("n_features_in_", "feature_names_in_", "_fitted_with"),
 )
 
 

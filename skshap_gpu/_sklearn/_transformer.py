@@ -464,7 +464,7 @@ class ShapTransformer(TransformerContract):
         -------
         names : ndarray of str objects
         """
-        check_is_fitted(self)
+        self._check_is_ready()
         selection = self._explainer.selection
         if input_features is None:
             return selection.column_names.copy()
@@ -483,7 +483,7 @@ class ShapTransformer(TransformerContract):
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
         """The mean absolute value for each input column, worked out when first read."""
-        check_is_fitted(self)
+        self._check_is_ready()
         features = self._explainer.selection.features
         importances = self._explainer.feature_importances(runtime_of(self).n_threads)
         if importances is None and features.sources is not None:
@@ -497,9 +497,13 @@ class ShapTransformer(TransformerContract):
             )
         return importances.copy()
 
-    def _check_input(self, X: Any) -> Table:
-        if not self.__sklearn_is_fitted__():
+    def _check_is_ready(self) -> None:
+        if not self.__sklearn_is_fitted__():  # scikit-learn's check takes longer than a row
             check_is_fitted(self)
+        self._check_settings_are_fitted()
+
+    def _check_input(self, X: Any) -> Table:
+        self._check_is_ready()
         table = self._explainer.as_table(X)
         check_columns_of_fit(self, table, self._explainer.selection.features)
         return table

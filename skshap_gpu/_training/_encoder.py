@@ -12,7 +12,7 @@ from scipy import sparse
 
 from skshap_gpu._forest._rules import InputRules, Labels, text_names
 from skshap_gpu._inputs._frames import FrameTable
-from skshap_gpu._inputs._labels import warn_of_strays
+from skshap_gpu._inputs._labels import refuse_numbers_as_text
 from skshap_gpu._inputs._narwhals import NarwhalsTable
 from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._inputs._table import Table, exact_float
@@ -39,7 +39,7 @@ class TrainingEncoder:
         ]
         self._is_told, self._told_columns = bool(told), told[0] if told else ()
         if self._is_told or not isinstance(table, FrameTable):
-            self.is_unchanged = not _is_beyond_catboost(table)
+            self.is_unchanged = not _needs_pandas_for_catboost(table)
             return
         self._ordered = {column for column in table.label_columns if table.is_ordered(column)}
         # Sorted levels make the model the same whatever order a dtype happens to list them in.
@@ -51,7 +51,7 @@ class TrainingEncoder:
         }
         for column, levels in self._levels.items():
             if table.kinds[column] != "category":
-                warn_of_strays(levels, table.describe(column))
+                refuse_numbers_as_text(levels, table.describe(column))
         is_plain = self._as_pandas and set(table.kinds) == {"plain"}
         self.is_unchanged = is_plain and takes_header and self._names == table.names
 
@@ -104,13 +104,13 @@ class TrainingEncoder:
 
     def convert(self, table: Table) -> Any:
         self._refuse_gaps_for_catboost(table)
-        if self._is_told and _is_beyond_catboost(table):
+        if self._is_told and _needs_pandas_for_catboost(table):
             return _as_pandas_with_text(table)
         if self._is_told or self.is_unchanged:
             return _as_trainable(table.source)
         if not isinstance(table, FrameTable):
             raise TypeError("X_val must be the same kind of table as X.")
-        rules = InputRules(labels=self._levels)
+        rules = InputRules(labels=self._levels, reads_other_spellings=True)
         columns = [table.encoded_column(column, rules) for column in range(table.n_columns)]
         if not self._as_pandas:
             return np.array(columns, np.float64).T
@@ -140,6 +140,7 @@ class TrainingEncoder:
     def restore_labels(self, rules: InputRules) -> InputRules:
         """Returns the trained model's rules, restated for tables like the one that the user
         gave."""
+        rules = replace(rules, reads_other_spellings=True)
         if not self._levels:
             return rules
         labels = dict(rules.labels)
@@ -160,7 +161,7 @@ class TrainingEncoder:
         )
 
 
-def _is_beyond_catboost(table: Table) -> bool:
+def _needs_pandas_for_catboost(table: Table) -> bool:
     """Returns whether CatBoost cannot take it: an Arrow table, or polars' categories, on which it
     crashes."""
     if not isinstance(table, NarwhalsTable):

@@ -18,7 +18,7 @@ from skshap_gpu._common import Floats, Indices
 
 # Optimism is harmless below this share of the variance that is left unexplained, plus a floor for
 # targets that are predicted perfectly.
-_HARMLESS_SHARE, _FLOOR = 0.03, 0.001
+_HARMLESS_SHARE, _FLOOR = 0.05, 0.0003
 _TAIL = 0.01  # of a numeric target at each end, which is clipped so that no outlier hides the rest
 
 

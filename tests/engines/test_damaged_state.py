@@ -137,6 +137,7 @@ def test_damaged_pickles(kind):
         settings = {"background": X[:7], "model_output": "probability", "include_bias": True}
     sound = ShapTransformer(model, device="cpu", **settings).fit(X)
     state, values = sound.__getstate__(), sound.transform(X[:3])
+    del state["_checksums"]  # as in an older pickle, since they would catch all of this
     rng, refusals = np.random.default_rng(0), set()
     for _ in range(600):
         holder = fitted = copy.deepcopy(state["_fitted"])

@@ -33,14 +33,10 @@ def test_predictions_and_curves_keep_their_digits(size, device):
 
 @pytest.mark.parametrize("link_method", ["rescale", "exact"])
 @pytest.mark.parametrize("size", SIZES)
-def test_values_are_right_or_it_is_said(size, link_method, device):
+def test_values_are_right_or_refused(size, link_method, device):
     options = {"background": ROWS[:1], "model_output": "probability", "link_method": link_method}
     explain = ShapTransformer(with_leaf(size), device=device, **options).fit_transform
-    if size > 1e25 and link_method == "rescale":
-        with pytest.warns(RuntimeWarning) as caught:
-            explain(ROWS)
-        assert "has a leaf of 1e+60" in str(caught[0].message)
-    elif size > 1e10 and link_method == "exact":
+    if size > (1e25 if link_method == "rescale" else 1e10):
         with pytest.raises(ValueError, match="would swamp its others"):
             explain(ROWS)
     else:

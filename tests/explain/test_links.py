@@ -320,13 +320,13 @@ def test_a_model_without_a_split():
     assert_near(transformer.expected_value_, (Y > 1).mean())
 
 
-def test_a_link_too_steep_for_the_values_to_add_up_gets_a_warning():
+def test_a_link_too_steep_for_the_values_to_add_up_is_refused():
     rows = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]])
     tree = DecisionTreeRegressor()
     model = TransformedTargetRegressor(tree, check_inverse=False, func=np.positive)
     model.set_params(inverse_func=lambda m: expit(1e7 * m)).fit(rows, [1e-7, 0.7, -0.3, -1e-7])
     transformer = ShapTransformer(model, background=rows[:1], model_output="response").fit()
-    with pytest.warns(RuntimeWarning, match="miss their total"):
+    with pytest.raises(ValueError, match="miss their total"):
         transformer.transform(rows)
 
 

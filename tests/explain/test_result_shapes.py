@@ -173,11 +173,17 @@ def test_odd_weights_and_names_in_a_summary():
         transformer.summarize(PEOPLE, sample_weight=-PEOPLE["age"])
     with pytest.raises(ValueError, match="name columns of X"):
         transformer.summarize(PEOPLE, by=["town", "country"])
-    with pytest.warns(UserWarning, match="has a label for each row"):
-        assert transformer.summarize(PEOPLE[:2], by=["job", "age"]).segments.tolist() == [
-            "age",
-            "job",
-        ]
+    with pytest.raises(ValueError, match="could be a label for each row"):
+        transformer.summarize(PEOPLE[:2], by=["job", "age"])
+    labels = np.array(["job", "age"])
+    assert transformer.summarize(PEOPLE[:2], by=labels).segments.tolist() == ["age", "job"]
+
+
+def test_a_summary_that_would_not_fit_is_refused_at_once():
+    rows = np.zeros((1_000_000, 300), np.int8)
+    model = small_model("forest").fit(*numbers(50, 300))
+    with pytest.raises(MemoryError, match=r"1,000,000 segments by 45,150 columns.*fewer"):
+        ShapTransformer(model, interactions=True).fit().summarize(rows, by=np.arange(len(rows)))
 
 
 def test_segments_from_polars_and_ordered_categories():

@@ -39,7 +39,7 @@ def frame(kind):
 @pytest.mark.parametrize("kind", HEADERS)
 def test_any_header_trains_and_its_order_is_kept(kind, library):
     transformer = ShapTransformer(small_model(library)).fit(frame(kind), Y)
-    expected = ShapTransformer(small_model(library)).fit_transform(X, Y)
+    expected = ShapTransformer(small_model(library)).fit(X, Y).transform(X)
     assert not hasattr(transformer, "feature_names_in_")
     for loaded in (transformer, pickle.loads(pickle.dumps(transformer))):
         assert_close(loaded.transform(frame(kind)), expected)

@@ -69,7 +69,7 @@ def test_any_array_gives_the_same_values(kind, device):
     values = transformer.transform(ARRAYS[kind](X))
     assert values.dtype == (np.float32 if kind.endswith("f4") else np.float64)
     assert_close(values, transformer.transform(X))
-    assert_close(quick(device=device).fit_transform(ARRAYS[kind](X), y), values)
+    assert_close(quick(device=device, cv=None).fit_transform(ARRAYS[kind](X), y), values)
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -189,7 +189,7 @@ def test_probabilities_of_narrow_columns_are_the_same_in_any_batch(kind, device)
 @pytest.mark.parametrize("kind", FRAMES)
 def test_any_frame_trains_the_same_model(kind):
     X, y = people()
-    values = ShapTransformer(small_model("lightgbm")).fit_transform(FRAMES[kind](X), y)
+    values = ShapTransformer(small_model("lightgbm"), cv=None).fit_transform(FRAMES[kind](X), y)
     assert_close(values, trained_on_people("lightgbm").set_params(device="cpu").transform(X))
 
 
@@ -197,7 +197,7 @@ def test_any_frame_trains_the_same_model(kind):
 @pytest.mark.parametrize("kind", ["other order", "nullable", "polars", "pyarrow", "objects"])
 def test_every_library_trains_on_text(library, kind):
     X, y = people()
-    values = ShapTransformer(small_model(library)).fit_transform(FRAMES[kind](X), y)
+    values = ShapTransformer(small_model(library), cv=None).fit_transform(FRAMES[kind](X), y)
     assert values[:, 1].std() > 0.2
     assert_close(values, trained_on_people(library).transform(X))
 
@@ -254,7 +254,7 @@ def test_any_column_names(names, library):
     X, y = numbers()
     transformer = ShapTransformer(small_model(library)).fit(pd.DataFrame(X, columns=names), y)
     assert transformer.get_feature_names_out().tolist() == [f"shap_{name}" for name in names]
-    expected = ShapTransformer(small_model(library)).fit_transform(X, y)
+    expected = ShapTransformer(small_model(library)).fit(X, y).transform(X)
     assert_close(transformer.transform(pd.DataFrame(X, columns=names)), expected)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from transformer_helpers import (
+    LIBRARIES,
     NO_WARNINGS,
     assert_close,
     numbers,
@@ -33,13 +34,37 @@ def table(labels):
 TOWNS = table(["Oslo", "New York", "Århus"])
 
 
-@pytest.mark.parametrize("cell", ["OSLO", " Oslo", "Oslo\xa0", "NewYork", "A\u030arhus"])
+RESPELLED = ["OSLO", " Oslo", "Oslo\xa0", "NewYork", "A\u030arhus"]
+
+
+@pytest.mark.parametrize("cell", RESPELLED)
 @pytest.mark.parametrize("n_rows", [2, 200])
-def test_a_respelled_label_is_named(cell, n_rows):
+def test_a_respelled_label_is_named_for_the_users_own_model(cell, n_rows):
     rows = TOWNS[:n_rows].assign(town=["Lyon"] * (n_rows - 1) + [cell])
-    transformer = quick().fit(TOWNS, Y)
+    model = small_model("lightgbm").fit(TOWNS.astype({"town": "category"}), Y)
     with pytest.warns(UserWarning, match=re.escape(f"'town' holds {cell!r}")):
-        transformer.transform(rows)
+        ShapTransformer(model).fit().transform(rows)
+
+
+@pytest.mark.parametrize("library", [*LIBRARIES, "catboost that is told"])
+def test_a_model_that_fit_trained_reads_a_respelled_label(library):
+    params = {"cat_features": ["town"], "one_hot_max_size": 2} if "told" in library else {}
+    transformer = ShapTransformer(small_model(library.split()[0], **params)).fit(TOWNS, Y)
+    transformer = pickle.loads(pickle.dumps(transformer))
+    typed = TOWNS[:5].assign(town=RESPELLED)
+    expected = transformer.transform(typed.assign(town=["Oslo"] * 3 + ["New York", "Århus"]))
+    assert np.ptp(expected[:, 1]) > 1
+    np.testing.assert_array_equal(transformer.transform(typed), expected)
+    np.testing.assert_array_equal(transformer.transform(typed.to_dict("records")), expected)
+    np.testing.assert_array_equal(transformer.transform(pd.concat([typed] * 2000))[-5:], expected)
+
+
+def test_a_spelling_that_two_labels_share():
+    transformer = quick().fit(table(["ab", "AB", "c"]), Y)
+    clean, padded = (transformer.transform(table([name] * 3)) for name in ("AB", " AB"))
+    np.testing.assert_array_equal(padded, clean)
+    with pytest.raises(ValueError, match="'Ab', which could be either of the labels 'AB' and 'ab'"):
+        transformer.transform(table(["Ab"] * 3))
 
 
 def test_where_new_labels_are_errors_the_likely_one_is_named():
@@ -54,15 +79,14 @@ def test_where_new_labels_are_errors_the_likely_one_is_named():
 def test_labels_of_another_float_width(widths, as_category):
     first, second = (table(np.array([0.1, 0.2, 0.3], width)) for width in widths)
     transformer = quick().fit(first.astype({"town": "category"}), Y)
-    with pytest.warns(UserWarning, match=r"'town' holds 0\.1.*float width"):
-        transformer.transform(second.astype({"town": "category"}) if as_category else second)
+    found = transformer.transform(second.astype({"town": "category"}) if as_category else second)
+    np.testing.assert_array_equal(found, transformer.transform(first))
 
 
 def test_identifiers_that_float32_has_rounded():
     rows = table(2**30 + np.array([1, 1001, 2001]))
     transformer = quick().fit(rows.astype({"town": "category"}), Y)
-    with pytest.warns(UserWarning, match="float width"):
-        transformer.transform(rows.astype(np.float32))
+    assert_close(transformer.transform(rows.astype({"town": "f4"})), transformer.transform(rows))
 
 
 @pytest.mark.parametrize(
@@ -82,8 +106,27 @@ def test_a_stray_cell_among_numbers_is_named():
     dirty = clean.assign(pay=clean["pay"].astype(str).mask(clean.index == 150, "?"))
     with pytest.raises(ValueError, match=r"'pay' holds text \('\?'\)"):
         quick().fit(clean, Y).transform(dirty)
-    with pytest.warns(UserWarning, match=r"'pay' holds numbers as text, beside '\?'"):
+    with pytest.raises(ValueError, match=r"'pay' holds numbers as text, beside '\?'"):
         quick().fit(dirty, Y)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1", "2", "3", "?"],
+        ["0", "1", " ", "#N/A"],
+        [*map(str, range(30)), "unknown"],
+        *(
+            [form.format(n) for n in range(10, 40)]
+            for form in ("{}.5", "{},5", "${}", "{} %", "{},000", "{}.000,50 €")
+        ),
+    ],
+)
+def test_training_on_numbers_as_people_type_them_is_refused(cells):
+    rows = pd.DataFrame({"pay": np.resize(cells, 200)})
+    with pytest.raises(ValueError, match=r"'pay' holds numbers as text.*categorical dtype"):
+        quick().fit(rows, Y)
+    quick().fit(rows.astype("category"), Y)
 
 
 @pytest.mark.parametrize(
@@ -173,7 +216,7 @@ text = pl.DataFrame({{"n": [4, 5] * 30, "c": list("xyz") * 20}})
 X, y = text.cast({{"c": {dtype}}}), np.arange(60) % 6
 model = catboost.CatBoostRegressor(3, one_hot_max_size=9, verbose=0, allow_writing_files=False)
 for rows in (X, text.to_arrow()):
-    t = ShapTransformer(model, include_bias=True)
+    t = ShapTransformer(model, include_bias=True, cv=None)
     values = t.fit_transform(rows, y, cat_features=["n", "c"], X_val=rows, y_val=y)
     print(np.allclose(values.sum(axis=1), t.estimator_.predict(text), atol=1e-5))
 """
@@ -183,7 +226,8 @@ for rows in (X, text.to_arrow()):
 def test_a_warning_points_to_the_callers_line():
     pandas = pytest.importorskip("pandas")
     X = pandas.DataFrame({"colour": ["red", "blue"] * 50})
-    shap = ShapTransformer(device="cpu").fit(X, [0, 1] * 50)
+    model = small_model("lightgbm").fit(X.astype("category"), [0, 1] * 50)
+    shap = ShapTransformer(model, device="cpu").fit(X)
     with pytest.warns(UserWarning, match="RED") as caught:
         shap.transform(X.replace("red", "RED"))
     assert [warning.filename for warning in caught] == [__file__]

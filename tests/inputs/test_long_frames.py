@@ -81,11 +81,11 @@ def test_any_text_gives_the_values_of_short_frames(kind, trained, device):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_late_respelled_label_is_still_reported(kind, trained, device):
+def test_a_late_respelled_label_is_still_read(kind, trained, device):
     frame = FRAME.copy()
     frame.loc[19_999, "t"] = "ABC"
-    with pytest.warns(UserWarning, match="'t' holds 'ABC'"):
-        trained.set_params(device=device, batch_size="auto").transform(as_kind(frame, kind))
+    found = trained.set_params(device=device, batch_size="auto").transform(as_kind(frame, kind))
+    np.testing.assert_array_equal(found[-1:], trained.transform(frame[-1:].assign(t="abc")))
 
 
 def test_a_late_number_among_text_is_an_error_even_in_an_unused_column(trained, device):

@@ -62,14 +62,14 @@ def test_an_old_card_beside_a_new_one(install):
         choose_engine(["cuda:1", "cuda:0"])
 
 
-@pytest.mark.parametrize("driver_file", ["/dev/nvidiactl", "/dev/dxg", None])
+@pytest.mark.parametrize("driver_file", ["/dev/nvidiactl", "/dev/dxg", "nvcuda.dll", None])
 def test_a_missing_library_is_reported_wherever_there_is_a_gpu(install, monkeypatch, driver_file):
     def fail():
         raise OSError("libnvrtc.so: cannot open shared object file")
 
     install((13, 0), 90).nvrtc.getSupportedArchs = fail
     with monkeypatch.context() as patch:
-        patch.setattr(os.path, "exists", lambda path: path == driver_file)
+        patch.setattr(os.path, "exists", lambda path: path.endswith(driver_file or "none"))
         gpus = _devices.find_gpus()
     assert not gpus.count
     assert gpus.is_broken == ("libnvrtc" in gpus.problem) == (driver_file is not None)

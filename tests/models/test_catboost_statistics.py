@@ -187,6 +187,7 @@ def test_a_pickle_needs_no_catboost_to_work_out_statistics(tmp_path):
 @pytest.mark.parametrize("key", ["element_column", "projections", "key_start", "keys", "ranks"])
 def test_a_pickle_with_damaged_statistics(key):
     state = ShapTransformer(trained("one_column")).fit().__getstate__()
+    del state["_checksums"]  # as in an older pickle
     stored = state["_fitted"]["statistics"]
     stored[key] = stored[key][1:] if key == "ranks" else stored[key] + 99
     with pytest.raises(ValueError, match="damaged"):

@@ -90,7 +90,7 @@ def with_statistics():
     model.fit(X, y, cat_features=["c", "town"]).shrink(30)
     shap = ShapTransformer(model).fit(X)
     assert shap._explainer.ensemble.members[0].shared_credit
-    shap.estimator = shap.estimator_ = None
+    vars(shap).update(estimator=None, estimator_=None)
     return shap
 
 
@@ -99,7 +99,7 @@ def calibrated(method):
     X, inner = table()[["a", "b", "c"]], LGBMClassifier(n_estimators=2, num_leaves=4, verbose=-1)
     model = CalibratedClassifierCV(inner, method=method, cv=2).fit(X, (X["a"] + X["c"]) // 4)
     shap = ShapTransformer(model, background=9, model_output="probability").fit(X)
-    shap.estimator = shap.estimator_ = None
+    vars(shap).update(estimator=None, estimator_=None)
     return shap
 
 

@@ -88,3 +88,23 @@ def test_a_pipeline_of_format_1_is_parted_from_its_estimator():
     np.testing.assert_array_equal(shap.transform(rows), before)
     with pytest.raises(ValueError, match="order"):
         shap.transform(rows.iloc[:, ::-1])
+
+
+def test_no_flipped_bit_in_an_array_goes_unnoticed():
+    def arrays_in(value):
+        if isinstance(value, np.ndarray) and value.size and value.dtype != object:
+            yield value
+        elif isinstance(value, dict | list | tuple):
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from arrays_in(item)
+
+    state = copy.deepcopy(fitted_transformers()["probability"].__getstate__())
+    arrays, rng = list(arrays_in(state)), np.random.default_rng(0)
+    assert len(arrays) > 15
+    for array in arrays:
+        cells = array.ravel("K").view(np.uint8)
+        cells[place := rng.integers(len(cells))] ^= 1
+        with pytest.raises(ValueError, match=r"damaged.*checksum"):
+            ShapTransformer.__new__(ShapTransformer).__setstate__(state)
+        cells[place] ^= 1
+    ShapTransformer.__new__(ShapTransformer).__setstate__(state)

@@ -1,17 +1,23 @@
 """Values that are written to the user's own array, or to a few columns of a wide one."""
 
 import copy
+import errno
+import os
+import sys
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 from sklearn.datasets import load_iris
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestRegressor
 
 from skshap_gpu import ShapTransformer
 from skshap_gpu._explain import _explainer
+from skshap_gpu._machine import _mapped_files
 
 X, Y = load_iris(return_X_y=True)
 NARROW = X.astype(np.float32)
@@ -105,12 +111,55 @@ def test_an_unfit_array_is_refused_and_left_alone(out, error, message):
     assert_array_equal(out, 1)
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, lambda rows: pd.DataFrame(rows, copy=False)])
+HOLDERS = {
+    "array": np.asarray,
+    "frame": lambda rows: pd.DataFrame(rows, copy=False),
+    "masked": lambda rows: np.ma.masked_greater(rows, 99, copy=False),
+    "list of rows": list,
+    "sparse": lambda rows: sparse.csc_array((rows.ravel(), [*range(150)] * 4, range(0, 601, 150))),
+}
+
+
+@pytest.mark.parametrize("wrap", HOLDERS.values(), ids=HOLDERS)
 def test_the_table_itself_is_refused(wrap):
     rows = NARROW.copy()
     with pytest.raises(ValueError, match="overlap X"):
         fitted("one output").shap_values(wrap(rows), out=rows)
     assert_array_equal(rows, NARROW)
+
+
+@pytest.mark.parametrize("platform", [sys.platform, "darwin"])
+@pytest.mark.parametrize("wrap", HOLDERS.values(), ids=HOLDERS)
+def test_another_map_of_the_tables_file_is_refused(wrap, platform, tmp_path, monkeypatch):
+    monkeypatch.setattr(_mapped_files, "sys", SimpleNamespace(platform=platform))
+    np.save(path := tmp_path / "both.npy", np.stack([NARROW, NARROW]))
+    os.link(path, other_name := tmp_path / "link.npy")
+    rows, out = np.load(path, "r")[0], np.load(other_name, "r+")
+    with pytest.raises(ValueError, match="overlap X"):
+        fitted("one output").shap_values(wrap(rows), out=out[0])
+    fitted("one output").shap_values(rows, out=np.load(path, "c")[0])
+    fitted("one output").shap_values(rows, out=out[1])
+    assert_array_equal(np.load(path), [NARROW, fitted("one output").shap_values(NARROW)])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="space is reserved on Linux")
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_maps_space_is_reserved_before_anything_is_written(is_deleted, tmp_path, monkeypatch):
+    out = np.lib.format.open_memmap(path := tmp_path / "values.npy", "w+", np.float32, (150, 4))
+    inode, requests = path.stat().st_ino, []
+    if is_deleted:
+        path.unlink()
+
+    def on_a_full_disk(descriptor, start, size):
+        requests.append((os.fstat(descriptor).st_ino, start, size))
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "posix_fallocate", on_a_full_disk)
+    with pytest.raises(OSError, match="nothing was written") as raised:
+        fitted("one output").shap_values(NARROW, out=out)
+    assert raised.value.errno == errno.ENOSPC
+    assert requests == [(inode, out.offset, out.nbytes)]
+    assert not out.any()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -1,5 +1,6 @@
 """Mistakes that are easy to make get a message that names them, and leave no wrong state."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -35,6 +36,55 @@ def test_a_series_with_another_index_is_matched_by_position_with_a_warning():
             found = call(labels.reset_index(drop=True))
         np.testing.assert_array_equal(found, call(labels))
         np.testing.assert_array_equal(found, call(SCORE))
+
+
+@pytest.mark.parametrize(
+    "name", ["y", "groups", "sample_weight", "y_val", "by", "labels of a loss"]
+)
+def test_an_index_in_another_order_is_refused(name):
+    transformer = fitted(background=5).fit(FRAME, SCORE)
+    calls = {
+        "y": lambda X, column: fitted().fit(X, column),
+        "y_val": lambda X, column: fitted().fit(X, SCORE, X_val=X, y_val=column),
+        "by": lambda X, column: transformer.summarize(X, by=column > 4),
+        "labels of a loss": transformer.loss_values,
+    }
+    call = calls.get(name, lambda X, column: fitted().fit(X, SCORE, **{name: column}))
+    rows, shuffled = (
+        FRAME.reset_index(drop=True),
+        pd.Series(abs(SCORE)).sample(frac=1, random_state=0),
+    )
+    with pytest.raises(ValueError, match=r"in another order.*\.loc\[X\.index\]"):
+        call(rows, shuffled)
+    call(rows, shuffled.loc[rows.index])
+    call(rows.to_dict("records"), shuffled)  # which have no index
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model_output": "probability"},
+        {"background": np.zeros((1, 4))},
+        {"interactions": True},
+        {"outputs": [True]},
+        {"estimator": small_model("forest", "Classifier")},
+        {"estimator__max_depth": 1},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_a_setting_that_changed_after_fit_is_refused_until_the_next(change):
+    X, y = numbers()
+    transformer = ShapTransformer(small_model("lightgbm", "Classifier"), background=5).fit(X, y > 0)
+    before, values = transformer.get_params(), transformer.transform(X)
+    transformer.set_params(**before).set_params(n_jobs=1, cv=None).transform(X)
+    transformer.set_params(**change)
+    for stale in (transformer, pickle.loads(pickle.dumps(transformer))):
+        for call in (stale.transform, stale.predict_output, stale.get_feature_names_out):
+            with pytest.raises(ValueError, match=f"{next(iter(change))} changed after fit"):
+                call(X)
+    copy.deepcopy(transformer).fit(X, y > 0).transform(X)
+    transformer.set_params(**{name: before[name] for name in change})
+    np.testing.assert_array_equal(transformer.transform(X), values)
 
 
 def test_a_fold_that_fails_leaves_nothing_fitted():
