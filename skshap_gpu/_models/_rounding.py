@@ -24,6 +24,8 @@ OBJECT_ARRAY: Any = "object array"
 
 
 def is_rounded(table: Table, rules: InputRules) -> bool:
+    if not isinstance(table, FrameTable):
+        return False
     rounded = rules.integers_as_float32
     if isinstance(table, PandasTable | LabelledCells):
         if PANDAS_FRAME not in rounded:

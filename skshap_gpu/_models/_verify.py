@@ -99,6 +99,8 @@ def _is_converted_by_library(table: Table, member: Member) -> bool:
         return False
     if isinstance(table, ArrayTable):
         return table.source.dtype not in (FLOAT32, FLOAT64)
+    if isinstance(table, PandasTable) and not member.rules.labels:
+        return set(table.source.dtypes) not in ({FLOAT32}, {FLOAT64})
     # In any other kind of frame, a library may take labels for codes, or crash on them.
     is_plain = isinstance(table, PandasTable | SparseTable)
     return is_plain or not (member.rules.labels or table.label_columns)

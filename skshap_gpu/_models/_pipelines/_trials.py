@@ -66,23 +66,18 @@ class RowTrial:
             return
         rows = table.take(slice(_BATCH_ROWS)).on_host()
         with silenced():
-            for batch in [rows, *_with_gaps(rows)]:
-                if found := self._first_change(batch):
-                    head, how = found
-                    raise ValueError(
-                        f"This pipeline gives a row other features {how}, so its values would "
-                        f"belong to other rows. Its step {' or '.join(may_mix_rows(head))} "
-                        "reorders rows, reads other rows, or draws at random. Sort rows and work "
-                        "out lags before the pipeline, and learn statistics in a step's fit."
-                    )
+            self._try(rows)
+            for holed in _with_gaps(rows):
+                if self._try(holed):
+                    break
         self.most_rows_tried = max(self.most_rows_tried, table.n_rows)
 
-    def _first_change(self, batch: Table) -> tuple[Any, str] | None:
-        """A batch on which the steps fail or make other columns is left alone, since it would be
-        refused if it were explained."""
+    def _try(self, batch: Table) -> bool:
+        """Returns whether the steps take the batch. One on which they fail or make other columns is
+        left alone, since it would be refused if it were explained."""
         n_rows = batch.n_rows
         if (whole := self._run(batch)) is None:
-            return None
+            return False
         for how, rows in [
             ("when the rows are in another order", np.random.default_rng(0).permutation(n_rows)),
             ("when half of the rows are left out", np.arange(n_rows // 2, n_rows)),
@@ -91,8 +86,13 @@ class RowTrial:
             parts = self._run(batch.take(rows)) or ()
             for head, before, after in zip(self.heads, whole, parts, strict=False):
                 if after.columns == before.columns and before.differs(after, rows).any():
-                    return head, how
-        return None
+                    raise ValueError(
+                        f"This pipeline gives a row other features {how}, so its values would "
+                        f"belong to other rows. Its step {' or '.join(may_mix_rows(head))} "
+                        "reorders rows, reads other rows, or draws at random. Sort rows and work "
+                        "out lags before the pipeline, and learn statistics in a step's fit."
+                    )
+        return True
 
     def _run(self, batch: Table) -> list[_Made] | None:
         try:
@@ -127,6 +127,7 @@ def sources_by_trial(head: Any, table: Table, used: Indices, guess: Indices) -> 
         for holed in _with_gaps(sample) if len(sources) and sources.min() >= _CONSTANT else ():
             with suppress(Exception):
                 sources = _together(sources, _sources(head, holed, used))
+                break
     if (sources == _SEVERAL).any():
         raise UntraceableError(f"{doubted} makes features from several columns at once")
     if (sources == _NO_COLUMN).any():
@@ -135,8 +136,8 @@ def sources_by_trial(head: Any, table: Table, used: Indices, guess: Indices) -> 
         sources = np.where(sources < 0, guess, sources)
     if len(sources) != len(guess) or (sources[used] < 0).any():
         raise UntraceableError(
-            f"{doubted} may make a feature from several columns, which it takes rows like those of "
-            "training to rule out. Pass those as X"
+            f"{doubted} may make a feature from several columns. To rule that out, pass rows like "
+            "those of training as X"
         )
     # The trees use none of the rest, so their values are zero. Each joins the feature before it.
     before = np.maximum.accumulate(np.where(sources < 0, 0, np.arange(len(sources))))
@@ -253,20 +254,20 @@ def _with_columns_of(donors: Table, is_taken: Flags, rows: Table) -> Table:
 
 
 def _with_gaps(table: Table) -> Iterator[Table]:
-    """Yields some rows with gaps among their floats, and then among their integers, which steps
-    more often refuse."""
+    """Yields some rows with gaps among their numbers, and then among their floats alone, for steps
+    that refuse a gap among integers."""
     rows = table.take(slice(_ROWS_WITH_GAPS))
     is_gap = np.random.default_rng(0).random((rows.n_rows, rows.n_columns)) < 1 / 4
     if isinstance(rows, ArrayTable):
         yield as_table(np.where(is_gap, np.nan, rows.source))
     elif isinstance(rows, PandasTable):
-        for kinds in ("f", "iu"):
+        for kinds in ("fiu", "f"):
             if any(is_chosen := [dtype.kind in kinds for dtype in rows.source.dtypes]):
                 holed = as_table(rows.source.mask(is_gap & is_chosen))
                 yield _with_columns_of(holed, np.array(is_chosen), rows)
     elif isinstance(rows, NarwhalsTable):
         frame = nw.from_native(rows.source, eager_only=True)
-        for is_kind in map(methodcaller, ("is_float", "is_integer")):
+        for is_kind in map(methodcaller, ("is_numeric", "is_float")):
             holed_columns = [
                 series.scatter(np.flatnonzero(is_gap[:, column]).tolist(), None)
                 for column, series in enumerate(frame.iter_columns())
