@@ -119,10 +119,10 @@ def test_fit_trains_one_model():
     assert sizes == [300]
 
 
-@pytest.mark.parametrize("library", ["lightgbm", "xgboost", "forest"])
+@pytest.mark.parametrize("library", ["histogram", "forest"])
 def test_classes_that_lie_far_apart_need_no_folds(library):
     labels, transformer = np.arange(40) % 2, ShapTransformer(small_model(library, "Classifier"))
-    rows = 10 * labels[:, None] + (X[:40] > 0)
+    rows = 10 * labels[:, None] + X[:40] / 10
     assert_array_equal(transformer.fit_transform(rows, labels), transformer.transform(rows))
 
 
