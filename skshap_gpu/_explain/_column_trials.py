@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from skshap_gpu._common import Flags, Floats, Indices
 from skshap_gpu._explain._grids import Numbers
+from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._background import Background
 from skshap_gpu._layout._splits import Encoding
 from skshap_gpu._models._ensemble import Ensemble
@@ -85,11 +86,14 @@ class StepSearch:
         self._encoding, self._is_varied = encoding, is_varied
         self._positions = encoding.columns["position"][is_varied]
 
-    def run(self) -> NDArray[Any]:
-        """Returns the values in order, each one of X's if possible."""
+    def run(self, checks_mixing: bool) -> NDArray[Any]:
+        """Returns the values in order, each one of X's if possible. ``checks_mixing`` is for steps
+        that have been seen to keep the columns apart only on X's own rows."""
         seeds = seeds_of(self._variable)
         others = self._spread_out(seeds) if self._ensemble.has_steps else self._near_splits(seeds)
         values = np.concatenate([seeds, *others], dtype=seeds.dtype)
+        if checks_mixing:
+            self._check_mixing(values)
         keys, features = self._read(values)
         rounding = _rounding_of(features[: len(seeds)])
         # Neighbours are halved until no key skips a rank between them, and no feature turns back.
@@ -112,10 +116,25 @@ class StepSearch:
 
     def _read(self, values: NDArray[Any]) -> tuple[Indices, Floats]:
         """Returns the varied keys and features, each with a row for each value."""
+        keys, used = self._read_all(self._variable.axis_at(values).points)
+        return keys[:, self._is_varied].astype(np.int64), used[:, self._positions]
+
+    def _read_all(self, rows: Table) -> tuple[NDArray[np.uint32], Floats]:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            used = self._ensemble.used_values(self._variable.axis_at(values).points)
-        keys = Background(used, 1).keys(self._encoding)[self._is_varied, : len(values)]
-        return keys.T.astype(np.int64), used[:, self._positions]
+            used = self._ensemble.used_values(rows)
+        return Background(used, 1).keys(self._encoding).T[: rows.n_rows], used
+
+    def _check_mixing(self, values: NDArray[Any]) -> None:
+        """Raises unless each value, in some row of X, sets the varied keys and no others."""
+        table, axis = self._variable.table, self._variable.axis_at(values)
+        rows = table.take(np.random.default_rng(0).integers(table.n_rows, size=len(values)))
+        both = axis.put_into(rows, np.arange(len(values)))
+        of_values, of_rows, of_both = (self._read_all(own)[0] for own in (axis.points, rows, both))
+        if (of_both != np.where(self._is_varied, of_values, of_rows)).any():
+            raise ValueError(
+                "grid_resolution=None cannot find the model's steps, because the pipeline mixes "
+                "other columns with this one. Pass a number of points, or custom_values."
+            )
 
     def _near_splits(self, seeds: NDArray[Any]) -> list[NDArray[Any]]:
         """Where no step has changed the column, its thresholds say where the model's steps are."""

@@ -29,6 +29,7 @@ from skshap_gpu._layout._curves import MOST_POINTS, lay_out_curves
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
 from skshap_gpu._models._features import describe_features, why_columns_may_mix
 from skshap_gpu._models._output import OutputTransform, check_finite
+from skshap_gpu._models._pipelines._provenance import may_mix_columns
 from skshap_gpu._models._verify import DisagreementError
 
 MOST_GRID_POINTS = 2**20
@@ -137,10 +138,11 @@ class Effects:
                 "of points, or custom_values."
             )
         assert isinstance(variable, Numbers)
-        if not self.ensemble.n_used or not (is_varied := self._is_varied([column])).any():
+        if not self.ensemble.n_used:
             return variable.axis_at(seeds_of(variable)[:1])
-        search = StepSearch(self.ensemble, variable, self._laid_out.trees.encoding, is_varied)
-        return variable.axis_at(search.run())
+        encoding, is_varied = self._laid_out.trees.encoding, self._is_varied([column])
+        search = StepSearch(self.ensemble, variable, encoding, is_varied)
+        return variable.axis_at(search.run(checks_mixing=self._is_traced_by_trial))
 
     def _takes_for_labels(self, variable: Numbers) -> bool:
         is_declared = self._reaches_labels(variable.column)
@@ -285,7 +287,13 @@ class Effects:
 
     @property
     def _can_walk(self) -> bool:
-        return not self._why_no_walk and self.ensemble.n_used > 0
+        return not (self._why_no_walk or self._is_traced_by_trial) and self.ensemble.n_used > 0
+
+    @cached_property
+    def _is_traced_by_trial(self) -> bool:
+        """A trial on X's rows says nothing of how such steps treat the rows that a grid makes."""
+        heads = (member.steps for member in self.ensemble.members)
+        return self.table.n_columns > 1 and any(map(may_mix_columns, heads))
 
     @cached_property
     def _laid_out(self) -> LaidOut:

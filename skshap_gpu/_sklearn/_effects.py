@@ -11,6 +11,7 @@ from sklearn.utils import Bunch
 
 from skshap_gpu._common import Indices, is_flag, is_integer
 from skshap_gpu._engines._devices import parse_device
+from skshap_gpu._explain._checksum import with_checksums, without_checksums
 from skshap_gpu._explain._effects import Effects, checked_units, outputs_with_curves
 from skshap_gpu._explain._explainer import Runtime
 from skshap_gpu._explain._grids import check_grid_options
@@ -33,6 +34,7 @@ from skshap_gpu._sklearn._effect_plots import Panel
 from skshap_gpu._sklearn._transformer import ShapTransformer
 
 EFFECTS_FORMAT = 2
+_CHECKED_KEYS = ("trees", "X", "sample_weight")
 
 _CHECKED_ROWS = 128  # on which a transformer's model is held to its trees, in units that are new
 _KINDS = ("average", "individual", "both")
@@ -269,8 +271,7 @@ class TreeEffects:
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the trees and the rows, and not the model, which may have changed."""
         effects = self._effects
-        return {
-            "_format": EFFECTS_FORMAT,
+        state = {
             "trees_format": FORMAT,
             "trees": to_state(effects.as_explainer(), count_threads(self.n_jobs)),
             "output_labels": self._labels,
@@ -280,6 +281,7 @@ class TreeEffects:
             "device": self.device,
             "n_jobs": self.n_jobs,
         }
+        return with_checksums(state | {"_format": EFFECTS_FORMAT}, _CHECKED_KEYS)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -287,6 +289,7 @@ class TreeEffects:
         if number == 1:  # which has the model itself, and the other arguments
             TreeEffects.__init__(self, **state)
             return
+        state = without_checksums(state, "TreeEffects")
         check_format(state.get("trees_format"), FORMAT, "TreeEffects")
         try:
             solver = from_state(state["trees"], "TreeEffects", state["trees_format"]).solver

@@ -74,6 +74,25 @@ def test_a_fall_beyond_the_rows_shows_through_a_wrapper(kind, dtype):
     assert np.diff(effects.partial_dependence(0, grid_resolution=None).average).min() < -0.1
 
 
+def test_a_step_that_mixes_columns_only_away_from_the_rows():
+    rows = pd.DataFrame(numbers()[0][:, :2], columns=["a", "b"])
+    step = one_to_one(lambda x: x.assign(a=x.a + x.b.where(x.b > 0, 0)))
+    model = make_pipeline(step, small_model("forest")).fit(rows, rows.sum(axis=1))
+    effects = TreeEffects(model, rows := rows[rows.b < 0])
+    found = effects.partial_dependence("b", custom_values={"b": [-1, 2]})
+    assert_near(found.average, curves(model.predict, rows, ["b"], [[-1, 2]]).mean(axis=1))
+    with pytest.raises(ValueError, match="mixes other columns"):
+        effects.partial_dependence("b", grid_resolution=None)
+    assert np.ptp(effects.partial_dependence("a", grid_resolution=None).average) > 2
+
+
+def test_a_column_that_no_tree_uses_has_one_step():
+    rows = pd.DataFrame({"x": NOISE, "unused": 1.5})
+    for model in (after(StandardScaler(), rows, NOISE), small_model("forest").fit(rows, NOISE)):
+        found = TreeEffects(model, rows).partial_dependence("unused", grid_resolution=None)
+        assert found.grid_values[0].tolist() == [1.5]
+
+
 # Even grids
 
 

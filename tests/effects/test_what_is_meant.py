@@ -6,7 +6,7 @@ import pytest
 from effect_helpers import curves
 from numpy.testing import assert_array_equal
 from rescaling import assert_near
-from sklearn.ensemble import IsolationForest
+from sklearn.ensemble import IsolationForest, RandomForestRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
@@ -71,6 +71,15 @@ def test_the_default_units_are_raw_where_there_are_no_others(name):
     effects = TreeEffects(model, X)
     assert effects.model_output == "raw"
     assert_near(at_ends(effects), expected_at_ends(ShapTransformer(model).fit().predict_output))
+
+
+def test_raw_units_are_no_way_around_a_prediction_that_differs_from_the_trees():
+    class Capped(RandomForestRegressor):
+        def predict(self, X):
+            return np.minimum(super().predict(X), 1)
+
+    with pytest.raises(ValueError, match="Capped"):
+        TreeEffects(Capped(2).fit(X, Y), X)
 
 
 def test_an_offset_takes_the_place_of_xgboosts_intercept():

@@ -8,14 +8,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeRegressor
 from transformer_helpers import classes_of, one_hot, people, quick, small_model
 
 from skshap_gpu import TreeEffects
+from skshap_gpu._sklearn._effects import EFFECTS_FORMAT
 
 PEOPLE, SCORE = people(150)
 
 
-@pytest.mark.parametrize("number", [1])
+@pytest.mark.parametrize("number", range(1, EFFECTS_FORMAT + 1))
 def test_a_released_pickle_gives_its_curve(number):
     effects = pickle.loads((Path(__file__).parent / f"effects_format_{number}.pkl").read_bytes())
     assert_allclose(effects.partial_dependence(0).average, [[0.5, 2.5]], atol=1e-6)
@@ -42,3 +44,12 @@ def test_a_pickle_that_lacks_a_part_is_called_damaged(key):
     del state[key]
     with pytest.raises(ValueError, match="damaged"):
         TreeEffects.__new__(TreeEffects).__setstate__(state)
+
+
+@pytest.mark.parametrize("part", ["leaf", "row"])
+def test_a_flipped_bit_is_an_error(part):
+    rows, y = np.array([[0.25], [0.123456789]]), [0, 0.987654321]
+    saved = bytearray(pickle.dumps(TreeEffects(DecisionTreeRegressor().fit(rows, y), rows)))
+    saved[saved.index(np.float64(y[1] if part == "leaf" else rows[1, 0]).tobytes()) + 6] ^= 16
+    with pytest.raises(ValueError, match="damaged"):
+        pickle.loads(saved)
