@@ -16,6 +16,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from skshap_gpu._forest._links import IDENTITY, PROBABILITY
+from skshap_gpu._inputs import as_table
 from skshap_gpu._inputs._arrays import ArrayTable, SparseTable
 from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._inputs._records import LabelledCells
@@ -77,7 +78,8 @@ def check_table(model: Any, member: Member, table: Table) -> None:
         return
     with silenced():
         try:
-            rows = _spaced_rows(table)
+            # The library gets the array that a list became, so the member has to read that too.
+            rows = as_table(_spaced_rows(table).source)
             ours, X = raw_by_term(Ensemble.of(member), rows)[0], private_copy(rows)
             if isinstance(rows, SparseTable):  # The libraries trust its structure.
                 X.check_format()
