@@ -74,9 +74,8 @@ def _match_groups(fold: Features, whole: Features, columns: Columns, may_drop: b
     ):
         by_source.setdefault(source, set()).add(group)
     # Features that are merely numbered cannot be matched once their number differs.
-    has_names = fold.sources is not None or (
-        may_drop and fold.names != default_names(len(fold.names))
-    )
+    is_numbered = fold.names == default_names(len(fold.names))
+    has_names = not is_numbered and (fold.sources is not None or may_drop)
     groups = []
     for feature, name in enumerate(fold.names):
         shared = set() if fold.sources is None else by_source.get(fold.sources[feature], set())
