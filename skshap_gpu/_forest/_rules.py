@@ -15,8 +15,11 @@ _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 Header = tuple[Hashable, ...]
 
 Labels = tuple[Hashable, ...]
-# What holds a table's integers. In the last, a frame's floats set the type of the whole.
-Holder = Literal["array", "list", "columns", "columns with floats"]
+# What holds a table's integers. In the fourth, a frame's floats set the type of the whole. The last
+# three are rounded as a whole, unless the array that they give holds floats.
+Holder = Literal[
+    "array", "list", "columns", "columns with floats", "pandas frame", "other frame", "object array"
+]
 
 
 def spelling(label: Hashable) -> Hashable:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from skshap_gpu._common import Indices
-from skshap_gpu._forest._rules import InputRules
+from skshap_gpu._forest._rules import Holder, InputRules
 from skshap_gpu._inputs._arrays import ArrayRows
 from skshap_gpu._inputs._frames import FrameTable
 from skshap_gpu._inputs._narwhals import NarwhalsTable
@@ -18,9 +16,9 @@ from skshap_gpu._inputs._table import FLOAT32, EncodedRows, Table
 
 # A reader lists these among its rules' integers_as_float32. Its library takes the array that such
 # a table gives, and rounds it unless it holds floats already.
-PANDAS_FRAME: Any = "pandas frame"
-OTHER_FRAME: Any = "other frame"
-OBJECT_ARRAY: Any = "object array"
+PANDAS_FRAME: Holder = "pandas frame"
+OTHER_FRAME: Holder = "other frame"
+OBJECT_ARRAY: Holder = "object array"
 
 
 def is_rounded(table: Table, rules: InputRules) -> bool:

@@ -150,7 +150,8 @@ class TrainingEncoder:
         # A new label counts as missing, where the model can take that.
         closed = rules.closed_columns.difference(self._levels)
         # LightGBM narrows only arrays, and a frame that is not pandas became float64.
-        keeps_integers = self._as_pandas and "columns" in rules.integers_as_float32
+        rounds_frames = rules.integers_as_float32 & {"columns", "pandas frame"}
+        keeps_integers = self._as_pandas and rounds_frames
         return replace(
             rules,
             labels=labels,

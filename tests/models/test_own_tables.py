@@ -74,3 +74,11 @@ def test_a_reader_that_misses_a_rounding_is_caught():
     check_table(model, wrong, as_table(DAYS))
     with pytest.raises(ValueError, match=r"LightGBM reads this ndarray.*float64"):
         check_table(model, wrong, as_table(DAYS.to_numpy()))
+
+
+def test_gpboost_rounds_a_frame_whose_text_we_coded_for_it():
+    model = pytest.importorskip("gpboost").GPBoostRegressor(n_estimators=4, n_jobs=1)
+    frame = DAYS.assign(shop=DAYS["shop"].map("shop {}".format))
+    transformer = ShapTransformer(model).fit(frame, Y)
+    coded = frame.astype({"shop": "category"})
+    assert_close(totals(transformer, frame), transformer.estimator_.booster_.predict(coded))
