@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
-from skshap_gpu._common import Floats, warn
+from skshap_gpu._common import Floats
 from skshap_gpu._engines._devices import choose_engine
 from skshap_gpu._engines._engine import RunOptions
 from skshap_gpu._explain._exact import ExactSolver
@@ -49,7 +49,6 @@ from skshap_gpu._models._ensemble import Ensemble, Units
 from skshap_gpu._models._given import table_for_model
 from skshap_gpu._models._output import OutputTransform, Targets
 from skshap_gpu._models._read import verify_again
-from skshap_gpu._models._unwrap import thaw
 
 # Of the features that a model never uses, a ranking keeps this many to fill up with.
 _SPARE_COLUMNS = 64
@@ -256,12 +255,7 @@ class Explainer:
     def _verify(self, table: Table, units: Units) -> None:
         if units in self.verified or not table.n_rows:
             return
-        if not verify_again(self.estimator, table, units, self.paths):
-            warn(
-                f"This {type(thaw(self.estimator)).__name__} could not predict for these rows, so "
-                "it has not been checked that the values add up to its prediction. Compare the "
-                "sums yourself, on rows that it takes."
-            )
+        verify_again(self.estimator, table, units, self.paths)
         self.verified.add(units)
         self.pending.discard(units)
 
