@@ -97,6 +97,8 @@ def prepare(model: FittedModel, table: Table, settings: Settings, paths: Any = N
     ensemble, labels, n_threads = model.ensemble, model.output_labels, settings.n_threads
     sample = draw_sample(ensemble, table) if table.n_rows else None
     outputs = chosen_outputs(settings.outputs, labels, model.classes)
+    if settings.outputs is None and settings.model_output == "raw":
+        outputs = outputs[ensemble.has_reference_class :]
     features = describe_features(ensemble, table)
     group_of, names = group_features(settings.feature_groups, features)
     inputs_play = settings.group_method == "joint" and settings.feature_groups == "input"

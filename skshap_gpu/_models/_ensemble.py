@@ -207,6 +207,17 @@ class Ensemble:
         return Link(f"{' or '.join(names)} for each member")
 
     @property
+    def has_reference_class(self) -> bool:
+        """Whether the first class's logit is fixed at zero, so that it has no raw values."""
+        return all(
+            forest.link.name == "softmax"
+            and forest.n_trees
+            and forest.tree_output.all()
+            and not forest.base[0]
+            for forest in (member.forest for member in self.members)
+        )
+
+    @property
     def gives_probabilities(self) -> bool:
         return all(term.link.gives_probabilities for term in self.terms)
 

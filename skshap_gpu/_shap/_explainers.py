@@ -192,14 +192,15 @@ class Explainers:
     def _prepare(
         self, model: FittedModel, columns: Table, limit: int | None, n_threads: int
     ) -> Explainer:
-        settings, n_outputs = self._settings(n_threads), model.ensemble.n_outputs
+        settings, first = self._settings(n_threads), int(model.ensemble.has_reference_class)
+        n_outputs = model.ensemble.n_outputs - first
         if self.parameter is not None and self.parameter not in range(n_outputs):
             raise ValueError(
                 f"model_output={self.parameter} is no parameter of this model's distribution. "
                 f'Choose from 0 to {n_outputs - 1}, or "raw" for all.'
             )
         if self.parameter is not None and n_outputs > 1:
-            settings = replace(settings, outputs=[self.parameter])
+            settings = replace(settings, outputs=[first + self.parameter])
         try:
             with reading_on(n_threads):
                 model = with_tree_limit(model, limit)

@@ -99,6 +99,11 @@ def test_ngboost():
     assert_close(TreeExplainer(model, model_output=0).model.predict(X), model.pred_param(X))
     model = ngboost.NGBClassifier(Dist=ngboost.distns.k_categorical(3), **settings).fit(X, CLASSES)
     assert_explains(model, model.pred_param(X))
+    assert_follows_link(model, "predict_proba", model.predict_proba(X))
+    last = TreeExplainer(model, model_output=1)
+    assert_close(last.shap_values(X).sum(axis=1) + last.expected_value, model.pred_param(X)[:, 1])
+    values, base = ShapTransformer(model, background=X[:3]).fit().loss_values(X, CLASSES)
+    assert_close(values.sum(axis=1) + base, -np.log(model.predict_proba(X)[range(len(X)), CLASSES]))
 
 
 @pytest.mark.parametrize("name", ["Poisson", "Exponential", "NormalFixedVar"])

@@ -34,13 +34,16 @@ def read(model: Any, table: LabelSource) -> Member:
             features += [np.asarray(drawn)[each.tree_.feature.clip(0)] for each in trees]
             values += [each.tree_.value * (-model.learning_rate * scale) for each in trees]
         nodes = nodes_of([learner.tree_ for learner in learners])
+        link = _link(model.Dist, n_outputs)
+        # Among several classes, the first has no parameter and a logit of zero.
+        n_fixed = int(link.name == "softmax")
         forest = build_forest(
             replace(nodes, feature=flatten(features, int), value=flatten(values, float)),
             n_features=model.n_features,
-            base=np.zeros(n_outputs) + np.ravel(model.init_params),
-            tree_output=np.arange(len(learners)) % n_outputs,
+            base=np.pad(np.zeros(n_outputs) + np.ravel(model.init_params), (n_fixed, 0)),
+            tree_output=n_fixed + np.arange(len(learners)) % n_outputs,
             float32_input=True,
-            link=_link(model.Dist, n_outputs),
+            link=link,
         )
         rules = rules_of(model, {}, accepts_nan=takes_nan(learners[0]), accepts_inf=False)
         return member_of(Rounds.of(forest, n_outputs, limit_counts_rounds=True), rules)
@@ -49,8 +52,8 @@ def read(model: Any, table: LabelSource) -> Member:
 def _link(distribution: Any, n_parameters: int) -> Link:
     """A regressor predicts its distribution's mean. If that has one parameter, a trial tells how
     the mean follows from it."""
-    if distribution.__name__ == "Categorical" and n_parameters == 1:
-        return logistic()
+    if distribution.__name__ == "Categorical":
+        return logistic() if n_parameters == 1 else Link("softmax")
     if n_parameters == 1:
         raw = np.linspace(-2, 2, 5)
         with suppress(Exception):  # A user's distribution need not have a mean.
@@ -61,6 +64,12 @@ def _link(distribution: Any, n_parameters: int) -> Link:
     return Link(f"that of {distribution.__name__}")
 
 
+def predict_raw(model: Any, member: Member, X: Any) -> Any:
+    X = check_array(X, accept_sparse=True, ensure_all_finite="allow-nan")  # as its predict does
+    raw = model.pred_param(X)
+    return np.pad(raw, ((0, 0), (member.forest.n_outputs - raw.shape[1], 0)))
+
+
 NGBOOST = Library(
     package="ngboost",
     title="NGBoost",
@@ -68,7 +77,5 @@ NGBOOST = Library(
     is_fitted=lambda model: bool(getattr(model, "base_models", None)),
     columns=lambda model: (model.n_features, []),
     read=read,
-    predict_raw=lambda model, member, X: model.pred_param(
-        check_array(X, accept_sparse=True, ensure_all_finite="allow-nan")  # as its predict does
-    ),
+    predict_raw=predict_raw,
 )
