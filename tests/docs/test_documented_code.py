@@ -15,7 +15,7 @@ import skshap_gpu
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # By script: what it prints, and what else it needs.
 JOBS = {
     "linear_model": (r"Test log loss: 0\.[0-3]", ()),

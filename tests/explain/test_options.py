@@ -211,7 +211,9 @@ def test_a_drawn_background_follows_the_seed():
     )
     assert_array_equal(first, again)
     assert not np.array_equal(first, other)
-    assert_array_equal(*(quick(background=rows).fit_transform(X, y) for rows in (10**6, X)))
+    assert_array_equal(
+        *(quick(background=rows, cv=None).fit_transform(X, y) for rows in (10**6, X))
+    )
 
 
 def test_banzhaf_values_are_not_shapley_values(device):
