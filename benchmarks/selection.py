@@ -23,7 +23,7 @@ from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit, train_
 from skshap_gpu import ShapSelector
 from skshap_gpu._training._estimators import default_model
 
-SEEDS, LEVEL_SEEDS = 20, 60
+SEEDS, LEVEL_SEEDS, CASE_SEEDS = 20, 60, 10
 
 
 def selector(bench: Bench, seed: int, **settings: Any) -> ShapSelector:
@@ -138,6 +138,121 @@ def selection_level(bench: Bench) -> Rows:
             "mean of score / error": float(np.mean(ratios)),
             "its spread": float(np.std(ratios)),
         }
+
+
+def row_cases(seed: int) -> dict[str, tuple[Any, Any]]:
+    """X and y, of which the selector is told nothing. The first three columns are real.
+
+    They have effects of 1, 0.5 and 0.25. Where rows share something, the second is shared too.
+    """
+    rng, n = np.random.default_rng(seed), 1000
+
+    def fresh(n_rows: int = n) -> Any:
+        return rng.normal(size=(n_rows, 12))
+
+    def table(shared: Any, rows: Any = slice(None)) -> tuple[Any, Any]:
+        """The last of the shared columns is the target's error."""
+        X = shared[:, :-1].copy()
+        X[:, [0, 2]] = rng.normal(size=(len(X), 2))
+        return X[rows], (X[:, :3] @ [1, 0.5, 0.25] + shared[:, -1])[rows]
+
+    def customers(count: int) -> Any:
+        return fresh(count)[np.sort(rng.integers(count, size=n))]
+
+    def drift(memory: float) -> Any:
+        series = signal.lfilter([1], [1, -memory], fresh(), axis=0)
+        return (series - series.mean(axis=0)) / series.std(axis=0)
+
+    def ordered(X: Any, y: Any, key: Any) -> tuple[Any, Any]:
+        rows = np.argsort(key, kind="stable")
+        return X[rows], y[rows]
+
+    X, y = table(fresh())
+    mixed, classes = rng.permutation(n), np.digitize(y, [-0.6, 0.6])
+    few_constant = np.where(np.isin(np.arange(12), [1, 3, 4, 5, 11]), customers(100), fresh())
+    coarse = np.c_[customers(100)[:, :-1].round(), np.zeros(n)]
+    coarse[:, -1] = rng.normal(size=n)[np.unique(coarse, axis=0, return_inverse=True)[1].ravel()]
+    in_time, by_time = table(drift(0.97))
+    listed, by_customer = table(customers(100) + 0.3 * fresh())
+    shops, days = fresh(25)[np.arange(n) % 25], fresh(40)[np.arange(n) // 25]
+    panel = np.c_[shops[:, :7], days[:, 7:11], shops[:, 11] + days[:, 11]]
+    rare = np.flatnonzero(y > 1.5)
+    oversampled = rng.permutation(np.r_[:n, rng.choice(rare, 500)])
+    derived = np.c_[X, X[:, 3:6] ** 2, X[:, 3] * X[:, 4], X[:, 4] / X[:, 5]]
+    hours = 2 * np.pi * rng.integers(24, size=n) / 24
+    clock = np.c_[X[:, 0], np.sin(hours), np.cos(hours), X[:, 3:]]
+    return {
+        "independent": (X, y),
+        "sorted by the target": ordered(X, y, y),
+        "sorted by class": ordered(X, classes, classes),
+        "sorted by a real column": ordered(X, y, X[:, 0]),
+        "sorted by a column of noise": ordered(X, y, X[:, 5]),
+        "columns with few values": (X.round(), y),
+        "the hour's sine and cosine": (clock, y + (clock - X)[:, :3] @ [0, 0.5, 0.25]),
+        "columns made from others": (derived, y),
+        "one outlier": (X, np.r_[1e6, y[1:]]),
+        "repeated": table(fresh(), rng.integers(700, size=1400)),
+        "a rare class oversampled": (X[oversampled], y[oversampled] > 1.5),
+        "100 customers, listed": table(customers(100)),
+        "100 customers, shuffled": table(customers(100), mixed),
+        "20 customers, shuffled": table(customers(20), mixed),
+        "4 constant columns, shuffled": table(few_constant, mixed),
+        "few values, shuffled": table(coarse, mixed),
+        "nearly constant, shuffled": table(customers(100) + 0.1 * fresh(), mixed),
+        "mostly constant, shuffled": table(customers(100) + 0.5 * fresh(), mixed),
+        "half constant, listed": table((customers(100) + fresh()) / 2**0.5),
+        "half constant, shuffled": table((customers(100) + fresh()) / 2**0.5, mixed),
+        "by class, then by customer": ordered(listed, by_customer > 0, by_customer > 0),
+        "25 shops by 40 days": table(panel),
+        "in time, memory 0.7": table(drift(0.7)),
+        "in time, memory 0.97": (in_time, by_time),
+        "in time, two classes": (in_time, by_time > 0),
+        "in time, with the date": (np.c_[in_time, np.arange(n)], by_time),
+        "in time, then shuffled": (in_time[mixed], by_time[mixed]),
+        "random walks": table(drift(1)),
+        "random walks under noise": table((drift(1) + fresh()) / 2**0.5),
+    }
+
+
+def selection_rows(bench: Bench) -> Rows:
+    """Level and power under default settings, where rows are sorted or depend on each other."""
+    kept: dict[str, list[Any]] = {}
+    for seed in range(CASE_SEEDS):
+        for name, (X, y) in row_cases(seed).items():
+            kept.setdefault(name, []).append(selector(bench, seed).fit(X, y).get_support())
+    for name, supports in kept.items():
+        real, noise = np.hsplit(np.array(supports), [3])
+        yield {
+            "rows": name,
+            f"seeds of {CASE_SEEDS} with any noise": int(noise.any(axis=1).sum()),
+            "that kept each real column": ", ".join(map(str, real.sum(axis=0))),
+        }
+
+
+def selection_losses(bench: Bench) -> Rows:
+    """The first column moves the target, the second widens its spread, and the others are noise."""
+    for objective, settings in (
+        ("regression", {}),
+        ("quantile", {"alpha": 0.9}),
+        ("regression_l1", {}),
+        ("huber", {}),
+    ):
+        model = lightgbm.LGBMRegressor(n_estimators=40, objective=objective, verbose=-1, **settings)
+        model.set_params(n_jobs=bench.threads)
+        for outlier in (0, 1e6):
+            kept = []
+            for seed in range(CASE_SEEDS):
+                X = np.random.default_rng(seed).normal(size=(1000, 11))
+                y = X[:, 0] + np.exp(0.7 * X[:, 1]) * X[:, -1] + outlier * (np.arange(1000) == 0)
+                kept.append(selector(bench, seed, estimator=model).fit(X[:, :-1], y).get_support())
+            level, spread, noise = np.hsplit(np.array(kept), [1, 2])
+            yield {
+                "objective": objective,
+                "an outlier": bool(outlier),
+                f"seeds of {CASE_SEEDS} that kept the level": int(level.sum()),
+                "the spread": int(spread.sum()),
+                "any noise": int(noise.any(axis=1).sum()),
+            }
 
 
 def processor_seconds(call: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:

@@ -54,8 +54,9 @@ class ShapSelector(SelectorMixin, Contract):
         The kind of default model. "auto" classifies text, booleans, categories, two values, and
         up to 20 whole numbers.
     cv : int, splitter or list of splits, default=5
-        An int gives shuffled folds, which are stratified for a classifier and keep ``groups``
-        whole. A splitter need not test every row, so ``TimeSeriesSplit`` works.
+        An int gives folds that suit the rows. They are shuffled, but keep together the rows that
+        are copies, share one of the ``groups``, or look like one customer's. Rows that drift, as in
+        time, are tested in stretches. A splitter is used as it is, and need not test every row.
     alpha : float, default=0.05
         Bounds the chance of keeping any column of noise.
     max_features : int, default=None
@@ -70,16 +71,16 @@ class ShapSelector(SelectorMixin, Contract):
     verbose : bool, default=False
         Shows a progress bar.
     random_state : int, RandomState or None, default=None
-        Seeds the folds, and each part of the estimator that has no seed of its own.
+        Seeds the folds, and each part of the estimator that has no seed of its own. None is 0.
 
     Attributes
     ----------
     scores_ : ndarray of shape (n_features_in_,)
-        The mean fall in held-out loss that each column earns: log loss for a boosted classifier,
-        the Brier score for a forest, and squared error or Poisson deviance for a regressor. Columns
-        that are tested as one all show their joint figures.
+        The mean fall in held-out loss that each column earns: a regressor's own loss, log loss for
+        a boosted classifier, and the Brier score for a forest. Columns that are tested as one all
+        show their joint figures.
     standard_errors_ : ndarray of shape (n_features_in_,)
-        Of ``scores_``. They allow for the overlap of the folds, for groups and for order in time.
+        Of ``scores_``. They allow for the overlap of the folds, and for rows that are alike.
     pvalues_ : ndarray of shape (n_features_in_,)
         For the hypothesis that the column is noise, before Holm's correction for the number of
         columns. It is small if the score is above zero, or if the column explains what the others
@@ -145,7 +146,7 @@ class ShapSelector(SelectorMixin, Contract):
             table = table_for_fit(X, self.estimator)
             _check_job(self.estimator, table, y)
             record_columns(self, table)
-            n_threads, seed = count_threads(self.n_jobs), seed_of(self.random_state)
+            n_threads, seed = count_threads(self.n_jobs), seed_of(self.random_state) or 0
             settings = Settings(n_threads=n_threads, feature_groups=self.feature_groups, seed=seed)
             arguments = route(self, fit_params)
             estimator, rows = what_to_train(self, table, y, arguments, n_threads)

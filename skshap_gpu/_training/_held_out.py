@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._common import Floats, Indices, warn
+from skshap_gpu._common import Floats, Indices
 from skshap_gpu._explain._explainer import Explainer, Runtime, make_solver
 from skshap_gpu._explain._importances import Importances
 from skshap_gpu._explain._request import Request
@@ -17,8 +17,9 @@ from skshap_gpu._explain._selection import Selection
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
-from skshap_gpu._models._features import Features, describe_features, why_columns_may_mix
+from skshap_gpu._models._features import Features, describe_features
 from skshap_gpu._models._output import OutputTransform
+from skshap_gpu._training._losses import Rescaling, Slope, as_trained, find_slope
 
 # Each of these links has a loss whose slope in the raw output is the target, times this factor,
 # plus a term without the target. In order: squared error, Brier score, Poisson deviance, log loss.
@@ -27,6 +28,7 @@ _LOSS_FACTORS = {"identity": 2, "probability": 2, "log": 2, "logistic": 1, "soft
 # Longer test sets are cut into blocks, each of which is its own background.
 _MOST_BLOCK_ROWS, _LEAST_BLOCK_ROWS = 4096, 64
 _BLOCK_CELLS = 2**22
+_N_QUANTILES = 64  # of a block's predictions, which stand for all of them in a model's own loss
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Block:
     values: Floats  # scaled so that their covariance with the targets is a fall in loss
     targets: Floats
     residuals: Floats  # of the prediction without each column's value
+    fall: float | None = None  # in the summed loss, if the covariances give it only to first order
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class FoldModel:
     features: Features
     sources: Indices  # each feature's input column
     classes: Any
+    rescaled: Rescaling  # takes a target to the units that the trees were trained in
+    slope: Slope | None  # of the loss, unless that is the usual one for the link
 
     @classmethod
     def of(cls, model: FittedModel, table: Table) -> FoldModel:
@@ -57,19 +62,14 @@ class FoldModel:
                 "ShapSelector cannot follow this pipeline back to X's columns: "
                 f"{features.why_no_sources}. Put that step before the selector."
             )
-        if why := why_columns_may_mix(model.ensemble, features):
-            warn(
-                f"In this pipeline, {why}. Only the column that a feature is named after gets its "
-                "credit, so another that it needs may be dropped. Put that step before the "
-                "selector, or list such columns together in feature_groups."
-            )
         units: Units = "response" if model.classes is None else "probability"
         if units not in model.verified and not model.verify(units):
-            warn(
-                "A fold's model could not predict for its own training rows, so the scores have "
-                "not been checked against it. See that the estimator can predict for X."
+            raise ValueError(
+                "A fold's model cannot predict for its own training rows, so its trees cannot be "
+                "checked against it. See that the estimator can predict for X once it is fitted."
             )
-        return cls(model.ensemble, features, features.sources, model.classes)
+        ensemble, rescaled = as_trained(model)
+        return cls(ensemble, features, features.sources, model.classes, rescaled, find_slope(model))
 
     @property
     def used_columns(self) -> Indices:
@@ -96,8 +96,52 @@ class FoldModel:
                 *self._by_term(table.take(some), weights[some], columns, runtime), strict=True
             )
             targets = self._by_output(target[some])[:, None]
+            if self.slope is not None:
+                yield self._in_own_loss(self.slope, some, weights[some], targets, raw, values)
+                continue
             residuals = targets - self._predictions_without(raw, values)
             yield Block(some, self._in_units_of_loss(raw, values), targets, residuals)
+
+    def _in_own_loss(
+        self,
+        slope: Slope,
+        rows: Indices,
+        weights: Floats,
+        targets: Floats,
+        raw: Sequence[Floats],
+        values: Sequence[Floats],
+    ) -> Block:
+        """In the target's place comes the loss's slope, averaged over the block's predictions.
+
+        That depends on a row through its target alone, so noise still has no covariance with it.
+        """
+        is_log = self.ensemble.link.name == "log"
+
+        def descent(y: Floats, at: Floats) -> Floats:
+            """Is in the units of the values, which for a log link are those of the raw output."""
+            return -slope(*np.broadcast_arrays(y, at)) * (at if is_log else 1)
+
+        predictions = OutputTransform.of(self.ensemble).points(raw).prediction[:, 0]
+        order = np.argsort(predictions)
+        shares = np.empty(len(rows))
+        shares[order] = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
+        middles = (np.arange(_N_QUANTILES) + 0.5) / _N_QUANTILES
+        grid = np.interp(middles, shares[order], predictions[order])
+        descents = descent(targets[:, 0], grid)
+
+        # Each row's loss at each quantile, up to a constant, is the integral of the slope.
+        steps = np.diff(np.log(grid) if is_log else grid)
+        losses = -np.cumsum(steps * (descents[:, 1:] + descents[:, :-1]) / 2, axis=1)
+        losses = np.pad(losses, ((0, 0), (1, 0)))
+        own = losses[np.arange(len(rows)), (shares * _N_QUANTILES).astype(np.int64)]
+        fall = float(weights @ (losses.mean(axis=1) - own))
+
+        # Not every loss is defined outside the range of the predictions.
+        without = self._predictions_without(raw, values).clip(*predictions[order[[0, -1]]])
+        parts = values[0] if is_log else self._in_units_of_prediction(raw, values)
+        return Block(
+            rows, parts, descents.mean(axis=1)[:, None, None], descent(targets, without), fall
+        )
 
     def _by_term(
         self, block: Table, weights: Floats, columns: Columns, runtime: Runtime
@@ -131,11 +175,15 @@ class FoldModel:
         return np.where(np.isfinite(without), without, transform.points(raw).prediction[:, None])
 
     def _in_units_of_loss(self, raw: Sequence[Floats], values: Sequence[Floats]) -> Floats:
-        """A link with no loss of its own is replaced by the straight line that fits it best, and
-        gets the squared error."""
-        ensemble, link = self.ensemble, self.ensemble.link
+        """A link with no loss of its own gets the squared error."""
+        link = self.ensemble.link
         if link.name in _LOSS_FACTORS:
             return _LOSS_FACTORS[link.name] * link.slope * values[0]
+        return _LOSS_FACTORS["identity"] * self._in_units_of_prediction(raw, values)
+
+    def _in_units_of_prediction(self, raw: Sequence[Floats], values: Sequence[Floats]) -> Floats:
+        """Each term's link is replaced by the straight line that fits it best."""
+        ensemble = self.ensemble
         routes = OutputTransform.of(ensemble).points(raw).by_route
         total = np.zeros((*values[0].shape[:2], ensemble.n_outputs))
         for term, route, parts in zip(ensemble.terms, routes, values, strict=True):
@@ -143,12 +191,12 @@ class FoldModel:
             spread = (before**2).sum(axis=0)
             slopes = (before * after).sum(axis=0) / np.where(spread > 0, spread, 1)
             total[..., term.outputs] += slopes * parts
-        return _LOSS_FACTORS["identity"] * total
+        return total
 
     def _by_output(self, target: NDArray[Any]) -> Floats:
         """Returns what each output predicts. A binary model's only output is its second class."""
         if self.classes is None:
-            return target.astype(np.float64)[:, None]
+            return self.rescaled(target.astype(np.float64))[:, None]
         return (target[:, None] == self.classes[-self.ensemble.n_outputs :]).astype(np.float64)
 
 

@@ -38,12 +38,12 @@ def _sketches(table: Table, columns: Indices) -> Floats:
     signs = np.random.default_rng(0).choice([-1.0, 1.0], table.n_rows)
     sketches = np.zeros((len(columns), _SKETCH_ROWS))
     for sketch, column in zip(sketches, columns.tolist(), strict=True):
-        sketch[:] = np.bincount(places, signs * _centred_ranks(table, column), _SKETCH_ROWS)
+        sketch[:] = np.bincount(places, signs * centred_ranks(table, column), _SKETCH_ROWS)
         sketch /= np.linalg.norm(sketch) or 1
     return sketches
 
 
-def _centred_ranks(table: Table, column: int) -> Floats:
+def centred_ranks(table: Table, column: int) -> Floats:
     """Ties share their mean rank, and a gap has the middle one."""
     numbers = _as_numbers(table, column)
     is_present = numbers == numbers

@@ -2,32 +2,46 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from skshap_gpu._common import Flags, Floats, Indices
+from skshap_gpu._common import Flags, Floats, Indices, is_integer
 from skshap_gpu._explain._explainer import Runtime
 from skshap_gpu._explain._selection import group_features
 from skshap_gpu._explain._targets import find_classes
 from skshap_gpu._forest._rules import text_names
+from skshap_gpu._inputs._segments import find_segments
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._features import Features, default_names
 from skshap_gpu._models._read import predicts_probabilities
 from skshap_gpu._models._unwrap import unwrap
+from skshap_gpu._training._dependence import (
+    Dependence,
+    find_dependences,
+    find_stretches,
+    splits_in_order,
+)
+from skshap_gpu._training._duplicates import in_order_of_appearance
 from skshap_gpu._training._folds import (
+    AUTO_FOLDS,
     Folds,
     Split,
     check_classes,
+    is_auto,
     make_splits,
     times_tested,
     training_rows,
 )
 from skshap_gpu._training._held_out import FoldModel
 from skshap_gpu._training._near_copies import find_originals
-from skshap_gpu._training._significance import Covariances, find_clusters, holm
+from skshap_gpu._training._outliers import without_outliers
+from skshap_gpu._training._significance import Covariances, holm, innovations
 from skshap_gpu._training._train import TrainingSet, train
+
+_MOST_CLUSTERS = 1024  # more would take memory, and hardly sharpen a variance
 
 
 @dataclass(frozen=True)
@@ -64,40 +78,109 @@ def score_columns(folds: Folds, runtime: Runtime) -> Scores:
             f"ShapSelector takes one target, but y has shape {target.shape}. Select for each "
             "target in turn."
         )
-    folds = replace(folds, rows=replace(folds.rows, table=table))
     group_of = group_features(folds.settings.feature_groups, input_columns(table))[0]
     weights = _row_weights(folds.rows)
     classes = find_classes(target) if predicts_probabilities(unwrap(folds.estimator)[1]) else None
-    splits = _splits(folds, weights, stratify=classes is not None)
-    repeats = times_tested(splits, table.n_rows)
-    clusters = find_clusters(splits, folds.split_params.get("groups"), table.n_rows)
+    if classes is None:
+        target = without_outliers(target, weights)
+    folds = replace(folds, rows=replace(folds.rows, table=table, target=target))
+    trials = [
+        _Trial(dependence, _usable(splits, weights))
+        for dependence, splits in _ways_to_split(folds, has_classes=classes is not None)
+    ]
 
-    models = []
-    with runtime.with_progress(int(repeats.sum())) as shown:
-        for kept, test in splits:
-            models.append(_fold_model(folds, kept, classes))
-            if shown.advance:  # training takes most of the time, so the bar follows that
-                shown.advance(len(test))
-    used = np.unique(np.concatenate([model.used_columns for model in models]))
+    n_tested = sum(len(test) for trial in trials for _, test in trial.splits)
+    with runtime.with_progress(n_tested) as shown:
+        for trial in trials:
+            for kept, test in trial.splits:
+                trial.models.append(_fold_model(folds, kept, classes))
+                if shown.advance:  # training takes most of the time, so the bar follows that
+                    shown.advance(len(test))
+    used = np.unique(np.concatenate([m.used_columns for trial in trials for m in trial.models]))
     family_of = _join_near_copies(table, group_of, used)
 
     # Only the families that some model uses get a column of values, as the others' are all zero.
     tested = np.union1d(family_of[used], [0])
     sums = np.where(np.isin(family_of, tested), tested.searchsorted(family_of), 0)
-    alone, beside = (Covariances(len(tested), clusters, repeats) for _ in range(2))
     quiet = replace(runtime, verbose=False)
-    for model, (_, test) in zip(models, splits, strict=True):
-        for block in model.blocks(table, target, weights, test[weights[test] > 0], sums, quiet):
-            alone.add(block.rows, weights[block.rows], block.values, block.targets)
-            beside.add(block.rows, weights[block.rows], block.values, block.residuals)
-
-    # A column that only corrects another, as a town's population corrects its number of rooms, may
-    # have no covariance with the target. It has one with what the other columns leave unexplained.
-    falls, errors, pvalues = alone.test()
-    pvalues = np.minimum(2 * np.minimum(pvalues, beside.test()[2]), 1)
+    found = np.array([trial.test(folds.rows, weights, sums, quiet) for trial in trials])
+    # Each family shows the figures of the trial in which it did worst, of those that it must pass.
+    must_pass = [np.isin(tested, family_of[trial.dependence.columns]) for trial in trials]
+    worst = np.where(must_pass, found[:, 2], -1).argmax(axis=0)
     figures = np.tile([[0.0], [0.0], [1.0]], family_of.max() + 1)
-    figures[:, tested] = falls, errors, pvalues
+    figures[:, tested] = found[worst, :, np.arange(len(tested))].T
     return Scores(group_of, family_of, *figures)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """One cross-validation, whose folds and errors allow for one way in which rows are alike."""
+
+    dependence: Dependence
+    splits: list[Split]
+    models: list[FoldModel] = field(default_factory=list)
+
+    def test(self, rows: TrainingSet, weights: Floats, sums: Indices, runtime: Runtime) -> Floats:
+        """Returns the falls, their standard errors and the p-values, for each of the ``sums``."""
+        assert rows.target is not None
+        stretch_of, repeats = self.dependence.stretch_of, times_tested(self.splits, len(weights))
+        is_ordered = stretch_of is not None
+        clusters = self.dependence.group_of % _MOST_CLUSTERS if stretch_of is None else stretch_of
+        alone, beside = (
+            Covariances(int(sums.max()) + 1, clusters, repeats, is_ordered) for _ in "ab"
+        )
+        whole_falls = []
+        for model, (_, test) in zip(self.models, self.splits, strict=True):
+            counted = test[weights[test] > 0]
+            for block in model.blocks(rows.table, rows.target, weights, counted, sums, runtime):
+                alone.add(block.rows, weights[block.rows], block.values, block.targets)
+                pair = block.values, block.residuals
+                beside.add(
+                    block.rows, weights[block.rows], *innovations(*pair) if is_ordered else pair
+                )
+                whole_falls.append(block.fall)
+
+        # A column that only corrects another, as a town's population corrects its number of rooms,
+        # may have no covariance with the target. It has one with what the others leave unexplained.
+        falls, errors, pvalues = alone.test()
+        pvalues = np.minimum(2 * np.minimum(pvalues, beside.test()[2]), 1)
+        # First-order shares are scaled to add up to the whole fall, unless their sum is mere noise.
+        if None not in whole_falls and falls.sum() > 2 * np.linalg.norm(errors):
+            whole = sum(filter(None, whole_falls)) / (weights @ repeats)
+            scale = whole / falls.sum() if whole > 0 else 1
+            falls, errors = scale * falls, scale * errors
+        return np.array([falls, errors, pvalues])
+
+
+def _ways_to_split(folds: Folds, has_classes: bool) -> Iterator[tuple[Dependence, list[Split]]]:
+    """A number of folds leaves the way to us. A splitter is the user's word on the matter."""
+    rows, seed, n_rows = folds.rows, folds.settings.seed, folds.rows.table.n_rows
+    assert rows.target is not None
+    if not (is_auto(folds.cv) or is_integer(folds.cv)):
+        splits = make_splits(folds.cv, rows, folds.split_params, has_classes, seed)
+        groups = _given_groups(folds)
+        # Folds that keep the rows' order suggest a series in time, whose neighbours are alike.
+        is_ordered = groups is None and all((np.diff(test) == 1).all() for _, test in splits)
+        group_of = np.arange(n_rows) if groups is None else groups
+        yield Dependence(group_of, find_stretches(group_of) if is_ordered else None), splits
+        return
+    n_folds = AUTO_FOLDS if is_auto(folds.cv) else folds.cv
+    for dependence in find_dependences(rows.table, rows.target, has_classes, _given_groups(folds)):
+        group_of = dependence.group_of
+        if dependence.stretch_of is not None:
+            yield dependence, splits_in_order(dependence.stretch_of, n_folds, rows.target)
+        else:
+            together = {"groups": group_of} if group_of.max() + 1 < n_rows else {}
+            yield dependence, make_splits(folds.cv, rows, together, has_classes, seed)
+
+
+def _given_groups(folds: Folds) -> Indices | None:
+    groups, n_rows = folds.split_params.get("groups"), folds.rows.table.n_rows
+    if groups is None:
+        return None
+    if np.shape(groups) != (n_rows,):
+        raise ValueError(f"groups must hold one label for each of X's {n_rows} rows.")
+    return in_order_of_appearance(np.asarray(find_segments(groups, n_rows).of_row))
 
 
 def _row_weights(rows: TrainingSet) -> Floats:
@@ -115,9 +198,8 @@ def _row_weights(rows: TrainingSet) -> Floats:
     return weights / weights.max()
 
 
-def _splits(folds: Folds, weights: Floats, stratify: bool) -> list[Split]:
+def _usable(splits: list[Split], weights: Floats) -> list[Split]:
     """Leaves out splits that test a single row, whose values against itself are all zero."""
-    splits = make_splits(folds.cv, folds.rows, folds.split_params, stratify, folds.settings.seed)
     if splits := [(kept, test) for kept, test in splits if np.count_nonzero(weights[test]) > 1]:
         return splits
     raise ValueError(

@@ -8,7 +8,6 @@ covariance is exactly zero, however much the model leans on it.
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -16,37 +15,22 @@ import scipy
 from scipy import sparse
 
 from skshap_gpu._common import Flags, Floats, Indices
-from skshap_gpu._inputs._segments import find_segments
-from skshap_gpu._training._folds import Split
 
 # A chance agreement of two rows in different folds is counted twice, as each trains the model that
 # tests the other. That doubles the variance that independent rows would give.
 _OVERLAP_OF_FOLDS = 2
-_MOST_CLUSTERS = 1024  # more would take memory, and hardly sharpen a variance
-
-
-def find_clusters(splits: list[Split], groups: Any, n_rows: int) -> Indices:
-    """Returns each row's cluster. Rows of different clusters count as independent."""
-    rows = np.arange(n_rows)
-    if groups is not None:
-        if np.shape(groups) != (n_rows,):
-            raise ValueError(f"groups must hold one label for each of X's {n_rows} rows.")
-        of_row = find_segments(groups, n_rows).of_row
-        assert of_row is not None
-        return of_row.astype(np.int64) % _MOST_CLUSTERS
-    if all((np.diff(test) == 1).all() for _, test in splits):
-        # Folds that keep the rows' order suggest a series in time, whose neighbours are alike.
-        n_tested = sum(len(test) for _, test in splits)
-        return rows // math.isqrt(min(n_tested, n_rows)) % _MOST_CLUSTERS
-    return rows % _MOST_CLUSTERS
+_FEWEST_WAVES = 4
 
 
 class Covariances:
     """Adds up each column's covariance with a target over blocks of rows, and tests it."""
 
-    def __init__(self, n_columns: int, clusters: Indices, repeats: Indices) -> None:
-        """``clusters`` and ``repeats`` give each row's cluster, and how often it will be added."""
-        self._clusters, self._repeats = clusters, repeats
+    def __init__(
+        self, n_columns: int, clusters: Indices, repeats: Indices, is_ordered: bool = False
+    ) -> None:
+        """``clusters`` and ``repeats`` give each row's cluster, and how often it will be added.
+        Clusters count as independent, unless they are ordered."""
+        self._clusters, self._repeats, self._is_ordered = clusters, repeats, is_ordered
         self._sums = np.zeros((clusters.max() + 1, n_columns))
         self._weights = np.zeros(len(self._sums))
         self._chance_variance = np.zeros(n_columns)
@@ -73,12 +57,46 @@ class Covariances:
             )
         means = self._sums.sum(axis=0) / total
         strays = self._sums - np.outer(self._weights, means)
-        seen = (strays**2).sum(axis=0) * n_clusters / (n_clusters - 1)
+        seen, freedom = (strays**2).sum(axis=0) * n_clusters / (n_clusters - 1), n_clusters - 1
+        if self._is_ordered:
+            seen, freedom = _variance_in_order(strays[self._weights > 0])
         # By chance, all rows with a rare word may have the common label. Their products then agree,
         # and only the variance that shuffled targets would give shows how little that means.
         errors = np.sqrt(_OVERLAP_OF_FOLDS * np.maximum(seen, self._chance_variance)) / total
         ratios = np.divide(means, errors, out=np.full_like(means, -np.inf), where=errors > 0)
-        return means, errors, scipy.special.stdtr(n_clusters - 1, -ratios)
+        return means, errors, scipy.special.stdtr(freedom, -ratios)
+
+
+def _variance_in_order(strays: Floats) -> tuple[Floats, Any]:
+    """Returns the variance of each column's sum, and its degrees of freedom.
+
+    Waves that are slower than a series' memory are nearly independent, and each has the variance of
+    the sum. A column with a long memory has few of them.
+    """
+    count, squares = len(strays), (strays**2).sum(axis=0)
+    memory = ((strays[1:] * strays[:-1]).sum(axis=0) / np.where(squares > 0, squares, 1)).clip(0)
+    n_waves = np.maximum(count * (1 - memory) / (1 + memory) / 6, _FEWEST_WAVES).astype(np.int64)
+    n_waves = np.minimum(n_waves, count - 1)
+    powers = np.cumsum(scipy.fft.dct(strays, axis=0, norm="ortho")[1:] ** 2, axis=0)
+    return count * powers[n_waves - 1, np.arange(len(n_waves))] / n_waves, n_waves
+
+
+def innovations(values: Floats, residuals: Floats) -> tuple[Floats, Floats]:
+    """Takes out of both what the row before foretells of the residuals.
+
+    Two slow series agree by chance in their levels, but not in their steps. So the steps can show
+    an effect that a few slow waves leave in doubt.
+    """
+    residuals = residuals - residuals.mean(axis=0)
+    squares = (residuals**2).sum(axis=(0, 2))
+    memory = (residuals[1:] * residuals[:-1]).sum(axis=(0, 2)) / np.where(squares > 0, squares, 1)
+    memory = memory.clip(0)[:, None]
+
+    def steps(series: Floats) -> Floats:
+        first = np.sqrt(1 - memory**2) * series[:1]
+        return np.concatenate([first, series[1:] - memory * series[:-1]])
+
+    return steps(values), steps(residuals)
 
 
 def holm(pvalues: Floats, alpha: float) -> Flags:
