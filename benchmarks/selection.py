@@ -172,6 +172,8 @@ def row_cases(seed: int) -> dict[str, tuple[Any, Any]]:
     few_constant = np.where(np.isin(np.arange(12), [1, 3, 4, 5, 11]), customers(100), fresh())
     coarse = np.c_[customers(100)[:, :-1].round(), np.zeros(n)]
     coarse[:, -1] = rng.normal(size=n)[np.unique(coarse, axis=0, return_inverse=True)[1].ravel()]
+    usual, other = np.hsplit(np.c_[fresh(100), fresh(100)][np.arange(n) // 10], 2)
+    changing = np.where(fresh() > 0.5, other, usual)
     in_time, by_time = table(drift(0.97))
     listed, by_customer = table(customers(100) + 0.3 * fresh())
     shops, days = fresh(25)[np.arange(n) % 25], fresh(40)[np.arange(n) // 25]
@@ -198,6 +200,8 @@ def row_cases(seed: int) -> dict[str, tuple[Any, Any]]:
         "20 customers, shuffled": table(customers(20), mixed),
         "4 constant columns, shuffled": table(few_constant, mixed),
         "few values, shuffled": table(coarse, mixed),
+        "values that change, shuffled": table(changing, mixed),
+        "one large customer, shuffled": table(customers(100)[np.maximum(mixed, n // 4)]),
         "nearly constant, shuffled": table(customers(100) + 0.1 * fresh(), mixed),
         "mostly constant, shuffled": table(customers(100) + 0.5 * fresh(), mixed),
         "half constant, listed": table((customers(100) + fresh()) / 2**0.5),

@@ -27,6 +27,7 @@ _LEAST_EVIDENCE = 55
 _LEAST_HINT, _LEAST_SURPRISE = 4, 12
 _LEAST_EXCESS = 8  # of the pairs that agree in all keys, over those that chance would give
 _CONSTANT = 0.9  # the share of the way from chance to full agreement
+_OFTEN = 0.2  # the share of pairs that agree in a column that changes now and then
 _MATES = range(1, 9)  # how far apart, in a shuffled group, the rows of a pair are
 _MOST_CELLS = 2**17  # of the pairs that are compared at once
 _MOST_PAIRS, _MOST_COLUMNS, _MOST_STARTS, _MOST_KEYS = 4096, 128, 6, 24
@@ -107,6 +108,8 @@ def _narrow_down(
             worth = np.minimum(-np.log(among_kin.chances) / np.log(count), 1)[is_witness].sum()
             if count * worth >= _LEAST_EVIDENCE:
                 return _coarsest(ranks, keys, is_witness, rng)
+            if len(keys) == 1 and (chained := _chained(ranks, first, count, among_kin)) is not None:
+                return chained
         agreement = _Agreement(ranks, group_of, keys, rng)
         surprises = np.where(agreement.shares < 1, agreement.surprises, 0)
         if surprises.max() <= _LEAST_HINT:
@@ -123,6 +126,17 @@ def _narrow_down(
     return None
 
 
+def _chained(ranks: Ranks, key: int, count: float, among_kin: _Agreement) -> Indices | None:
+    """A customer's values may change now and then. The rows are then linked by whichever stayed."""
+    often_agree = (among_kin.shares > _OFTEN) & (among_kin.chances < 2 / count)
+    often_agree &= among_kin.surprises > _LEAST_SURPRISE
+    if count * among_kin.shares[often_agree].sum() < _LEAST_EVIDENCE:
+        return None
+    by_column = map(renumbered, ranks[[key, *np.flatnonzero(often_agree)]])
+    group_of = reduce(joined, (_only(each, _kin_rows(each)) for each in by_column))
+    return group_of if effective_count(group_of) >= _FEWEST_GROUPS else None
+
+
 def _crossed(group_of: Indices, column: NDArray[Any]) -> Indices:
     return renumbered(group_of * 2**32 + column)
 
@@ -133,14 +147,20 @@ def _coarsest(
     """Drops each key that varies within a source, and so only cuts its rows apart."""
 
     def by(keys: list[int]) -> Indices:
-        group_of = reduce(_crossed, ranks[keys], np.zeros(ranks.shape[1], np.int64))
-        return _only(group_of, _kin_rows(group_of))
+        return reduce(_crossed, ranks[keys], np.zeros(ranks.shape[1], np.int64))
 
     for key in list(keys):
         if others := [other for other in keys if other != key]:
-            is_constant = _Agreement(ranks, by(others), others, rng).is_constant
-            keys = others if is_constant[is_witness].all() else keys
-    return by(keys)
+            group_of = by(others)
+            agreement = _Agreement(ranks, _only(group_of, _kin_rows(group_of)), others, rng)
+            keys = others if agreement.is_constant[is_witness].all() else keys
+
+    # One customer may have a great many rows, which unlike the rows of a zero agree in everything.
+    group_of = by(keys)
+    finest = reduce(_crossed, ranks[is_witness], group_of)
+    sizes, finest_sizes = np.bincount(group_of)[group_of], np.bincount(finest)[finest]
+    is_large = (finest_sizes == sizes) & (sizes < len(sizes) / 2)
+    return _only(group_of, np.union1d(_kin_rows(group_of), np.flatnonzero(is_large)))
 
 
 class _Agreement:
@@ -155,9 +175,8 @@ class _Agreement:
         starts = rng.permutation(len(order))[: 4 * _MOST_PAIRS]
         firsts, seconds = starts.repeat(len(_MATES)), np.add.outer(starts, _MATES).ravel()
         are_kin = (seconds < len(order)) & (listed[firsts] == listed.take(seconds, mode="clip"))
-        places = rng.permutation(np.flatnonzero(are_kin))[
-            : min(_MOST_PAIRS, _MOST_CELLS // len(ranks))
-        ]
+        most_pairs = min(_MOST_PAIRS, _MOST_CELLS // len(ranks))
+        places = rng.permutation(np.flatnonzero(are_kin))[:most_pairs]
         left, right = ranks[:, order[firsts[places]]], ranks[:, order[seconds[places]]]
         n_pairs = max(len(places), 1)
         self.shares = (left == right).sum(axis=1) / n_pairs

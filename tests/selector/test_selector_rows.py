@@ -47,6 +47,8 @@ ALIKE = {
     "few customers": customers(12)[MIXED],
     "some constant columns": np.c_[customers(60)[:, :4], fresh()[:, :5]][MIXED],
     "few values": np.c_[customers(60)[:, :1], customers(60)[:, 1:].round()][MIXED],
+    "one large customer": customers(60)[np.maximum(MIXED, N // 4)],
+    "values that change": np.where(fresh(seed=6) > 0.5, customers(60, 7), customers(60))[MIXED],
     "nearly constant": (customers(60) + 0.2 * fresh())[MIXED],
     "half constant": customers(60) + fresh(),
     "shops by day": np.c_[SHOPS[:, 0] + DAYS[:, 0], SHOPS[:, 1:6], DAYS[:, 1:5]],
