@@ -26,7 +26,7 @@ from skshap_gpu._training._kin import (
     renumbered,
 )
 from skshap_gpu._training._lumps import find_lumps
-from skshap_gpu._training._near_copies import centred_ranks
+from skshap_gpu._training._near_copies import centred_ranks, kind_of
 
 _MOST_SPARSE_COLUMNS = 256
 _MOST_GROUPINGS = 2  # that cross each other, as shops and days do
@@ -82,7 +82,8 @@ def find_dependences(
     def drifting(rows: Indices) -> tuple[Flags, bool]:
         return _drifting(ranks[:, rows], codes[rows], has_classes)
 
-    shared = list(find_shared_values(ranks, np.isin(columns, table.label_columns)))
+    are_labels = np.array([kind_of(table, column) == "labels" for column in columns.tolist()])
+    shared = list(find_shared_values(ranks, are_labels))
     # Neighbours in time form lumps too, but their order is the better guide.
     if not shared and groups is None and drifting(np.arange(table.n_rows))[0].mean() < 0.25:
         shared += find_lumps(ranks, codes, has_classes)

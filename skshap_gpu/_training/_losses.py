@@ -179,6 +179,7 @@ def _look_up(known: dict[str, Slope | None], name: Any) -> Slope | None:
 
 _READERS: dict[str, Callable[[Any], Slope | None]] = {
     "lightgbm": _of_lightgbm,
+    "gpboost": _of_lightgbm,  # which it is a fork of
     "xgboost": _of_xgboost,
     "catboost": _of_catboost,
     "sklearn": _of_scikit_learn,

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import numpy as np
 
 from skshap_gpu._common import Floats, Indices
 from skshap_gpu._inputs._frames import FrameTable
+from skshap_gpu._inputs._labels import is_text
 from skshap_gpu._inputs._table import Table
 
 _LEAST_CORRELATION = 0.95  # of ranks, in either direction
@@ -53,11 +56,24 @@ def centred_ranks(table: Table, column: int) -> Floats:
     return ranks
 
 
+def kind_of(table: Table, column: int) -> Literal["numbers", "labels", "other"]:
+    """What only a pipeline can read, such as dates or lists of words, is "other"."""
+    kind = table.kinds[column] if isinstance(table, FrameTable) else "plain"
+    if isinstance(table, FrameTable) and kind == "objects":
+        try:
+            return "labels" if any(map(is_text, table.coded_labels(column).labels)) else "numbers"
+        except TypeError:
+            return "other"
+    return (
+        "other" if kind == "unusable" else "labels" if kind in ("category", "text") else "numbers"
+    )
+
+
 def _as_numbers(table: Table, column: int) -> Floats:
     """Labels are numbered in the order of their text. What only a pipeline can read is all gaps."""
-    if isinstance(table, FrameTable) and table.kinds[column] == "unusable":
+    if (kind := kind_of(table, column)) == "other":
         return np.full(table.n_rows, np.nan)
-    if isinstance(table, FrameTable) and column in table.label_columns:
+    if isinstance(table, FrameTable) and kind == "labels":
         coded = table.coded_labels(column)
         return coded.mapped({label: i for i, label in enumerate(sorted(coded.labels, key=str))})
     return np.asarray(table.values(column), np.float64)

@@ -81,7 +81,7 @@ def score_columns(folds: Folds, runtime: Runtime) -> Scores:
     group_of = group_features(folds.settings.feature_groups, input_columns(table))[0]
     weights = _row_weights(folds.rows)
     classes = find_classes(target) if predicts_probabilities(unwrap(folds.estimator)[1]) else None
-    if classes is None:
+    if classes is None and target.dtype.kind in "iuf":
         target = without_outliers(target, weights)
     folds = replace(folds, rows=replace(folds.rows, table=table, target=target))
     trials = [

@@ -104,7 +104,7 @@ def test_keeping_nothing_warns(make):
 
 def test_a_pipeline_s_inputs_are_selected():
     pipeline = make_pipeline(one_hot(0), small_model("lightgbm", learning_rate=0.4))
-    frame = PEOPLE.assign(day=pd.Timestamp("2020-01-01"))
+    frame = PEOPLE.assign(day=pd.Timestamp("2020-01-01"), tags=[["a", "b"]] * 400)
     weights = {"lgbmregressor__sample_weight": 1 + np.arange(400) % 2}
     fitted = ShapSelector(pipeline, cv=2, random_state=0).fit(frame, INCOME, **weights)
     assert fitted.get_feature_names_out().tolist() == ["age", "job", "job_years", "town"]
