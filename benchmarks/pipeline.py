@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from sklearn.pipeline import make_pipeline
 from skshap_gpu import ShapTransformer
 
 N_SEEDS = 5
+WAYS = {"default": "auto", "cv=None": None, "cv=5": 5}
 MOST_TEST_ROWS = 20_000
 SIZES = {
     "adult": (200, 2_000, 25_000),
@@ -75,28 +77,32 @@ def loss(model: Any, X: Any, y: Any) -> float:
 
 
 def pipeline(bench: Bench) -> Rows:
-    """Held-out log loss or squared error as the mean over seeds, and the median time to fit."""
+    """Held-out log loss or squared error, as the mean over seeds."""
+    cases = [(name, n_rows) for name, sizes in SIZES.items() for n_rows in sizes]
+    found = Parallel(bench.threads)(
+        delayed(with_and_without_folds)(*table(bench, name), n_rows, "default", seed)
+        for name, n_rows in cases
+        for seed in range(N_SEEDS)
+    )
+    for place, (name, n_rows) in enumerate(cases):
+        trials = pd.DataFrame(found[place * N_SEEDS : (place + 1) * N_SEEDS])
+        folds = f"{trials.pop('folds').sum()} of {N_SEEDS}"
+        yield {"data": name, "rows": n_rows, "used folds": folds, **trials.mean()}
+
+
+def pipeline_times(bench: Bench) -> Rows:
+    """The time of one fit of the whole pipeline, in a process that has fitted one before."""
+    settings = {"device": bench.device, "n_jobs": bench.threads}
+    X, _, y, _ = divide(*table(bench, "adult"), 200, 0)
+    trained_pipeline(transformer(y, **settings), X, y)
     for name, sizes in SIZES.items():
         for n_rows in sizes:
-            trials = pd.DataFrame(
-                trial(bench, *divide(*table(bench, name), n_rows, seed), seed)
-                for seed in range(N_SEEDS)
-            )
-            times = trials.filter(like=" ms")
-            losses = trials.drop(columns=[*times, "folds"]).mean()
-            folds = f"{trials['folds'].sum()} of {N_SEEDS}"
-            yield {"data": name, "rows": n_rows, "used folds": folds, **losses, **times.median()}
-
-
-def trial(bench: Bench, X: Any, X_test: Any, y: Any, y_test: Any, seed: int) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, cv in {"default": "auto", "cv=None": None, "cv=5": 5}.items():
-        first = transformer(y, cv=cv, random_state=seed, device=bench.device, n_jobs=bench.threads)
-        seconds, fitted = once(lambda first=first: trained_pipeline(first, X, y))
-        found |= {name: loss(fitted, X_test, y_test), f"{name} ms": 1e3 * seconds}
-        found.setdefault("folds", first.cross_fitted_)
-    seconds, bare = once(lambda: first.estimator_.fit(X, y))
-    return found | {"bare model": loss(bare, X_test, y_test), "bare model ms": 1e3 * seconds}
+            X, _, y, _ = divide(*table(bench, name), n_rows, 0)
+            row: dict[str, Any] = {"data": name, "rows": n_rows}
+            for way, cv in WAYS.items():
+                first = transformer(y, cv=cv, **settings)
+                row[way] = 1e3 * once(partial(trained_pipeline, first, X, y))[0]
+            yield row | {"bare model": 1e3 * once(partial(first.estimator_.fit, X, y))[0]}
 
 
 def optimism(bench: Bench) -> Rows:
@@ -159,10 +165,10 @@ def with_and_without_folds(X: Any, y: Any, n_rows: int, model: str, seed: int) -
     X, X_test, y, y_test = divide(X, y, n_rows, seed)
     params = {f"estimator__{name}": value for name, value in MODELS[model].items()}
     found: dict[str, Any] = {}
-    for name, cv in {"default": "auto", "cv=None": None, "cv=5": 5}.items():
+    for name, cv in WAYS.items():
         first = transformer(y, cv=cv, random_state=seed, device="cpu", n_jobs=1).set_params(
             **params
         )
         found[name] = loss(trained_pipeline(first, X, y), X_test, y_test)
         found.setdefault("folds", first.cross_fitted_)
-    return found
+    return found | {"bare model": loss(first.estimator_.fit(X, y), X_test, y_test)}

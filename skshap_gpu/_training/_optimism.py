@@ -19,7 +19,7 @@ from skshap_gpu._common import Floats, Indices
 # Optimism is harmless below this share of the variance that is left unexplained, plus a floor for
 # targets that are predicted perfectly.
 _HARMLESS_SHARE, _FLOOR = 0.05, 0.0003
-_TAIL = 0.01  # of a numeric target at each end, which is clipped so that no outlier hides the rest
+_TAIL = 0.01  # of a numeric target at each end
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ class Targets:
 
     values: Floats  # as (rows, outputs)
     weights: Floats
-    bounds: tuple[Any, Any] = (-np.inf, np.inf)
+    # Outliers could hide a leak among the other rows, and clipping them could hide a leak among
+    # themselves. So a numeric target is measured both within these bounds and whole.
+    bounds: tuple[Floats, Floats] | None = None
 
     @classmethod
     def of(cls, target: NDArray[Any], classes: Any, n_outputs: int, weights: Any) -> Targets | None:
@@ -63,10 +65,10 @@ class Targets:
         """``seen`` and ``unseen`` are the two models' predictions for these ``rows``."""
         with np.errstate(all="ignore"):  # a constant target gives NaN
             weights = self.weights[rows] / self.weights[rows].sum()
-            target = _centred(self.values[rows].clip(*self.bounds), weights)
+            target = _centred(self._views(self.values[rows]), weights)
             target /= np.sqrt(weights @ target**2)
             with_label, without = (
-                _squared_errors(target, _centred(found.clip(*self.bounds), weights), weights)
+                _squared_errors(target, _centred(self._views(found), weights), weights)
                 for found in (seen, unseen)
             )
             gains = without - with_label
@@ -75,6 +77,9 @@ class Targets:
             # Rows that the model gets wrong may be too rare for the sample to hold any.
             unseen_rows = (weights**2).sum() * (target**2).max(axis=0).clip(max=4)
             return Optimism(size, 2 * error + unseen_rows, weights @ without)
+
+    def _views(self, values: Floats) -> Floats:
+        return values if self.bounds is None else np.hstack([values, values.clip(*self.bounds)])
 
 
 def _centred(values: Floats, weights: Floats) -> Floats:

@@ -6,10 +6,11 @@ A library divides a small table among many threads poorly, so folds finish soone
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from sklearn.utils.parallel import Parallel, delayed
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from skshap_gpu._common import is_integer, package_of
 from skshap_gpu._training._estimators import fresh_copy
@@ -41,8 +42,11 @@ def train_each(
     share = min([n_threads // n_workers, *(n for n in counts.values() if is_integer(n) and n > 0)])
     estimator.set_params(**dict.fromkeys(counts, share))
 
+    # Finding the libraries that use OpenMP is slow, so it is done only for a model without n_jobs.
+    openmp = None if counts else ThreadpoolController().select(user_api="openmp")
+
     def run(job: Callable[[Any], Reading]) -> Reading:
-        with threadpool_limits(share, "openmp"):  # for models that have no n_jobs
+        with nullcontext() if openmp is None else openmp.limit(limits=share):
             return job(estimator)
 
     return iter(Parallel(n_workers, backend="threading")(delayed(run)(job) for job in jobs))

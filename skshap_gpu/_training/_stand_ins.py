@@ -23,10 +23,11 @@ _ENOUGH_ROWS = 10
 def with_stand_ins(
     training: TrainingSet, split: Split, is_classifier: bool, most_new: float = 0
 ) -> TrainingSet:
-    """Returns a fold's training rows.
+    """Returns a fold's training rows, with at least one of each class.
 
-    They also show every value of each column in which at most the share ``most_new`` of the
-    held-out rows have a value that is new to the fold.
+    A ``most_new`` above zero is for a model that failed on those. Rare classes are then filled up,
+    and the fold is shown every value of each column in which at most that share of the held-out
+    rows have a value that is new to it.
     """
     (kept, held_out), rng = split, np.random.default_rng(0)
     assert training.target is not None
@@ -37,7 +38,7 @@ def with_stand_ins(
         # A regressor's target counts too if it has few values, since it must not become constant.
         if not is_classifier and len(counts) > MOST_CLASSES:
             continue
-        wanted = np.minimum(counts, _ENOUGH_ROWS if is_classifier else 1)
+        wanted = np.minimum(counts, _ENOUGH_ROWS if is_classifier and most_new else 1)
         missing = wanted - np.bincount(codes[np.concatenate(labels)], minlength=len(counts))
         for code in np.flatnonzero(missing > 0).tolist():
             members = kept[codes[kept] == code]
