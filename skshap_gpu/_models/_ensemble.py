@@ -23,7 +23,8 @@ from skshap_gpu._models._pipelines._steps import Steps, run_branches
 from skshap_gpu._models._pipelines._trials import RowTrial
 from skshap_gpu._models._rounding import is_rounded, rounded_rows
 
-# Whatever has to be converted or held between steps is handled this many values at a time.
+# Rows that must be converted, or held between a pipeline's steps, are handled in slabs of about
+# this many values, which bounds the memory that they take.
 _SLAB_CELLS = 2**22
 _LEAST_PIPELINE_ROWS = 1024
 
@@ -33,13 +34,17 @@ Units = Literal["raw", "probability", "response"]
 
 @dataclass(frozen=True, eq=False)
 class Rounds:
-    """All the trees that a model stores, even past its best round, and how they form rounds."""
+    """All the trees that a model stores, even past its best round, grouped into rounds.
+
+    A round is one iteration of training, which may add several trees, such as one for each class.
+    """
 
     forest: Forest
     starts: Indices  # each round's first tree, and then the number of trees
     is_mean: bool = False  # the leaves have been divided by the number of rounds
-    limit_counts_rounds: bool = False  # as the library's own limit on trees does
-    best: int | None = None  # the number of rounds up to the best one, if it stopped early
+    # Whether the library's limit on the number of trees counts whole rounds, not single trees.
+    limit_counts_rounds: bool = False
+    best: int | None = None  # the number of rounds up to the best one, if training stopped early
 
     @classmethod
     def of(cls, forest: Forest, trees_per_round: int = 1, **others: Any) -> Rounds:
@@ -68,16 +73,22 @@ class Rounds:
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """One forest, and the way from a user's table to it."""
+    """One forest, with the steps and rules that turn a user's table into the forest's features."""
 
     forest: Forest
     rules: InputRules
     steps: Any = None  # the fitted Pipeline that comes before the trees, if any
-    statistics: Statistics | None = None  # the forest's last features, which no table holds
-    # A reader sets these too. They are not pickled, and a blend does not keep them up.
+    # CatBoost's statistics of categorical columns. They are the forest's last features, and are
+    # computed from the table's columns.
+    statistics: Statistics | None = None
+    # A reader also sets the fields below. They are not pickled, and they are not updated when a
+    # wrapper's members are blended.
     rounds: Rounds | None = None
-    output_labels: Labels | None = None  # if outputs are neither classes nor named by position
-    sums_in_float32: bool = False  # as its library does, which limits how well the two can agree
+    # The names of the outputs, if the outputs are neither classes nor named by position.
+    output_labels: Labels | None = None
+    # Whether the model's library adds up leaves in float32, which limits how closely the library's
+    # prediction can agree with ours.
+    sums_in_float32: bool = False
 
     @cached_property
     def used(self) -> Indices:
@@ -94,7 +105,11 @@ class Member:
 
     @cached_property
     def shared_credit(self) -> dict[int, tuple[int, ...]]:
-        """The columns that divide the credit of each player that is no column of the table."""
+        """Maps each player that is not a column to the columns that share its credit.
+
+        A player is a unit that gets one Shapley value. A statistic of a combination of columns is a
+        player, although the table has no column for it.
+        """
         if self.statistics is None:
             return {}
         players = self.forest.player_of[self.n_features :].tolist()
@@ -103,17 +118,18 @@ class Member:
 
     @property
     def credited(self) -> Indices:
-        """The table's columns whose values can differ from zero."""
+        """The table's columns whose SHAP values can differ from zero."""
         players = self.forest.player_of[self.used]
         shared = [column for columns in self.shared_credit.values() for column in columns]
         return np.union1d(players[players < self.n_features], np.array(shared, np.int64))
 
     def with_rounds(self, count: int | None) -> Member:
-        """Returns the member with only its first ``count`` rounds, or with all that it stores."""
+        """Returns the member with only its first ``count`` rounds, or all stored rounds if None."""
         assert self.rounds is not None
         if self.statistics is None:
             return replace(self, forest=self.rounds.first(count))
-        # Each statistic has to keep its splits, so the later trees stay, as zeros.
+        # Every statistic must remain a feature that some tree splits on. So the later trees are
+        # kept, and their leaves are set to zero.
         end = self.forest.tree_start[min(count or len(self.rounds), len(self.rounds))]
         value = np.where(np.arange(len(self.forest.value))[:, None] < end, self.forest.value, 0)
         return replace(self, forest=replace(self.forest, value=value))
@@ -156,12 +172,15 @@ class Member:
 class Term:
     """Members whose sum goes through one link, such as a fold and its calibrator.
 
-    Their leaves have the weight in them, so the link's own input is their sum over ``weight``.
+    The members' leaves are already multiplied by ``weight``, so the input of the link is the
+    members' sum divided by ``weight``.
     """
 
     members: tuple[Member, ...]
     link: Link
-    outputs: range  # that it feeds; its forests have the others too, as zeros
+    # The ensemble's outputs that this term adds to. Its forests have all of the ensemble's outputs,
+    # with zeros for the other ones.
+    outputs: range
     weight: float = 1.0
 
     @property
@@ -172,13 +191,19 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """The raw output is the sum of all members. The prediction is the sum of the terms, each
-    through its link and then times its weight. A plain model is one term with one member."""
+    """The whole model that is explained, as a weighted sum of terms.
+
+    The raw output is the sum of all members. For the prediction, each term goes through its link
+    and is multiplied by its weight, and the results are added up. A plain model is one term with
+    one member.
+    """
 
     terms: tuple[Term, ...]
-    # For each member, where its features are among the ensemble's. None if all have the same.
+    # For each member, the positions of its features among the ensemble's features. This is None if
+    # all members have the same features.
     places: tuple[Indices, ...] | None = None
-    why_no_raw_output: str = ""  # if the sum of the members means nothing
+    # Why the sum of the members has no meaning, for an error message. Empty if the sum has one.
+    why_no_raw_output: str = ""
 
     @classmethod
     def of(cls, model: Member) -> Ensemble:
@@ -200,7 +225,11 @@ class Ensemble:
 
     @property
     def link(self) -> Link:
-        """The link from the raw output to the prediction. With several terms, it is only a name."""
+        """The link from the raw output to the prediction.
+
+        An ensemble of several terms has no single link, so the result then serves only to name the
+        terms' links in a message.
+        """
         if len(self.terms) == 1:
             return self.terms[0].link
         names = dict.fromkeys(term.link.name for term in self.terms)
@@ -208,7 +237,7 @@ class Ensemble:
 
     @property
     def has_reference_class(self) -> bool:
-        """Whether the first class's logit is fixed at zero, so that it has no raw values."""
+        """Whether the first class's logit is fixed at zero, so that the class has no raw values."""
         return all(
             forest.link.name == "softmax"
             and forest.n_trees
@@ -239,13 +268,13 @@ class Ensemble:
 
     @cached_property
     def credited(self) -> Indices:
-        """The features whose values can differ from zero."""
+        """The features whose SHAP values can differ from zero."""
         by_member = [self.places_of(m)[member.credited] for m, member in enumerate(self.members)]
         return np.unique(np.concatenate(by_member))
 
     @cached_property
     def used_runs(self) -> list[slice]:
-        """The run of each member's columns in ``used_values``."""
+        """For each member, the slice of the columns of ``used_values`` that belongs to it."""
         starts = np.cumsum([0, *(len(member.used) for member in self.members)]).tolist()
         return [slice(*bounds) for bounds in pairwise(starts)]
 
@@ -261,7 +290,7 @@ class Ensemble:
         return replace(self, terms=tuple(terms))
 
     def features(self, table: Table) -> Iterator[Table]:
-        """Yields the table as it reaches each member. Steps that members share are run once."""
+        """Yields, for each member, the table that its steps make. Shared steps are run once."""
         pipelines = [member.steps for member in self.members]
         self._row_trial.check(table)
         with naming_numbers_in_text(pipelines, table):
@@ -299,17 +328,21 @@ class Ensemble:
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
-    """A user's fitted object, with what was read from it and from the objects inside it."""
+    """A user's fitted object, with the trees that were read from it and from its parts."""
 
     estimator: Any
     ensemble: Ensemble
-    classes: Any = None  # None unless it is a classifier
+    # None unless the estimator is a classifier
+    classes: Any = None
     output_labels: Labels | None = None  # None for a single output
     parts: tuple[FittedModel, ...] = ()  # a wrapper's members, or the model that ends a pipeline
-    steps: Steps = field(default_factory=list)  # those of a pipeline, as copies
-    as_read: Member | None = None  # of a library's model, exactly as its reader gave it
-    is_saved: bool = False  # it came from a file, and so has no prediction of the user's
+    steps: Steps = field(default_factory=list)  # copies of a pipeline's steps before its model
+    # For a model of a tree library, the member exactly as the library's reader returned it.
+    as_read: Member | None = None
+    # Whether the model was loaded from a file, so that the user has no prediction to compare with.
+    is_saved: bool = False
     has_offset: bool = False
-    # Holds the object's own prediction in those units to its trees. False if that needs rows.
+    # Checks that the trees reproduce the estimator's prediction in the given units. Returns False
+    # if the check needs rows and there are none.
     verify: Callable[[Units], bool] = lambda _: True
     verified: set[Units] = field(default_factory=set)

@@ -25,18 +25,22 @@ from skshap_gpu._models._pipelines._trials import sources_by_trial
 
 @dataclass(frozen=True)
 class Features:
-    """The columns that a user gives, and the features that the trees see in their place."""
+    """The columns that a user gives, and the features that the trees see in their place.
+
+    ``sources`` holds, for each feature, the position of the input column that it is made from. If
+    the features cannot be traced, ``sources`` is None and ``why_no_sources`` gives the reason.
+    """
 
     input_names: list[str]
     names: list[str]
     sources: Indices | None
     why_no_sources: str = ""
-    input_header: Header | None = None  # the input columns' own labels, of any type
-    # The header is the model's, whose library wrote "a b" as "a_b".
+    input_header: Header | None = None  # the input columns' labels as given, of any type
+    # Whether the header came from a model whose library stores the name "a b" as "a_b".
     spaces_as_underscores: bool = False
 
     def is_like(self, table: Table) -> bool:
-        """Returns whether a table has exactly the input columns, which is quick to tell."""
+        """Returns whether a table has exactly the input columns. This is a quick test."""
         if table.header == self.input_header:
             return table.n_columns == len(self.input_names)
         is_renamed = bool(self.spaces_as_underscores and table.header and self.input_header)
@@ -48,7 +52,7 @@ def default_names(count: int) -> list[str]:
 
 
 def stated_columns(ensemble: Ensemble) -> NoRows | None:
-    """Returns the columns that it was trained on, if it has an account of them."""
+    """Returns the columns that the ensemble was trained on, or None if no member records them."""
     stated = (
         NoRows(member.n_features, member.rules.feature_names)
         if member.steps is None
@@ -60,13 +64,15 @@ def stated_columns(ensemble: Ensemble) -> NoRows | None:
 
 
 def has_renamed_spaces(ensemble: Ensemble) -> bool:
-    """Returns whether its names for the input columns have "a_b" for "a b"."""
+    """Returns whether the ensemble's stored names of input columns have "a_b" for "a b"."""
     return any(m.steps is None and m.rules.spaces_as_underscores for m in ensemble.members)
 
 
 def aligned(ensemble: Ensemble, table: Table) -> Ensemble:
-    """Returns the ensemble with a place for each member's features. Those of one name and source
-    share theirs."""
+    """Returns the ensemble with each member's features placed in one common list of features.
+
+    Features of different members share a place if they have the same name and source column.
+    """
     if len(ensemble.members) == 1 or not ensemble.has_steps:
         return ensemble
     described = _describe_members(ensemble, _input_names(ensemble, table))
@@ -86,7 +92,11 @@ def aligned(ensemble: Ensemble, table: Table) -> Ensemble:
 def describe_features(
     ensemble: Ensemble, table: Table, input_names: list[str] | None = None
 ) -> Features:
-    """Steps that are not known to take each column alone are tried on the table's rows."""
+    """Returns the names of the ensemble's features and the input column behind each.
+
+    A step that is not known to transform each column separately is tried on the table's rows, to
+    find out which input each of its outputs depends on.
+    """
     inputs = input_names or _input_names(ensemble, table)
     try:
         sources, why = _sources(ensemble, inputs, table), ""
@@ -97,14 +107,17 @@ def describe_features(
 
 
 def why_columns_may_mix(ensemble: Ensemble, features: Features) -> str:
-    """Returns a clause, unless each feature is known to depend on its source alone."""
+    """Returns why a feature may depend on several input columns, as a clause for a message.
+
+    The result is empty if every feature is known to depend on its source column alone.
+    """
     return features.why_no_sources
 
 
 def names_for_inputs(
     names: list[str], features: Features, ensemble: Ensemble, input_names: list[str]
 ) -> list[str]:
-    """Returns the groups' ``names``, had the input columns been called ``input_names``."""
+    """Returns what the groups' ``names`` would be if the inputs were called ``input_names``."""
     renamed = dict(zip(features.input_names, input_names, strict=True))
     if ensemble.has_steps:
         renamed |= zip(features.names, _names(ensemble, input_names), strict=True)
@@ -143,10 +156,10 @@ def _sources(ensemble: Ensemble, inputs: list[str], table: Table) -> Indices:
         return np.arange(ensemble.n_features)
     sources = np.full(ensemble.n_features, -1)
     for place, member in enumerate(ensemble.members):
-        own, places = _member_sources(member, inputs, table), ensemble.places_of(place)
-        if ((sources[places] >= 0) & (sources[places] != own)).any():
+        traced, places = _member_sources(member, inputs, table), ensemble.places_of(place)
+        if ((sources[places] >= 0) & (sources[places] != traced)).any():
             raise UntraceableError("its members make features of one name from different columns")
-        sources[places] = own
+        sources[places] = traced
     return sources
 
 
@@ -161,8 +174,11 @@ def _member_sources(member: Member, inputs: list[str], table: Table) -> Indices:
 
 
 def _named_after(names: list[str], inputs: list[str]) -> Indices:
-    """Returns the longest input's name that each name starts with, as ``town_north`` does, or -1.
-    That is only a guess, since ``education_num`` looks like a level of ``education``."""
+    """Guesses each feature's source from its name, as ``town_north`` comes from ``town``.
+
+    Returns the position of the longest input name that the feature's name starts with, or -1. It is
+    only a guess, since ``education_num`` looks like a level of ``education``.
+    """
     if names == default_names(len(names)):
         return np.full(len(names), -1)
     place = {name: position for position, name in enumerate(inputs)}
@@ -179,7 +195,8 @@ def _describe_members(ensemble: Ensemble, inputs: list[str]) -> list[Features]:
     described = [_describe_member(member, inputs) for member in ensemble.members]
     if all(features.sources is not None for features in described):
         return described
-    # Mere numbering says that two features are the same only if the same steps made them.
+    # Default names such as "x0" identify the same feature in two members only if the members have
+    # the same steps. Otherwise the names get a prefix that tells the members apart.
     recipes = [
         "" if member.steps is None else member.steps.__repr__(N_CHAR_MAX=2**31)
         for member in ensemble.members

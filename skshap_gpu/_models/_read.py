@@ -32,14 +32,16 @@ from skshap_gpu._models._wrappers._kinds import Blend, Wrapper, is_collection, w
 from skshap_gpu._models._wrappers._support import check_explainable, tree_models
 
 ALL_TREES = -1
-_ROWS_FOR_COLUMNS = 1024  # of a fitted pipeline's input, to see which columns it makes
+# This many rows are run through a fitted pipeline's steps to see which columns the steps make.
+_ROWS_FOR_COLUMNS = 1024
 
 
 @safe_after_fork
 def read(estimator: Any, table: Table | None = None, paths: Any = None) -> FittedModel:
-    """Leaves ``estimator`` as it is, and copies whatever will be needed of it later.
+    """Returns the trees of a fitted estimator, with what is needed to feed them a table.
 
-    ``paths`` is what it was loaded from, if the caller has loaded it.
+    The estimator is not changed, and the parts of it that are needed later are copied. If the
+    caller has already loaded the estimator from files, ``paths`` names those files.
     """
     estimator = load_if_saved(given := thaw(estimator))
     check_explainable(estimator)
@@ -60,15 +62,16 @@ def read(estimator: Any, table: Table | None = None, paths: Any = None) -> Fitte
 
 @safe_after_fork
 def preview(estimator: Any) -> Ensemble:
-    """Reads a fitted model without rows, for what has to be known before there is a table."""
-    with silenced():  # ``read`` gives them
+    """Reads a fitted model without rows, for callers that need its shape before any table."""
+    with silenced():  # the later call to ``read`` gives the same warnings
         return _read(load_if_saved(thaw(estimator)), None, {}).ensemble
 
 
 def verify_again(estimator: Any, table: Table, units: Units, paths: Any = None) -> bool:
-    """Checks a model's prediction long after it was read. Returns whether it can still be read.
+    """Checks a model's prediction against its trees, long after the model was first read.
 
     The model may have been trained again since, so it is compared with the trees that it has now.
+    Returns whether the model can still be read.
     """
     estimator = thaw(estimator)
     if isinstance(estimator, list | tuple):
@@ -76,8 +79,10 @@ def verify_again(estimator: Any, table: Table, units: Units, paths: Any = None) 
         return all([verify_again(one, table, units, path) for one, path in by_member])  # noqa: C419
     library = library_of(estimator)
     if estimator is None or isinstance(estimator, str) or (library and library.lives_in_a_session):
-        return True  # as a pickle left it out, or it takes no table
-    # A model that fit trained may take the table only as fit coded it.
+        # A pickle left the model out, or the model's library (Spark or treelite) takes no table.
+        return True
+    # A model that ``fit`` trained may accept the table only after ``fit`` has encoded its
+    # categories. So if reading with the rows fails, the model is read without them.
     for rows in (table.take(slice(_ROWS_FOR_COLUMNS)).on_host(), None):
         try:
             with silenced():
@@ -100,7 +105,11 @@ def predicts_probabilities(model: Any) -> bool:
 
 
 def _read(estimator: Any, table: Table | None, copies: dict[int, Any]) -> FittedModel:
-    """``copies`` is the memo of the steps' copies, so that members go on sharing a step."""
+    """Reads an estimator, and recursively the pipelines and wrappers inside it.
+
+    ``copies`` is the memo of ``copy.deepcopy``, so that members that share a step also share the
+    step's copy.
+    """
     steps, model = unwrap(estimator)
     steps = [(name, copy.deepcopy(step, copies)) for name, step in steps]
     table = _output_of(steps, table)
@@ -157,11 +166,12 @@ def _read_trees(model: Any, table: Table | None) -> FittedModel:
 
 
 def _check_columns(library: Library, model: Any, table: Table) -> None:
-    """Raises ``ValueError`` for a table with the wrong columns, before a reader looks in it."""
+    """Raises ``ValueError`` if the table has the wrong columns, before a reader uses the table."""
     n_features, stored = library.columns(model)
     if not library.states_width:
         n_features = max(n_features, table.n_columns)
-    # Mere numbering names nothing, unless the table is numbered the same way.
+    # Names such as "f0" or "Column_0" are a library's placeholders. They count as names only if the
+    # table's columns are called the same.
     is_same_set = sorted(stored) == sorted(spelled_like(table.header or (), tuple(stored)))
     expected = given_names(stored) if is_same_set else given_names(stored, "f", "Column_", "")
     rules = InputRules(feature_names=expected, spaces_as_underscores=library.renames_spaces)
@@ -176,7 +186,7 @@ def _without_column(table: Table, place: int) -> Table:
 
 
 def _with_ignored_column(member: Member, place: int, name: str) -> Member:
-    """Returns the same trees for a table with one more column, which none of them splits on."""
+    """Returns the member for a table with one more column, which no tree splits on."""
     rules, rounds, n_features = member.rules, member.rounds, member.n_features + 1
     places, names = np.delete(np.arange(n_features), place), rules.feature_names
     rules = replace(
@@ -198,8 +208,11 @@ def _with_files_marked(model: FittedModel, given: Any) -> FittedModel:
 
 
 def _output_of(steps: list[tuple[str, Any]], table: Table | None) -> Table | None:
-    """Returns the steps' output for the first rows, or for all if labels may have to be learnt from
-    it."""
+    """Returns the table that the steps make of the first rows.
+
+    If that table has categorical columns, all rows are run through the steps, since a reader may
+    have to learn the categories from them.
+    """
     if table is None or not steps:
         return table
     with naming_numbers_in_text([head := pipeline_of(steps)], table):
@@ -211,7 +224,11 @@ def _output_of(steps: list[tuple[str, Any]], table: Table | None) -> Table | Non
 
 
 def given_offset(model: FittedModel) -> FittedModel:
-    """Returns the model as it predicts when it is given an offset, less that offset."""
+    """Returns the model whose raw output is that of a prediction with an offset, less the offset.
+
+    XGBoost uses an offset in place of its intercept, so the intercept is dropped. The other
+    libraries add the offset, so their trees are unchanged.
+    """
     ways = {supported_library(each).offset: each for each in tree_models(model.estimator)}
     if None in ways:
         raise ValueError(
@@ -234,9 +251,10 @@ def given_offset(model: FittedModel) -> FittedModel:
 
 
 def with_tree_limit(model: FittedModel, limit: int | None) -> FittedModel:
-    """Returns the model with its first trees, in whole rounds, without reading it again.
+    """Returns the model cut to its first ``limit`` trees, in whole rounds, without a new read.
 
-    None stops at the best round, except for a model from a file. ``ALL_TREES`` goes past that.
+    A limit of None stops at the best round of early stopping, except for a model from a file.
+    ``ALL_TREES`` keeps every stored tree, even past the best round.
     """
     return replace(model, ensemble=replace(_cut(model, limit), places=model.ensemble.places))
 
@@ -266,7 +284,7 @@ def _cut(model: FittedModel, limit: int | None) -> Ensemble:
 
 @safe_after_fork
 def predicts_as_read(model: FittedModel) -> bool:
-    """Returns whether each library's model still predicts what all of the trees read from it do."""
+    """Returns whether every library model inside still agrees with the trees read from it."""
     if (member := model.as_read) is None:
         return all(map(predicts_as_read, model.parts))
     try:
