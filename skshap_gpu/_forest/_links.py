@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -293,51 +294,112 @@ def trace(stages: Stages, x: Floats) -> list[Floats]:
     return points
 
 
-_TO_PROBABILITY: dict[str, Stages] = {
-    "probability": (),
-    "logistic": (EXPIT,),
-    "logistic per class": (EXPIT,),
-    "logistic per target": (EXPIT,),
-    "softmax": SOFTMAX,
+class LinkKind(Enum):
+    """The links that the code tells apart. Each value is the name that messages and pickles use.
+
+    The values are part of the pickle format, so they must not change.
+    """
+
+    IDENTITY = "identity"
+    PROBABILITY = "probability"  # the raw output is a probability, as in a classification forest
+    LOGISTIC = "logistic"
+    LOGISTIC_PER_CLASS = "logistic per class"
+    LOGISTIC_PER_TARGET = "logistic per target"
+    SOFTMAX = "softmax"
+    LOG = "log"
+    LOG1P = "log1p"
+    SOFTPLUS = "softplus"
+    SQUARE_ROOT = "square root"
+
+    # These links have no stages, so only the raw output of such a model can be explained.
+    ANOMALY_SCORE = "anomaly score"
+    EXPECTILE_GAPS = "expectile gaps"
+    HINGE = "hinge"
+    MEAN_AND_LOG_DEVIATION = "mean and log deviation"
+
+    # Any other link, such as one that a wrapper adds. See ``Link.other``.
+    OTHER = "other"
+
+
+LOGISTIC_KINDS = (LinkKind.LOGISTIC, LinkKind.LOGISTIC_PER_CLASS, LinkKind.LOGISTIC_PER_TARGET)
+_KIND_BY_NAME = {kind.value: kind for kind in LinkKind if kind is not LinkKind.OTHER}
+_TO_PROBABILITY: dict[LinkKind, Stages] = {
+    LinkKind.PROBABILITY: (),
+    LinkKind.SOFTMAX: SOFTMAX,
+    **dict.fromkeys(LOGISTIC_KINDS, (EXPIT,)),
 }
-_TO_RESPONSE: dict[str, Stages] = {
-    "identity": (),
-    "log": (EXP,),
-    "log1p": (EXP, Affine(1.0, -1.0)),
-    "softplus": (SOFTPLUS,),
-    "square root": (SIGNED_SQUARE,),
+_STAGES: dict[LinkKind, Stages] = {
+    **_TO_PROBABILITY,
+    LinkKind.IDENTITY: (),
+    LinkKind.LOG: (EXP,),
+    LinkKind.LOG1P: (EXP, Affine(1.0, -1.0)),
+    LinkKind.SOFTPLUS: (SOFTPLUS,),
+    LinkKind.SQUARE_ROOT: (SIGNED_SQUARE,),
 }
 
 
 @dataclass(frozen=True)
 class Link:
-    """A library's link is known by its name. One that a wrapper makes brings its own stages."""
+    """The function that turns a model's raw output into its prediction.
 
-    name: str
-    slope: float = 1.0  # by which the raw output is multiplied first
+    The stages of a library's link follow from its ``kind``. A link that a wrapper adds, such as a
+    calibrator, is of the kind ``OTHER`` and carries its stages. Comparing two links ignores those
+    stages, so two calibrators with the same description are equal.
+    """
+
+    kind: LinkKind
+    slope: float = 1.0  # the raw output is multiplied by this before the kind's stages
+    # The remaining fields are for the kind OTHER.
     own_stages: Stages | None = field(default=None, compare=False)
-    ends_in_probability: bool = field(default=False, compare=False)  # of its own stages
+    ends_in_probability: bool = field(default=False, compare=False)
+    description: str = ""
 
     def __post_init__(self) -> None:
         if not isinstance(self.slope, int | float) or not math.isfinite(self.slope):
             raise ValueError("The model's link is not valid: its slope is not a finite number.")
+        if isinstance(name := self.kind, str):  # the reader of pickles passes a name
+            vars(self).update(vars(Link.from_name(name, self.slope, *self._stage_fields)))
+
+    @property
+    def _stage_fields(self) -> tuple[Stages | None, bool]:
+        return self.own_stages, self.ends_in_probability
+
+    @classmethod
+    def other(
+        cls, description: str, stages: Stages | None = None, ends_in_probability: bool = False
+    ) -> Link:
+        """Returns a link of no listed kind. Without ``stages``, it can only be named."""
+        return cls(LinkKind.OTHER, 1.0, stages, ends_in_probability, description)
+
+    @classmethod
+    def from_name(
+        cls, name: str, slope: float, stages: Stages | None, ends_in_probability: bool
+    ) -> Link:
+        """Returns the link that a pickle stores under this ``name``."""
+        if (kind := _KIND_BY_NAME.get(name)) is None:
+            return cls(LinkKind.OTHER, slope, stages, ends_in_probability, name)
+        return cls(kind, slope, stages, ends_in_probability)
+
+    @property
+    def name(self) -> str:
+        """The link's name in messages and pickles. To tell links apart, compare ``kind``."""
+        return self.description if self.kind is LinkKind.OTHER else self.kind.value
 
     @property
     def stages(self) -> Stages | None:
-        """Its stages, or None if values cannot be carried through it."""
-        named = (_TO_PROBABILITY | _TO_RESPONSE).get(self.name)
-        if named is None:
+        """The link's stages, or None if SHAP values cannot be carried through the link."""
+        if (stages := _STAGES.get(self.kind)) is None:
             return self.own_stages
-        return named if self.slope == 1 else (Affine(self.slope), *named)
+        return stages if self.slope == 1 else (Affine(self.slope), *stages)
 
     @property
     def gives_probabilities(self) -> bool:
-        return self.name in _TO_PROBABILITY or self.ends_in_probability
+        return self.kind in _TO_PROBABILITY or self.ends_in_probability
 
 
-IDENTITY = Link("identity")
-PROBABILITY = Link("probability")  # the raw output is one, as a classification forest's is
+IDENTITY = Link(LinkKind.IDENTITY)
+PROBABILITY = Link(LinkKind.PROBABILITY)
 
 
 def logistic(slope: float = 1.0) -> Link:
-    return Link("logistic", slope)
+    return Link(LinkKind.LOGISTIC, slope)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,12 @@ from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats
 from skshap_gpu._forest._links import (
+    EXP,
+    EXPIT,
+    LOG,
+    LOGIT,
+    SIGNED_SQUARE,
+    SOFTPLUS,
     Affine,
     Clip,
     Inverse,
@@ -25,25 +32,62 @@ _FIRST_CORNERS, _MOST_CORNERS = 2**11 + 1, 2**20
 _POLYLINE_ERROR = 1e-7  # as a shift of the input, by this share of its distance from the usual
 
 
+class Opcode(IntEnum):
+    """What a step of a link does in native code. csrc/model/records.h defines each operation."""
+
+    AFFINE = constant("kAffine")
+    CLIP = constant("kClip")
+    SNAP = constant("kSnap")
+    POLYLINE = constant("kPolyline")
+    EXP = constant("kExp")
+    EXPIT = constant("kExpit")
+    LOG = constant("kLog")
+    LOGIT = constant("kLogit")
+    SOFTPLUS = constant("kSoftplus")
+    SQUARE = constant("kSquare")
+    SIGNED_SQUARE = constant("kSignedSquare")
+    ADD = constant("kAdd")
+    LOG_SOFTMAX = constant("kLogSoftmax")
+    NORMALIZE = constant("kNormalize")
+    PICK = constant("kPick")
+
+
+_OPCODE_OF_CURVE = {
+    EXP: Opcode.EXP,
+    EXPIT: Opcode.EXPIT,
+    LOG: Opcode.LOG,
+    LOGIT: Opcode.LOGIT,
+    SOFTPLUS: Opcode.SOFTPLUS,
+    SIGNED_SQUARE: Opcode.SIGNED_SQUARE,
+}
+
+
 class LinkSteps:
     def __init__(self) -> None:
         self._steps: list[tuple[Any, ...]] = []
         self._corners: list[Floats] = [np.zeros((0, 2))]
 
     def add(
-        self, kind: str, target: int, a: float = 0, b: float = 0, count: int = 1, other: int = 0
+        self,
+        opcode: Opcode | str,
+        target: int,
+        a: float = 0,
+        b: float = 0,
+        count: int = 1,
+        other: int = 0,
     ) -> None:
-        """``kind`` is a constant of csrc/model/records.h."""
-        self._steps.append((constant(kind), target, count, other, a, b))
+        """Appends a step on the register ``target``. See ``LinkStep`` in csrc/model/records.h."""
+        opcode = Opcode(constant(opcode)) if isinstance(opcode, str) else opcode
+        self._steps.append((opcode, target, count, other, a, b))
 
     def add_stages(self, stages: Stages, registers: range, usual: Floats, reach: Floats) -> None:
         """``usual`` has some inputs, as (rows, registers), and ``reach`` bounds any."""
         for place, stage in enumerate(stages):
             if isinstance(stage, LogSoftmax):
-                self.add("kLogSoftmax", registers.start, count=len(registers))
+                self.add(Opcode.LOG_SOFTMAX, registers.start, count=len(registers))
             elif isinstance(stage, Normalize):
                 if_all_zero = (not stage.keeps_zeros) / len(registers)
-                self.add("kNormalize", registers.start, if_all_zero, count=len(registers))
+                self.add(Opcode.NORMALIZE, registers.start, if_all_zero, count=len(registers))
             elif isinstance(stage, Inverse):  # which comes only after rising curves of one output
                 inputs = (trace(stages[:place], x)[-1][:, 0] for x in (usual, reach))
                 self._add_polyline(registers.start, *_tabulated(stage, *inputs))
@@ -54,17 +98,17 @@ class LinkSteps:
     def _add_curve(self, curve: object, output: int, register: int) -> None:
         if isinstance(curve, Affine):
             own = curve.of_output(output)
-            self.add("kAffine", register, own.scale, own.shift)
+            self.add(Opcode.AFFINE, register, own.scale, own.shift)
         elif isinstance(curve, Clip):
-            self.add("kClip", register, curve.low, curve.high)
+            self.add(Opcode.CLIP, register, curve.low, curve.high)
         elif isinstance(curve, Polyline):
             self._add_polyline(register, *curve.corners[output])
         else:
             assert isinstance(curve, Named)
-            self.add("k" + curve.name.title().replace(" ", ""), register)
+            self.add(_OPCODE_OF_CURVE[curve], register)
 
     def _add_polyline(self, register: int, xs: Floats, ys: Floats) -> None:
-        self.add("kPolyline", register, count=len(xs), other=sum(map(len, self._corners)))
+        self.add(Opcode.POLYLINE, register, count=len(xs), other=sum(map(len, self._corners)))
         self._corners.append(np.column_stack([xs, ys]))
 
     def steps(self) -> NDArray[Any]:

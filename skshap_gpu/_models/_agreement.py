@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats, Indices
-from skshap_gpu._forest._links import IDENTITY, trace
+from skshap_gpu._forest._links import IDENTITY, LinkKind, trace
 from skshap_gpu._forest._trees import reached_values
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member, Term, Units
@@ -200,8 +200,8 @@ def _are_decisions(predicted: NDArray[Any], model: FittedModel) -> bool:
     link = model.ensemble.link
     return (
         model.classes is not None
-        or link.name == "anomaly score"
-        or (link.name == "softmax" and predicted.size == len(predicted))
+        or link.kind is LinkKind.ANOMALY_SCORE
+        or (link.kind is LinkKind.SOFTMAX and predicted.size == len(predicted))
         or (link.gives_probabilities and predicted.dtype.kind != "f")
     )
 

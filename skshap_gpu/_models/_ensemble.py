@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats, Indices
-from skshap_gpu._forest._links import Link
+from skshap_gpu._forest._links import Link, LinkKind
 from skshap_gpu._forest._rules import InputRules, Labels
 from skshap_gpu._forest._trees import Forest, first_trees, scaled
 from skshap_gpu._inputs._arrays import UsedValuesTable
@@ -100,8 +100,24 @@ class Member:
         return self.forest.n_features - len(self.statistics or ())
 
     @property
+    def why_splits_mix_columns(self) -> str:
+        """Why some split tests several columns at once, as a clause. Empty if no split does.
+
+        Such a member has path-dependent values only. It cannot give interactions, values against
+        a background, or the quick walk that draws a curve, as these all vary one column at a time.
+        """
+        if self.statistics is not None and self.statistics.has_combinations:
+            return "this CatBoost model splits on statistics of combinations of columns"
+        return ""
+
+    @property
     def has_combinations(self) -> bool:
-        return self.statistics is not None and self.statistics.has_combinations
+        return bool(self.why_splits_mix_columns)
+
+    @property
+    def reads_gpu_memory(self) -> bool:
+        """Whether a table on a GPU can stay there. Steps and statistics run on the host."""
+        return self.steps is None and self.statistics is None
 
     @cached_property
     def shared_credit(self) -> dict[int, tuple[int, ...]]:
@@ -233,13 +249,13 @@ class Ensemble:
         if len(self.terms) == 1:
             return self.terms[0].link
         names = dict.fromkeys(term.link.name for term in self.terms)
-        return Link(f"{' or '.join(names)} for each member")
+        return Link.other(f"{' or '.join(names)} for each member")
 
     @property
     def has_reference_class(self) -> bool:
         """Whether the first class's logit is fixed at zero, so that the class has no raw values."""
         return all(
-            forest.link.name == "softmax"
+            forest.link.kind is LinkKind.SOFTMAX
             and forest.n_trees
             and forest.tree_output.all()
             and not forest.base[0]
@@ -264,7 +280,12 @@ class Ensemble:
 
     @cached_property
     def reads_gpu_memory(self) -> bool:
-        return not self.has_steps and all(member.statistics is None for member in self.members)
+        return all(member.reads_gpu_memory for member in self.members)
+
+    @cached_property
+    def why_splits_mix_columns(self) -> str:
+        """The reason of the first member that has one. See ``Member.why_splits_mix_columns``."""
+        return next(filter(None, (member.why_splits_mix_columns for member in self.members)), "")
 
     @cached_property
     def credited(self) -> Indices:

@@ -26,6 +26,7 @@ from skshap_gpu._forest._links import (
     softplus_chord,
     trace,
 )
+from skshap_gpu._layout._link_steps import Opcode
 from skshap_gpu._models._ensemble import Ensemble
 
 Targets = NDArray[Any] | None  # by row, for a loss
@@ -165,7 +166,7 @@ class Loss(ABC):
 
     # Native code takes one output times a scale, plus a shift, and then these steps of
     # csrc/model/records.h, each with its two numbers.
-    steps: ClassVar[tuple[tuple[str, float, float], ...]] = ()
+    steps: ClassVar[tuple[tuple[Opcode, float, float], ...]] = ()
 
     @abstractmethod
     def pick(self, labels: NDArray[Any], n_outputs: int) -> tuple[Any, Any, Any]:
@@ -195,7 +196,7 @@ class Loss(ABC):
 
 
 class SquaredError(Loss):
-    steps = (("kSquare", 0, 0),)
+    steps = ((Opcode.SQUARE, 0, 0),)
 
     def pick(self, labels: NDArray[Any], n_outputs: int) -> tuple[Any, Any, Any]:
         return 0, 1, -labels
@@ -237,7 +238,7 @@ class LogLoss(Loss):
 class OfLogit(LogLoss):
     """Stays exact where the probability rounds to 0 or 1."""
 
-    steps = (("kSoftplus", 0, 0),)
+    steps = ((Opcode.SOFTPLUS, 0, 0),)
 
     def pick(self, labels: NDArray[Any], n_outputs: int) -> tuple[Any, Any, Any]:
         return 0, 1 - 2 * labels, 0
@@ -265,7 +266,11 @@ class OfLogProbabilities(LogLoss):
 
 
 class OfProbabilities(LogLoss):
-    steps = (("kSnap", _LEAST_PROBABILITY, ROUNDED_ZERO), ("kLog", 0, 0), ("kAffine", -1, 0))
+    steps = (
+        (Opcode.SNAP, _LEAST_PROBABILITY, ROUNDED_ZERO),
+        (Opcode.LOG, 0, 0),
+        (Opcode.AFFINE, -1, 0),
+    )
 
     def pick(self, labels: NDArray[Any], n_outputs: int) -> tuple[Any, Any, Any]:
         return (0, 2 * labels - 1, 1 - labels) if n_outputs == 1 else (labels, 1, 0)

@@ -4,6 +4,7 @@ import pytest
 from model_zoo import CASES, TOWNS, cat_case, cat_model, numbers, thirds, towns, with_cells
 from reader_helpers import assert_reproduces, expected_value, read, sigmoid
 
+from skshap_gpu._forest._links import LinkKind
 from skshap_gpu._forest._trees import LEAF
 
 catboost = pytest.importorskip("catboost")
@@ -67,7 +68,7 @@ def test_unused_features_keep_their_places(params):
 
 def test_the_logistic_link():
     model, X, margin = CASES["cat_binary_with_gaps"]()
-    assert read(model).forest.link.name == "logistic"
+    assert read(model).forest.link.kind is LinkKind.LOGISTIC
     np.testing.assert_allclose(sigmoid(margin[:, 0]), model.predict_proba(X)[:, 1])
 
 

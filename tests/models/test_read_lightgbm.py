@@ -6,6 +6,7 @@ from model_zoo import CASES, TOWNS, lgb_model, numbers, thirds, towns
 from reader_helpers import assert_reproduces, expected_value, read, sigmoid
 
 from skshap_gpu import ShapTransformer
+from skshap_gpu._forest._links import LinkKind
 from skshap_gpu._forest._trees import predict_raw
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::UserWarning")
@@ -37,7 +38,7 @@ def test_logistic_links(params):
     X, y = numbers()
     model = lgb_model("LGBMClassifier", **params).fit(X, y > 2)
     reading = read(model)
-    assert reading.forest.link.name == "logistic"
+    assert reading.forest.link.kind is LinkKind.LOGISTIC
     probability = sigmoid(reading.forest.link.slope * predict_raw(reading.forest, X)[:, 0])
     np.testing.assert_allclose(probability, model.predict_proba(X)[:, 1])
 

@@ -8,6 +8,7 @@ from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeRegressor
 from threadpoolctl import threadpool_limits
 
+from skshap_gpu._forest._links import LinkKind
 from skshap_gpu._forest._trees import predict_raw
 from skshap_gpu._models._readers import _scikit_learn
 
@@ -43,7 +44,7 @@ def test_histogram_cover_counts_rows():
 def test_logistic_links(model):
     X, y = numbers()
     reading = read(model.fit(X, y > 2))
-    assert reading.forest.link.name == "logistic"
+    assert reading.forest.link.kind is LinkKind.LOGISTIC
     probability = sigmoid(reading.forest.link.slope * predict_raw(reading.forest, X)[:, 0])
     np.testing.assert_allclose(probability, model.predict_proba(X)[:, 1])
 

@@ -17,7 +17,7 @@ from model_zoo import (
 )
 from reader_helpers import Table, assert_reproduces, expected_value, read, sigmoid
 
-from skshap_gpu._forest._links import trace
+from skshap_gpu._forest._links import LinkKind, trace
 from skshap_gpu._forest._trees import predict_raw
 from skshap_gpu._models._readers import _ubjson, _xgboost
 
@@ -61,7 +61,7 @@ def test_the_intercept_of_each_objective(objective):
     is_logistic = reading.forest.n_outputs == 1 and np.allclose(
         booster.inplace_predict(X), sigmoid(predict_raw(reading.forest, X)[:, 0])
     )
-    assert (reading.forest.link.name == "logistic") == is_logistic
+    assert (reading.forest.link.kind is LinkKind.LOGISTIC) == is_logistic
     if (stages := reading.forest.link.stages) is not None and objective != "multi:softmax":
         ours = trace(stages, predict_raw(reading.forest, X))[-1]
         np.testing.assert_allclose(ours.squeeze(), booster.inplace_predict(X), 1e-5, 1e-6)
@@ -76,7 +76,7 @@ def test_an_intercept_near_zero_under_a_log_link(objective):
 def test_raw_logits_give_probabilities_where_the_classifier_makes_them():
     X, y = numbers()
     model = xgb_model("XGBClassifier", objective="binary:logitraw").fit(X, y > 2)
-    assert read(model.get_booster()).forest.link.name == "identity"
+    assert read(model.get_booster()).forest.link.kind is LinkKind.IDENTITY
     forest = read(model).forest
     ours = trace(forest.link.stages, predict_raw(forest, X))[-1]
     np.testing.assert_allclose(ours[:, 0], model.predict_proba(X)[:, 1], atol=1e-6)
@@ -99,7 +99,7 @@ def test_a_custom_objective_keeps_the_stored_link():
     X, y = numbers()
     model = xgb_model("XGBClassifier", objective=lambda y, raw: (raw - y, np.ones(len(y))))
     reading = read(model.fit(X, y > 2))
-    assert reading.forest.link.name == "logistic"
+    assert reading.forest.link.kind is LinkKind.LOGISTIC
     np.testing.assert_allclose(
         sigmoid(predict_raw(reading.forest, X)[:, 0]), model.predict_proba(X)[:, 1], 1e-6
     )
@@ -169,7 +169,7 @@ def test_targets_are_not_taken_for_classes():
     model, X, _ = CASES["xgb_two_labels_per_row"]()
     reading = read(model)
     assert reading.output_labels == (0, 1)
-    assert reading.forest.link.name != "logistic"
+    assert reading.forest.link.kind is not LinkKind.LOGISTIC
     assert read(xgb_model("XGBClassifier").fit(X, thirds(X[:, 0]))).output_labels is None
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats, Indices, spread, starts_of
-from skshap_gpu._forest._links import Link, logistic
+from skshap_gpu._forest._links import Link, LinkKind, logistic
 from skshap_gpu._forest._rules import InputRules, Labels
 from skshap_gpu._forest._trees import LEAF
 from skshap_gpu._inputs._label_hash import HASH_RANGE, label_hash
@@ -51,15 +51,15 @@ _GAPS_ARE_HIGH = 2  # a numeric feature's rule, by which NaN is read as infinity
 # A test sends a row right: above the border, or with a label that has the hash, if that is not -1.
 _TEST = np.dtype([("feature", "i8"), ("border", "f8"), ("missing_left", "?"), ("hash", "i8")])
 _LINKS = {
-    "Logloss": "logistic",
-    "CrossEntropy": "logistic",
-    "MultiClass": "softmax",
-    "MultiClassOneVsAll": "logistic per class",
-    "MultiLogloss": "logistic per target",
-    "MultiCrossEntropy": "logistic per target",
-    "Poisson": "log",
-    "Tweedie": "log",
-    "RMSEWithUncertainty": "mean and log deviation",
+    "Logloss": LinkKind.LOGISTIC,
+    "CrossEntropy": LinkKind.LOGISTIC,
+    "MultiClass": LinkKind.SOFTMAX,
+    "MultiClassOneVsAll": LinkKind.LOGISTIC_PER_CLASS,
+    "MultiLogloss": LinkKind.LOGISTIC_PER_TARGET,
+    "MultiCrossEntropy": LinkKind.LOGISTIC_PER_TARGET,
+    "Poisson": LinkKind.LOG,
+    "Tweedie": LinkKind.LOG,
+    "RMSEWithUncertainty": LinkKind.MEAN_AND_LOG_DEVIATION,
 }
 
 
@@ -95,7 +95,8 @@ def read(model: Any, table: LabelSource) -> Member:
     if is_binary and forest.link != logistic():
         forest = replace(forest, link=logistic())  # whatever the loss, a custom one included
     # Without labels of their own, two targets would be taken for a classifier's two classes.
-    targets = tuple(range(forest.n_outputs)) if forest.link.name == "logistic per target" else None
+    has_targets = forest.link.kind is LinkKind.LOGISTIC_PER_TARGET
+    targets = tuple(range(forest.n_outputs)) if has_targets else None
     return replace(member, forest=forest, rounds=Rounds.of(forest), output_labels=targets)
 
 
@@ -143,7 +144,7 @@ def convert(saved: bytes, table: LabelSource) -> Member:
             tree_output=np.zeros(len(trees["sizes"]), np.int64),
             float32_input=True,
             has_cover=bool(len(trees["leaf_weights"]) or not len(trees["sizes"])),
-            link=Link(_LINKS.get(loss, "identity")),
+            link=Link(_LINKS.get(loss, LinkKind.IDENTITY)),
         )
         derived = np.arange(features.count, forest.n_features)
         require(np.isin(derived, forest.used_features).all(), "a split on every statistic")

@@ -32,7 +32,7 @@ def read(model: Any, table: LabelSource) -> Member:
             "the trees that it stores. Train it with use_nesterov_acc=False."
         )
     if booster.has_gp_model:
-        link = Link("that of GPBoost's random effects")
+        link = Link.other("that of GPBoost's random effects")
         warn(
             "The values explain this GPBoost model's trees, and not its random effects. They add "
             "up to the Booster's predict(X, ignore_gp_model=True, pred_latent=True)."

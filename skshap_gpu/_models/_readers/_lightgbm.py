@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import has_fit_parameter
 
 from skshap_gpu._common import Floats, Indices, spread, starts_of, warn
-from skshap_gpu._forest._links import Link
+from skshap_gpu._forest._links import LOGISTIC_KINDS, Link, LinkKind
 from skshap_gpu._forest._rules import Holder, InputRules, Labels
 from skshap_gpu._forest._trees import LEAF, ZERO_BAND, Forest
 from skshap_gpu._models._ensemble import Member, Rounds
@@ -41,18 +41,18 @@ _NEWEST_KNOWN = (4,)  # the format changes with the major version
 Fields = dict[str, str]
 
 _LINKS = {
-    "binary": "logistic",
-    "cross_entropy": "logistic",
-    "cross_entropy_lambda": "softplus",
-    "multiclass": "softmax",
-    "multiclassova": "logistic per class",
-    "poisson": "log",
-    "gamma": "log",
-    "tweedie": "log",
+    "binary": LinkKind.LOGISTIC,
+    "cross_entropy": LinkKind.LOGISTIC,
+    "cross_entropy_lambda": LinkKind.SOFTPLUS,
+    "multiclass": LinkKind.SOFTMAX,
+    "multiclassova": LinkKind.LOGISTIC_PER_CLASS,
+    "poisson": LinkKind.LOG,
+    "gamma": LinkKind.LOG,
+    "tweedie": LinkKind.LOG,
     **dict.fromkeys(
-        ("regression", "regression_l1", "huber", "fair", "quantile", "mape"), "identity"
+        ("regression", "regression_l1", "huber", "fair", "quantile", "mape"), LinkKind.IDENTITY
     ),
-    **dict.fromkeys(("lambdarank", "rank_xendcg", "custom"), "identity"),
+    **dict.fromkeys(("lambdarank", "rank_xendcg", "custom"), LinkKind.IDENTITY),
 }
 _PARAMETERS = re.compile(r"\nparameters:\n(\[\w+: .*\]\n|\n)*end of parameters\n")
 _MAX_OUTPUTS = 2**20
@@ -190,8 +190,10 @@ class _Trees:
 def _link(header: Fields) -> Link:
     objective, *options = header.get("objective", "custom").split(" ")
     settings = {key: value for key, _, value in (option.partition(":") for option in options)}
-    name = "square root" if "sqrt" in settings else _LINKS.get(objective, f"that of {objective}")
-    return Link(name, float(settings.get("sigmoid", 1)) if "logistic" in name else 1.0)
+    kind = LinkKind.SQUARE_ROOT if "sqrt" in settings else _LINKS.get(objective)
+    if kind is None:
+        return Link.other(f"that of {objective}")
+    return Link(kind, float(settings.get("sigmoid", 1)) if kind in LOGISTIC_KINDS else 1.0)
 
 
 def _forest(header: Fields, trees: _Trees, link: Link) -> Forest:

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from skshap_gpu._common import is_sklearn
-from skshap_gpu._forest._links import IDENTITY, Link, logistic
+from skshap_gpu._forest._links import IDENTITY, Link, LinkKind, logistic
 from skshap_gpu._models._ensemble import Member, Rounds
 from skshap_gpu._models._readers._library import LabelSource, Library, RefusedModelError, parsing
 from skshap_gpu._models._readers._nodes import build_forest, flatten
@@ -36,7 +36,7 @@ def read(model: Any, table: LabelSource) -> Member:
         nodes = nodes_of([learner.tree_ for learner in learners])
         link = _link(model.Dist, n_outputs)
         # Among several classes, the first has no parameter and a logit of zero.
-        n_fixed = int(link.name == "softmax")
+        n_fixed = int(link.kind is LinkKind.SOFTMAX)
         forest = build_forest(
             replace(nodes, feature=flatten(features, int), value=flatten(values, float)),
             n_features=model.n_features,
@@ -53,15 +53,15 @@ def _link(distribution: Any, n_parameters: int) -> Link:
     """A regressor predicts its distribution's mean. If that has one parameter, a trial tells how
     the mean follows from it."""
     if distribution.__name__ == "Categorical":
-        return logistic() if n_parameters == 1 else Link("softmax")
+        return logistic() if n_parameters == 1 else Link(LinkKind.SOFTMAX)
     if n_parameters == 1:
         raw = np.linspace(-2, 2, 5)
         with suppress(Exception):  # A user's distribution need not have a mean.
             mean = distribution(raw[None]).predict()
-            for link, expected in [(IDENTITY, raw), (Link("log"), np.exp(raw))]:
+            for link, expected in [(IDENTITY, raw), (Link(LinkKind.LOG), np.exp(raw))]:
                 if np.allclose(mean, expected):
                     return link
-    return Link(f"that of {distribution.__name__}")
+    return Link.other(f"that of {distribution.__name__}")
 
 
 def predict_raw(model: Any, member: Member, X: Any) -> Any:

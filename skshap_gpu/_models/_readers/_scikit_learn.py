@@ -16,7 +16,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
 from skshap_gpu._common import Floats, Indices, nearest_class, starts_of
-from skshap_gpu._forest._links import IDENTITY, PROBABILITY, Link, logistic
+from skshap_gpu._forest._links import IDENTITY, PROBABILITY, Link, LinkKind, logistic
 from skshap_gpu._forest._rules import InputRules, Labels
 from skshap_gpu._forest._trees import LEAF
 from skshap_gpu._models._ensemble import Member, Rounds
@@ -41,10 +41,10 @@ _BITSET_WORDS = 8
 _MAX_HASH_TESTS, _HASH_TESTS_AT_ONCE = 2**27, 2**22
 _LINKS = {
     "IdentityLink": IDENTITY,
-    "LogLink": Link("log"),
+    "LogLink": Link(LinkKind.LOG),
     "LogitLink": logistic(),
     "HalfLogitLink": logistic(slope=2.0),
-    "MultinomialLogit": Link("softmax"),
+    "MultinomialLogit": Link(LinkKind.SOFTMAX),
 }
 
 
@@ -156,7 +156,7 @@ def _read_isolation_forest(model: Any) -> Member:
         base=np.zeros(1),
         tree_output=np.zeros(len(trees), np.int64),
         float32_input=True,
-        link=Link("anomaly score"),
+        link=Link(LinkKind.ANOMALY_SCORE),
     )
     return member_of(Rounds.of(forest, is_mean=True), rules_of(model, {}))
 
@@ -254,7 +254,7 @@ def _outputs(model: Any) -> tuple[list[int], list[int], Labels | None]:
 def _boosting_link(model: Any) -> Link:
     """Returns the link of the loss that it was trained with, since ``loss`` may be an object."""
     name = type(model._loss.link).__name__
-    return _LINKS.get(name, Link(name))
+    return _LINKS.get(name, Link.other(name))
 
 
 def constant_start(model: Any) -> Floats:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from skshap_gpu._common import Floats, class_names
-from skshap_gpu._forest._links import IDENTITY, Link
+from skshap_gpu._forest._links import IDENTITY, Link, LinkKind
 from skshap_gpu._models._ensemble import Member, Rounds
 from skshap_gpu._models._readers import _scikit_learn as sklearn
 from skshap_gpu._models._readers._library import LabelSource, Library, inherited, parsing
@@ -41,7 +41,8 @@ def _read_boosting(model: Any) -> Member:
         base=sklearn.constant_start(model),
         tree_output=np.zeros(len(trees), np.int64),
         float32_input=True,
-        link=IDENTITY if model.loss == "coxph" else Link("log"),  # the others predict a time
+        # Every loss but Cox's predicts a time, whose logarithm the trees add up to.
+        link=IDENTITY if model.loss == "coxph" else Link(LinkKind.LOG),
     )
     rules = sklearn.rules_of(model, {}, accepts_nan=False, accepts_inf=False)
     return sklearn.member_of(Rounds.of(forest), rules)

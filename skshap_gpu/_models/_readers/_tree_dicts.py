@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._forest._covers import summed_covers
-from skshap_gpu._forest._links import IDENTITY, PROBABILITY, Link, logistic
+from skshap_gpu._forest._links import IDENTITY, PROBABILITY, Link, LinkKind, logistic
 from skshap_gpu._forest._rules import InputRules
 from skshap_gpu._forest._trees import LEAF, Forest
 from skshap_gpu._models._ensemble import Member, Rounds
@@ -165,15 +165,15 @@ def _float_type(model: Any, key: str) -> np.dtype[Any]:
 def _link(model: Any, width: int) -> Link:
     """As in shap, the loss is that of the objective, whatever tree_output says."""
     objective, units = model.get("objective"), str(model.get("tree_output") or "raw_value")
-    log_odds = logistic() if width == 1 else Link("logistic per class")
+    log_odds = logistic() if width == 1 else Link(LinkKind.LOGISTIC_PER_CLASS)
     if objective == _SQUARED_ERROR:
         return IDENTITY
     if objective == _LOG_LOSS and units == "raw_value":
         return log_odds
     if objective is not None and units == "raw_value":  # which may have any link, and any loss
-        return Link(f"that of {objective}")
+        return Link.other(f"that of {objective}")
     links = {"raw_value": IDENTITY, "probability": PROBABILITY, "log_odds": log_odds}
-    return links.get(units, Link(f"that of {units}"))
+    return links.get(units, Link.other(f"that of {units}"))
 
 
 def _expect(condition: object, rule: str) -> None:

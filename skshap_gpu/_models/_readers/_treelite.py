@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from skshap_gpu._common import Flags, Floats, spread, starts_of
-from skshap_gpu._forest._links import Link
+from skshap_gpu._forest._links import LOGISTIC_KINDS, Link, LinkKind
 from skshap_gpu._forest._rules import InputRules
 from skshap_gpu._forest._trees import LEAF
 from skshap_gpu._models._ensemble import Member
@@ -27,14 +27,15 @@ _NEWEST_KNOWN = (4,)  # the format changes with the major version
 _NUMERIC, _CATEGORICAL = 1, 2
 _LESS, _AT_MOST, _GREATER, _AT_LEAST = 2, 3, 4, 5
 _LINKS = {
-    "identity": "identity",
-    "identity_multiclass": "probability",
-    "sigmoid": "logistic",
-    "multiclass_ova": "logistic per class",
-    "softmax": "softmax",
-    "exponential": "log",
-    "logarithm_one_plus_exp": "softplus",
-    "signed_square": "square root",
+    "identity": LinkKind.IDENTITY,
+    "identity_multiclass": LinkKind.PROBABILITY,
+    "sigmoid": LinkKind.LOGISTIC,
+    "multiclass_ova": LinkKind.LOGISTIC_PER_CLASS,
+    "softmax": LinkKind.SOFTMAX,
+    "exponential": LinkKind.LOG,
+    "logarithm_one_plus_exp": LinkKind.SOFTPLUS,
+    "hinge": LinkKind.HINGE,
+    "signed_square": LinkKind.SQUARE_ROOT,
 }
 
 
@@ -103,10 +104,13 @@ def _outputs(model: Any) -> Flags:
 
 
 def _link(postprocessor: str, slope: float, n_targets: int) -> Link:
-    name = _LINKS.get(postprocessor, postprocessor)
-    if n_targets > 1 and name in ("logistic", "softmax"):
-        name += " per target"
-    return Link(name, slope if "logistic" in name else 1.0)
+    if (kind := _LINKS.get(postprocessor)) is None:
+        return Link.other(postprocessor)
+    if n_targets > 1 and kind is LinkKind.SOFTMAX:
+        return Link.other("softmax per target")
+    if n_targets > 1 and kind is LinkKind.LOGISTIC:
+        kind = LinkKind.LOGISTIC_PER_TARGET
+    return Link(kind, slope if kind in LOGISTIC_KINDS else 1.0)
 
 
 def _leaves(trees: _Trees, width: int) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats, Indices, class_names, spread, starts_of, warn
-from skshap_gpu._forest._links import Link
+from skshap_gpu._forest._links import Link, LinkKind
 from skshap_gpu._forest._rules import Header, InputRules
 from skshap_gpu._forest._trees import LEAF, Forest
 from skshap_gpu._models._ensemble import Member, Rounds, Units
@@ -43,18 +43,18 @@ _NEWEST_KNOWN = (3, 5)
 
 # The intercept is stored after the link for some objectives, so an unlisted one cannot be read.
 _OBJECTIVES_BY_LINK = {
-    "logistic": "binary:logistic reg:logistic",
-    "log": "count:poisson reg:gamma reg:tweedie survival:cox survival:aft",
-    "log1p": "reg:squaredlog1perror",
-    "softmax": "multi:softmax multi:softprob",
-    "hinge": "binary:hinge",
-    "expectile gaps": "reg:expectileerror",
-    "identity": (
+    LinkKind.LOGISTIC: "binary:logistic reg:logistic",
+    LinkKind.LOG: "count:poisson reg:gamma reg:tweedie survival:cox survival:aft",
+    LinkKind.LOG1P: "reg:squaredlog1perror",
+    LinkKind.SOFTMAX: "multi:softmax multi:softprob",
+    LinkKind.HINGE: "binary:hinge",
+    LinkKind.EXPECTILE_GAPS: "reg:expectileerror",
+    LinkKind.IDENTITY: (
         "reg:squarederror reg:linear reg:squaredlogerror reg:pseudohubererror reg:absoluteerror "
         "reg:quantileerror reg:normal binary:logitraw rank:pairwise rank:ndcg rank:map"
     ),
 }
-_LINKS = {name: link for link, names in _OBJECTIVES_BY_LINK.items() for name in names.split()}
+_LINKS = {name: kind for kind, names in _OBJECTIVES_BY_LINK.items() for name in names.split()}
 _EPSILON = np.float32(1e-6)
 _INTERCEPTS_KEPT_POSITIVE = ("count:poisson", "reg:tweedie", "survival:cox")  # from 3.5
 # By a key that only that library's JSON has.
@@ -128,7 +128,7 @@ def convert(
         integers_as_float32=frozenset({"array", "list", "columns", "columns with floats"}),
     )
     # Without labels of their own, two targets would be taken for a classifier's two classes.
-    has_targets = forest.n_outputs > 1 and forest.link.name != "softmax"
+    has_targets = forest.n_outputs > 1 and forest.link.kind is not LinkKind.SOFTMAX
     targets = tuple(range(forest.n_outputs)) if has_targets else None
     return Member(forest, rules, rounds=rounds, output_labels=targets, sums_in_float32=True)
 
@@ -204,30 +204,30 @@ def _link(objective: str, n_outputs: int, version: Version, is_classifier: bool)
     # From 3.5, a classifier's predict_proba applies the sigmoid that this objective leaves out.
     if objective == "binary:logitraw" and is_classifier and version >= (3, 5):
         objective = "binary:logistic"
-    if n_outputs > 1 and _LINKS[objective] == "logistic":
-        return Link("logistic per target")
+    if n_outputs > 1 and _LINKS[objective] is LinkKind.LOGISTIC:
+        return Link(LinkKind.LOGISTIC_PER_TARGET)
     # Where quantiles cross, predict reorders them, so no prediction is one output's sum of trees.
     if n_outputs > 1 and objective == "reg:quantileerror" and version >= (3, 4):
-        return Link("sorted quantiles")
+        return Link.other("sorted quantiles")
     return Link(_LINKS[objective])
 
 
 def _intercept(stored: str, objective: str, n_outputs: int, version: Version) -> Floats:
     """Returns ``base_score`` as a margin, computed in float32 because XGBoost's rounding shows."""
-    one, link = np.float32(1), _LINKS[objective]
+    one, kind = np.float32(1), _LINKS[objective]
     score = np.array(stored.strip("[]").split(","), np.float64).astype(np.float32)
     score = np.broadcast_to(score, n_outputs)
-    if link == "logistic":
+    if kind is LinkKind.LOGISTIC:
         if version >= (3, 2):
             score = score.clip(_EPSILON, one - _EPSILON)
         score = -np.log(one / score - one)
-    elif link == "log":
+    elif kind is LinkKind.LOG:
         if version >= (3, 5) and objective in _INTERCEPTS_KEPT_POSITIVE:
             score = np.maximum(score, _EPSILON)
         score = np.log(score)
-    elif link == "log1p":
+    elif kind is LinkKind.LOG1P:
         score = np.log1p(score)
-    elif link == "expectile gaps":
+    elif kind is LinkKind.EXPECTILE_GAPS:
         gaps = np.maximum(np.diff(score) - _EPSILON, _EPSILON)
         score = np.concatenate([score[:1], gaps + np.log(-np.expm1(-gaps))])
     return score.astype(np.float64)

@@ -35,15 +35,13 @@ _ADDED_BEFORE_LOG = 1e-12  # by the first versions of temperature scaling
 
 
 def followed_by(name: str, inner: Link, stages: Stages) -> Link:
-    return Link(
-        name, own_stages=_after(inner, stages), ends_in_probability=inner.gives_probabilities
-    )
+    return Link.other(name, _after(inner, stages), ends_in_probability=inner.gives_probabilities)
 
 
 def inverse_link(name: str, transformer: Any, inner: Ensemble) -> Link:
     if inner.n_outputs > 1:  # the transformer may mix them
-        return Link(f"{name}, for several targets")
-    return Link(name, own_stages=_after(inner.link, (Inverse(copy.deepcopy(transformer)),)))
+        return Link.other(f"{name}, for several targets")
+    return Link.other(name, _after(inner.link, (Inverse(copy.deepcopy(transformer)),)))
 
 
 def _after(inner: Link, stages: Stages) -> Stages | None:
@@ -57,7 +55,7 @@ def calibrated_link(name: str, fold: Any, inner: Ensemble) -> Link:
     if to_probability is None or not inner.link.gives_probabilities:
         # A member that has a decision function needs no probabilities.
         if len(inner.terms) > 1 or not hasattr(fold.estimator, "decision_function"):
-            return Link(name, ends_in_probability=True)
+            return Link.other(name, ends_in_probability=True)
         to_probability = (EXPIT,)
     raw = _trial_outputs(inner.n_outputs, are_shares=not to_probability)
     # XGBoost's probabilities are float32, and scikit-learn clips them according to their type.
@@ -78,7 +76,7 @@ def calibrated_link(name: str, fold: Any, inner: Ensemble) -> Link:
         best = min(candidates, key=lambda stages: errors(stages).mean(), default=None)
     # Rounding may put a few rows on the other side of an isotonic step.
     agrees = best is not None and np.quantile(errors(best), 0.97) < _TOLERANCE
-    return Link(name, own_stages=best if agrees else None, ends_in_probability=True)
+    return Link.other(name, best if agrees else None, ends_in_probability=True)
 
 
 def _trial_outputs(n_outputs: int, are_shares: bool) -> Floats:

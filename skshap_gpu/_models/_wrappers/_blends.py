@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from skshap_gpu._common import Floats
-from skshap_gpu._forest._links import IDENTITY, PROBABILITY, Link
+from skshap_gpu._forest._links import IDENTITY, PROBABILITY, Link, LinkKind
 from skshap_gpu._forest._rules import check_header
 from skshap_gpu._forest._trees import added, among_features, among_outputs, conventions, scaled
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member, Term
@@ -19,7 +19,7 @@ from skshap_gpu._models._wrappers._kinds import Blend, Wrapper
 
 # Through these, the mean of the predictions is the prediction of the mean.
 LINEAR_LINKS = (IDENTITY, PROBABILITY)
-_LINKS_BY_OUTPUT = (*LINEAR_LINKS, Link("log"))
+_LINKS_BY_OUTPUT = (*LINEAR_LINKS, Link(LinkKind.LOG))
 
 
 def drawing_steps(model: Any, wrapper: Wrapper, blend: Blend) -> tuple[Steps, list[Steps]]:
@@ -205,8 +205,8 @@ def side_by_side(parts: Sequence[Ensemble]) -> Ensemble:
     if len(terms) == len(parts) > 1 and all(term.link == link for term in terms):
         if link in _LINKS_BY_OUTPUT:
             return _ensemble(parts, terms, link)
-        if link.name == "logistic":
-            return _ensemble(parts, terms, Link("logistic per target", link.slope))
+        if link.kind is LinkKind.LOGISTIC:
+            return _ensemble(parts, terms, Link(LinkKind.LOGISTIC_PER_TARGET, link.slope))
     return _ensemble(parts, terms, None)
 
 

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from skshap_gpu._common import Floats, Indices, class_names
-from skshap_gpu._forest._links import Link, Normalize, logistic
+from skshap_gpu._forest._links import Link, LinkKind, Normalize, logistic
 from skshap_gpu._forest._rules import Labels
 from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._wrappers._added_links import calibrated_link, followed_by, inverse_link
@@ -122,7 +122,7 @@ def _adaboost(model: Any) -> Blend:
         model.estimators_,
         "vote",
         weights=model.estimator_weights_[: len(model.estimators_)],
-        link=lambda _: logistic() if count == 2 else Link("softmax", 1 / max(count - 1, 1)),
+        link=lambda _: logistic() if count == 2 else Link(LinkKind.SOFTMAX, 1 / max(count - 1, 1)),
         method="decision_function",
     )
 
