@@ -25,6 +25,7 @@ xgboost = pytest.importorskip("xgboost")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 STORES_LABELS = version_of("xgboost") >= (3, 1)
+MISWRITES_WIDE_UNSIGNED_LABELS = (3, 1) <= version_of("xgboost") < (3, 4)
 
 
 def train(X, y, rounds=2, **params):
@@ -195,12 +196,16 @@ def test_labels_come_from_the_model_if_it_has_them():
 def test_integer_labels_of_each_width(dtype):
     labels = [min(np.iinfo(dtype).max, 2**63 - 1), 1, np.iinfo(dtype).min]
     frame, y = towns(pd.Index(labels, dtype=dtype))
-    try:
-        booster = train(frame, y)
-        booster.save_raw("ubj")
-    except ValueError:
-        pytest.skip(f"this XGBoost cannot train on or save {dtype} labels")
+    if MISWRITES_WIDE_UNSIGNED_LABELS and dtype in ("uint16", "uint32", "uint64"):
+        # Training saves and reloads the model. XGBoost's message quotes the bytes that it could
+        # not parse, which are not valid UTF-8.
+        with pytest.raises(UnicodeDecodeError) as raised:
+            train(frame, y)
+        assert b"Unknown construct" in raised.value.object
+        return
+    booster = train(frame, y)
     assert read(booster, frame).rules.labels == {2: tuple(labels)}
+    assert read(booster).rules.labels == ({2: tuple(labels)} if STORES_LABELS else {})
 
 
 @pytest.mark.parametrize("labels", [["Köln", "", "東京"], [b"\xff", b"a", b"bc"]])
