@@ -29,9 +29,9 @@ struct KeyColumn {
   double gap_low, gap_high;  // values in this range count as missing, as NaN does
   Word first_threshold, n_thresholds;
   Word missing_key;  // one that every split treats as it does a gap, or else one more than any
-  Word feature;   // its column in a whole table
-  Word position;  // its column in a table of the used features alone
-  Word player;    // who gets the credit for its splits
+  Word feature;      // its column in a whole table
+  Word position;     // its column in a table of the used features alone
+  Word player;       // who gets the credit for its splits
 };
 
 struct Encoding {

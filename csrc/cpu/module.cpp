@@ -22,8 +22,15 @@ Rows parse_rows(const Encoding& encoding, const Matrix& input, bool only_used_fe
     require((only_used_features ? column.position : column.feature) < Size(view.shape[1]),
             "the input has too few columns");
   }
-  return {static_cast<const char*>(view.buf), view.strides[0], view.strides[1],
-          Size(view.shape[0]), input.is_double(), only_used_features, nullptr, nullptr, 0};
+  return {static_cast<const char*>(view.buf),
+          view.strides[0],
+          view.strides[1],
+          Size(view.shape[0]),
+          input.is_double(),
+          only_used_features,
+          nullptr,
+          nullptr,
+          0};
 }
 
 // Null if there are none.
@@ -88,8 +95,8 @@ PyObject* py_wide_instruction_sets(PyObject*, PyObject*) {
     Word saved;
     asm volatile("xgetbv" : "=a"(saved), "=d"(edx) : "c"(0));
     avx2 = has(saved, kAvxRegisters) && has(ebx, bit_AVX2);
-    avx512 = avx2 && has(saved, kAvx512Registers) &&
-             has(ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW);
+    avx512 =
+        avx2 && has(saved, kAvx512Registers) && has(ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW);
   }
 #elif defined(__GNUC__) && defined(__x86_64__)
   avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");

@@ -30,8 +30,8 @@ class Workspace {
   }
 
   Tile tile(Floats* sums) const {
-    return {{keys.get()}, {sums}, {agreeing.get()}, {scratch.get()},
-            paused.get(), {awaits_second.get()}};
+    return {{keys.get()},    {sums},       {agreeing.get()},
+            {scratch.get()}, paused.get(), {awaits_second.get()}};
   }
 
  private:

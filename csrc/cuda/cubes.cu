@@ -8,7 +8,7 @@
 #include "cuda/row_jobs.h"
 #include "methods/cubes/cube.h"
 
-extern "C" __global__ void __launch_bounds__(kTileThreads* BLOCK_WARPS, MIN_BLOCKS)
+extern "C" __global__ void __launch_bounds__(kTileThreads * BLOCK_WARPS, MIN_BLOCKS)
     play_chunks(const Cubes method, const Batch batch) {
   const CubeMemory memory{array_at<Doubles>(warp_memory(batch)), CELL_PLAYERS,
                           view_as<Doubles>(warp_scratch(method.walk, batch))};

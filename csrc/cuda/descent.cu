@@ -33,7 +33,7 @@ INLINE void run_pairs(Pair& pair, const DescentJob& job, Word first, Word count,
   __syncwarp();
 }
 
-extern "C" __global__ void __launch_bounds__(kTileThreads* BLOCK_WARPS, MIN_BLOCKS)
+extern "C" __global__ void __launch_bounds__(kTileThreads * BLOCK_WARPS, MIN_BLOCKS)
     descend_chunks(const Descent method, const Batch batch) {
   char* const givers = warp_memory(batch);
   char* const forks = givers + method.n_places * kTileThreads * sizeof(Pair::Giver);

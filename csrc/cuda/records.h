@@ -10,7 +10,7 @@ inline constexpr int kFewRowsThreads = 256;
 
 struct Batch {
   Rows rows;
-  void* output;  // [row][column]
+  void* output;           // [row][column]
   const double* weights;  // if not null, each row's values times its weight are added to the output
   Word n_tiles, n_key_columns, output_is_double;
   Word n_slots, n_table_slots;  // the tables' come first

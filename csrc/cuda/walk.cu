@@ -34,7 +34,7 @@ constexpr int kLevelsWithoutEdges = 0;
 #endif
 
 // Each warp takes one job after another: a tile of rows through a chunk of trees.
-extern "C" __global__ void __launch_bounds__(kTileThreads* BLOCK_WARPS, MIN_BLOCKS)
+extern "C" __global__ void __launch_bounds__(kTileThreads * BLOCK_WARPS, MIN_BLOCKS)
     walk_chunks(const Method method, const Batch batch) {
   const Walk& walk = method.walk;
   extern __shared__ PausedStep block_memory[];

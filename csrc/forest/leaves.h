@@ -52,6 +52,5 @@ inline void find_leaves(const Forest& forest, Span<const double> values, Size n_
       }
     }
   };
-  in_parallel_runs(
-      forest.n_trees, n_threads, [&](Size) { return n_rows * kUsualDepth; }, follow);
+  in_parallel_runs(forest.n_trees, n_threads, [&](Size) { return n_rows * kUsualDepth; }, follow);
 }

@@ -257,6 +257,6 @@ inline auto rank_thresholds(const Forest& forest, Span<const long long> features
                             Span<const long long> players, int n_threads) {
   auto keys = std::make_unique<Keys>(forest, features, starts, splits, players, n_threads);
   Keys& made = *keys;
-  return std::tuple(std::move(keys), made.columns, std::move(made.thresholds),
-                    std::move(made.sets), Size(made.key_shift));
+  return std::tuple(std::move(keys), made.columns, std::move(made.thresholds), std::move(made.sets),
+                    Size(made.key_shift));
 }

@@ -52,34 +52,25 @@ INLINE void apply_step(const WholeModel& model, const LinkStep step, const Pick&
   };
   const Doubles a = doubles(step.a), b = doubles(step.b);
   switch (step.kind) {
-    case kAffine:
-      return map([&](Doubles x) { return a * x + b; });
-    case kClip:
-      return map([&](Doubles x) { return x < a ? a : x > b ? b : x; });
-    case kSnap:
-      return map([&](Doubles x) { return larger(x - a, a - x) < b ? a : x; });
+    case kAffine: return map([&](Doubles x) { return a * x + b; });
+    case kClip: return map([&](Doubles x) { return x < a ? a : x > b ? b : x; });
+    case kSnap: return map([&](Doubles x) { return larger(x - a, a - x) < b ? a : x; });
     case kPolyline:
       return map([&](Doubles x) {
         const Corner* const corners = model.corners + step.other;
         return by_lane(x, [&](double own) { return along_polyline(corners, step.count, own); });
       });
-    case kExp:
-      return map([](Doubles x) { return exponential(x); });
-    case kExpit:
-      return map([](Doubles x) { return 1 / (1 + exponential(-x)); });
-    case kLog:
-      return map([](Doubles x) { return logarithm(x); });
-    case kLogit:
-      return map([](Doubles x) { return logarithm(x / (1 - x)); });
+    case kExp: return map([](Doubles x) { return exponential(x); });
+    case kExpit: return map([](Doubles x) { return 1 / (1 + exponential(-x)); });
+    case kLog: return map([](Doubles x) { return logarithm(x); });
+    case kLogit: return map([](Doubles x) { return logarithm(x / (1 - x)); });
     case kSoftplus:
       return map([](Doubles x) {
         const Doubles small = exponential(-larger(x, -x));
         return larger(x, Doubles{}) + by_lane(small, [](double own) { return log1p(own); });
       });
-    case kSquare:
-      return map([](Doubles x) { return x * x; });
-    case kSignedSquare:
-      return map([](Doubles x) { return x * larger(x, -x); });
+    case kSquare: return map([](Doubles x) { return x * x; });
+    case kSignedSquare: return map([](Doubles x) { return x * larger(x, -x); });
     case kAdd:
       return for_each_cell([&](Interleaved<Doubles> x) { x[step.target] += x[step.other]; });
     case kLogSoftmax:

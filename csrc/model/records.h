@@ -5,16 +5,16 @@
 #include "methods/prediction/records.h"
 
 // What a step of a link does to a register x, with its numbers a and b.
-inline constexpr Word kAffine = 0;  // a x + b
-inline constexpr Word kClip = 1;  // to the range from a to b
-inline constexpr Word kSnap = 2;  // what is within b of a becomes a
+inline constexpr Word kAffine = 0;    // a x + b
+inline constexpr Word kClip = 1;      // to the range from a to b
+inline constexpr Word kSnap = 2;      // what is within b of a becomes a
 inline constexpr Word kPolyline = 3;  // through `count` corners, from the `other`-th on
 inline constexpr Word kExp = 4, kExpit = 5, kLog = 6, kLogit = 7, kSoftplus = 8;
 inline constexpr Word kSquare = 9, kSignedSquare = 10;
-inline constexpr Word kAdd = 11;  // adds the `other` register
+inline constexpr Word kAdd = 11;         // adds the `other` register
 inline constexpr Word kLogSoftmax = 12;  // of `count` registers
-inline constexpr Word kNormalize = 13;  // likewise; if all are zero, each becomes a
-inline constexpr Word kPick = 14;  // what the row's label says: see Pick
+inline constexpr Word kNormalize = 13;   // likewise; if all are zero, each becomes a
+inline constexpr Word kPick = 14;        // what the row's label says: see Pick
 
 struct LinkStep {
   Word kind, target, count, other;

@@ -14,10 +14,10 @@ struct TopJob {
 
 // Rows are cut into strips with totals of their own, so no two threads add to the same one.
 struct TotalsJob {
-  const void* values;  // [row][width]
-  const Word* segments;  // by row, or null for one segment
+  const void* values;     // [row][width]
+  const Word* segments;   // by row, or null for one segment
   const double* weights;  // by row, or null if each counts once
-  double* totals;  // [strip][segment][the values, their sizes, their squares][width]
+  double* totals;         // [strip][segment][the values, their sizes, their squares][width]
   Size n_rows;
   Word width, n_segments, n_strips, is_double;
 

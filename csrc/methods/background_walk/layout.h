@@ -60,8 +60,8 @@ inline std::vector<long long> count_pair_terms(Trees trees, const PairChoice& ch
 // `starts` has an entry for each tree, and one more for where the last ends.
 inline ChunkPairs write_leaves(Trees trees, const PairChoice& choice, Word n_key_columns,
                                Span<const long long> first_trees, Span<const TreeStart> starts,
-                               Span<Fork> all_forks, Span<Leaf> all_leaves,
-                               Span<Word> all_edges, Span<LeafTerm> all_terms, int n_threads) {
+                               Span<Fork> all_forks, Span<Leaf> all_leaves, Span<Word> all_edges,
+                               Span<LeafTerm> all_terms, int n_threads) {
   starts.require_size(trees.size + 1);
   return for_each_chunk(trees, first_trees, n_threads, [&](Size index, Path& path, auto& numbers) {
     const TreeStart start = starts[index], end = starts[index + 1];

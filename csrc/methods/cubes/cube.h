@@ -14,8 +14,8 @@
 #include "model/link.h"
 
 constexpr Word kCubeLanes = kTileThreads * kDoubleLanes;
-constexpr Word kLanePlayers = (kCubeLanes > 1) + (kCubeLanes > 2) + (kCubeLanes > 4) +
-                              (kCubeLanes > 8) + (kCubeLanes > 16);
+constexpr Word kLanePlayers =
+    (kCubeLanes > 1) + (kCubeLanes > 2) + (kCubeLanes > 4) + (kCubeLanes > 8) + (kCubeLanes > 16);
 
 struct CubeMemory {
   Interleaved<Doubles> cells;  // [cell][register]

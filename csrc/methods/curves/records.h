@@ -21,8 +21,8 @@ struct alignas(16) Branch {
 struct Curves {
   Walk walk;
   WholeModel model;
-  const Byte* is_varied;      // by key column, whether the grid gives it in place of the row
-  const PointSet* go_first;   // by node, if it tests such a column
+  const Byte* is_varied;     // by key column, whether the grid gives it in place of the row
+  const PointSet* go_first;  // by node, if it tests such a column
   PointSet all_points;
   Word n_points;
 };

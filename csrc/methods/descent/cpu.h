@@ -9,8 +9,7 @@
 
 // Takes each of a tile's rows in turn through a chunk, whose splits are then still in the cache.
 template <class Runner>
-void descend_tile_with(const Descent& method, const Tile& tile, const Rows& rows,
-                       Size first_row) {
+void descend_tile_with(const Descent& method, const Tile& tile, const Rows& rows, Size first_row) {
   const auto runner = std::make_unique<Runner>(method);
   const std::unique_ptr<Floats[]> terms(
       new Floats[Size(method.walk.scratch_size) * (kBackgroundTile / kLanes)]);

@@ -6,8 +6,8 @@
 template <int Width>
 struct Split {
   Test test;
-  float share;          // the first child's share of the cover, at most 1/2
-  float earlier_share;  // the product of the shares taken above on the same feature
+  float share;                        // the first child's share of the cover, at most 1/2
+  float earlier_share;                // the product of the shares taken above on the same feature
   float first[Width], second[Width];  // leaf values
 };
 

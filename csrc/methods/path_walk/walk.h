@@ -110,7 +110,8 @@ class PathWalker {
 
   static INLINE Value leaf(const float (&values)[Width]) {
     Value value;
-    EACH(v, Width) EACH(k, Points) value.at[v][k] = splat(values[v]);
+    EACH(v, Width)
+      EACH(k, Points) value.at[v][k] = splat(values[v]);
     return value;
   }
 
@@ -125,7 +126,8 @@ class PathWalker {
 
   static INLINE Floats weighted_sum(const Floats (&terms)[Points], const PerPoint& factors) {
     Floats sum = terms[0] * splat(factors[0]);
-    EACH(k, Points) if (k) sum = multiply_add(terms[k], splat(factors[k]), sum);
+    EACH(k, Points)
+      if (k) sum = multiply_add(terms[k], splat(factors[k]), sum);
     return sum;
   }
 
@@ -295,13 +297,15 @@ class PathWalker {
       EACH(k, Points) reach.at[k] = frame.reach(k);
       if (tile.awaits_second[level - 1]) {
         tile.awaits_second[level - 1] = false;
-        EACH(v, Width) EACH(k, Points) frame.first(v, k) = value.at[v][k];
+        EACH(v, Width)
+          EACH(k, Points) frame.first(v, k) = value.at[v][k];
         reach = second_reach(visit, reach);
         return true;
       }
       Value first = value;
       if (!step.split.test.has_leaf()) {
-        EACH(v, Width) EACH(k, Points) first.at[v][k] = frame.first(v, k);
+        EACH(v, Width)
+          EACH(k, Points) first.at[v][k] = frame.first(v, k);
       }
       fill_in_leaf(step, first, value);
       value = join(step, visit, reach, first, value);

@@ -31,7 +31,7 @@ class KeyBlock {
         parts(new KeyPart[stride * encoding.n_columns]) {}
 
   void load(const Rows& rows, Size first_row, int count) {
-    constexpr int kStep = 8;  // as many searches as there are registers for
+    constexpr int kStep = 8;     // as many searches as there are registers for
     constexpr int kStrip = 128;  // rows that stay in the cache while each column is read
     n_rows = count;
     for (int strip = 0; strip < padded_rows(); strip += kStrip) {
@@ -121,7 +121,8 @@ INLINE void transpose(EntrySums (&sums)[kEntryLanes]) {
   }
 #else
   float turned[kEntryLanes][kEntryLanes];
-  EACH(row, kEntryLanes) EACH(lane, kEntryLanes) turned[lane][row] = sums[row][lane];
+  EACH(row, kEntryLanes)
+    EACH(lane, kEntryLanes) turned[lane][row] = sums[row][lane];
   EACH(lane, kEntryLanes) sums[lane] = EntrySums::from(turned[lane]);
 #endif
 }
@@ -213,6 +214,6 @@ class TableReader {
   const LookupTables tables;
   KeyBlock keys;
   const std::unique_ptr<EntrySums[]> lanes;  // by row
-  std::vector<Byte> is_written;         // by folded slot
+  std::vector<Byte> is_written;              // by folded slot
   Offsets offsets[kAtOnce];
 };

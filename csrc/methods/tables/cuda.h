@@ -15,8 +15,8 @@ INLINE Word __dp2a_lo(Word halves, Word bytes, Word sum) {
 }
 #endif
 
-constexpr int kQuadRows = 4;                         // neighbours, which move as one vector
-constexpr int kRows = kQuadRows * QUADS;             // of a thread
+constexpr int kQuadRows = 4;              // neighbours, which move as one vector
+constexpr int kRows = kQuadRows * QUADS;  // of a thread
 constexpr int kStagedEntry = sizeof(Entry) * ENTRY_COPIES;
 
 struct alignas(128) Page {
@@ -144,7 +144,7 @@ class TableReader {
       EACH(half, 2) {
         const float4 four =
             *static_cast<const float4*>(__cvta_shared_to_generic(address ^ half * 16));
-        float(&to)[4] = sums[row][half];
+        float (&to)[4] = sums[row][half];
         to[0] += four.x, to[1] += four.y, to[2] += four.z, to[3] += four.w;
       }
     }
@@ -158,8 +158,8 @@ class TableReader {
       EACH(quad, QUADS) {
         float four[kQuadRows];
         EACH(i, kQuadRows) {
-          float &first = sums[kQuadRows * quad + i][0][lane % 4];
-          float &second = sums[kQuadRows * quad + i][1][lane % 4];
+          float& first = sums[kQuadRows * quad + i][0][lane % 4];
+          float& second = sums[kQuadRows * quad + i][1][lane % 4];
           four[i] = is_second ? second : first;
           first = is_second ? first : 0, second = is_second ? 0 : second;
         }

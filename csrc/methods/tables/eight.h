@@ -31,7 +31,9 @@ struct alignas(sizeof(Number) * kEntryLanes) Eight {
     memcpy(&number, reinterpret_cast<const char*>(part) + lane * sizeof number, sizeof number);
     return number;
   }
-  INLINE void operator+=(const Eight& other) { EACH(i, kCount) part[i] += other.part[i]; }
+  INLINE void operator+=(const Eight& other) {
+    EACH(i, kCount) part[i] += other.part[i];
+  }
   friend INLINE Eight operator+(Eight a, const Eight& b) {
     a += b;
     return a;

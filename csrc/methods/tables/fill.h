@@ -60,9 +60,9 @@ class PatchFiller {
     Word column, player;
     // These are 1 in the lanes whose term has this player first, second, or either. Others are 0.
     Terms is_first, is_second, is_credited;
-    Word condition;              // the last that a leaf had on it
-    Byte strays[kMostEntries];   // by cell, whether it is outside that condition
-    Byte pattern_bit;            // of the leaf's player, or 0 if the leaf has no condition here
+    Word condition;             // the last that a leaf had on it
+    Byte strays[kMostEntries];  // by cell, whether it is outside that condition
+    Byte pattern_bit;           // of the leaf's player, or 0 if the leaf has no condition here
   };
 
   // A player is usually one feature, read in one way. But it can have several axes.
@@ -268,7 +268,7 @@ class PatchFiller {
   }
 
   // For each pattern, the sum of `lanes` over its players.
-  void sum_over_patterns(Terms AxisState::*lanes, Terms* sums) const {
+  void sum_over_patterns(Terms AxisState::* lanes, Terms* sums) const {
     sums[0] = {};
     for (Word i = 0, bit = 1; i < n_players; ++i, bit *= 2) {
       const Terms own = players[i].axis->*lanes;
