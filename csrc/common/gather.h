@@ -1,7 +1,7 @@
 // table[index], where each lane has an index of its own.
 #pragma once
 
-#include "common/lanes.h"
+#include "common/records.h"
 
 template <class Part, class Number>
 INLINE Part gather_part(const Number* table, WordPart index) {
@@ -29,6 +29,7 @@ INLINE Floats gather(const float* table, const Words& index) {
 // A short table fits in registers, and shuffling those is several times as fast as a gather.
 // Each further bit of the index chooses between two halves.
 constexpr int kShuffleBits = VECTOR_BYTES == 64 ? 5 : 3;
+static_assert(1 << kShuffleBits <= kLookUpPadding);
 
 template <int Bits>
 INLINE FloatPart shuffle(const float* table, WordPart index) {
@@ -46,7 +47,7 @@ INLINE FloatPart shuffle(const float* table, WordPart index) {
   }
 }
 
-// Gathers from a table of 2^bits entries. May read up to 32 entries past its end.
+// Gathers from a table of 2^bits entries. May read up to kLookUpPadding entries past its end.
 template <int Bits = kShuffleBits>
 INLINE Floats look_up(const float* table, Word bits, const Words& index) {
   if constexpr (Bits > kShuffleBits + 2) {

@@ -1,10 +1,10 @@
 // How the threads of a tile share its arrays. On a CPU a tile has one thread.
 #pragma once
 
-#include "common/lanes.h"
+#include "common/records.h"
 
 #ifdef __CUDACC__
-constexpr int kTileThreads = 32;  // a warp
+constexpr int kTileThreads = kWarpThreads;
 #else
 constexpr int kTileThreads = 1;
 #endif

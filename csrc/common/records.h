@@ -2,6 +2,7 @@
 //
 // _machine/_native.py makes its NumPy types by reading the structs and the constants of every
 // records.h, so these files keep to plain declarations, with any function on one line or outside.
+// A constant that Python reads is a plain number, and a list of them is a macro.
 #pragma once
 
 #include "common/lanes.h"
@@ -9,6 +10,8 @@
 #ifndef HAS_CATEGORIES  // a kernel is compiled for one model, which may have none
 #define HAS_CATEGORIES true
 #endif
+
+inline constexpr int kWarpThreads = 32;
 
 // ---- From input values to keys ----
 
@@ -92,6 +95,8 @@ struct Walk {
 };
 
 inline constexpr int kWindow = 32;  // the records that a Stream holds at a time
+
+inline constexpr int kLookUpPadding = 32;  // the entries that look_up may read past a table's end
 
 // Room for any walk's step.
 struct alignas(32) PausedStep {

@@ -58,10 +58,9 @@ ChunkWalk find_path_walk(const PathWalk& method) {
   return method.width == Width ? found : nullptr;
 }
 
-// _layout/_path_walk.py lists the same shapes.
 inline ChunkWalk choose_path_walk(const PathWalk& method) {
-  if (ChunkWalk walk = find_path_walk<1, 1, 2, 3, 4, 6, 7, 8>(method)) return walk;
-  if (ChunkWalk walk = find_path_walk<kMostWidth, 2, 4>(method)) return walk;
+  if (ChunkWalk walk = find_path_walk<1, NARROW_POINTS>(method)) return walk;
+  if (ChunkWalk walk = find_path_walk<kMostWidth, WIDE_POINTS>(method)) return walk;
   throw std::invalid_argument("no walk was compiled for this many points and outputs");
 }
 

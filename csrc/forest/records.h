@@ -4,7 +4,8 @@
 #include "common/lanes.h"
 
 inline constexpr int kLeaf = -1;
-inline constexpr double kZeroBand = double(1e-35f);
+// LightGBM takes anything this close to zero for zero. It is 1e-35 rounded to a float.
+inline constexpr double kZeroBand = 1.0000000180025095e-35;
 
 struct Forest {
   const long long* tree_start;

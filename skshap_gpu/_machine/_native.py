@@ -101,8 +101,23 @@ def _structs() -> dict[str, tuple[int, str]]:
 
 @cache
 def constant(name: str) -> int:
-    (value,) = re.findall(rf"\b{name} = (\w+)[,;]", _text())
-    return int(value, 0)
+    """Returns an integer or an enumerator that a records.h defines."""
+    return int(_literal(name), 0)
+
+
+def float_constant(name: str) -> float:
+    return float(_literal(name))
+
+
+def constant_list(name: str) -> tuple[int, ...]:
+    """Returns the integers that a macro of a records.h lists."""
+    (numbers,) = re.findall(rf"^#define {name} (.+)", _text(), re.M)
+    return tuple(map(int, numbers.split(",")))
+
+
+def _literal(name: str) -> str:
+    (literal,) = re.findall(rf"\b{name} = ([\w.+-]+)\s*[,;}}]", _text())
+    return literal
 
 
 @cache

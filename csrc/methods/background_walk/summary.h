@@ -53,10 +53,6 @@ class BackgroundPath {
   std::vector<LaneSet> agreeing;  // [edge][tile], as in a Tile
 };
 
-// Which of a leaf's patterns can count. A semivalue that puts all its weight on one coalition needs
-// only a few, however large the background is.
-enum class Coalitions { kAll, kEmpty, kFull };
-
 // Adds up the rows that have each pattern. `weights` is by row, or null if each counts once.
 class Tally {
  public:
@@ -75,10 +71,10 @@ class Tally {
       count(patterns.data(), [&](Size row) { return slot_of(&patterns[row]); });
     }
     for (const Distinct& each : distinct) numbers[each.slot] = kEmpty;
-    if (coalitions == Coalitions::kFull) keep_margins();
+    if (coalitions == kFullCoalition) keep_margins();
     // From the empty coalition, a pair of features can make up for two strays at most.
     const auto is_far = [](const Distinct& each) { return each.strays > 2; };
-    if (coalitions == Coalitions::kEmpty) {
+    if (coalitions == kEmptyCoalition) {
       distinct.erase(std::remove_if(distinct.begin(), distinct.end(), is_far), distinct.end());
     }
   }

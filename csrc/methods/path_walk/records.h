@@ -16,6 +16,11 @@ struct Point {
   float stray_pull;  // -1 / (1 - t)
 };
 
+// The numbers of points in a pass for which the walk is compiled: for one output, and for
+// kMostWidth outputs that share a walk.
+#define NARROW_POINTS 1, 2, 3, 4, 6, 7, 8
+#define WIDE_POINTS 2, 4
+
 // One walk of one tree, over some of its quadrature points.
 struct Pass {
   Word first_split, end_split;

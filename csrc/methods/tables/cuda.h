@@ -15,7 +15,6 @@ INLINE Word __dp2a_lo(Word halves, Word bytes, Word sum) {
 }
 #endif
 
-constexpr int kQuadRows = 4;              // neighbours, which move as one vector
 constexpr int kRows = kQuadRows * QUADS;  // of a thread
 constexpr int kStagedEntry = sizeof(Entry) * ENTRY_COPIES;
 

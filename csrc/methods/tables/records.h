@@ -14,6 +14,8 @@ inline constexpr int kEntryLanes = 8, kMostAxes = 8, kMostEntries = 256, kMostSt
 // Keys are compared as half-precision numbers on a GPU, and the next bit pattern is infinity.
 inline constexpr Word kMostTableKeys = 0x7c00;
 
+inline constexpr int kQuadRows = 4;  // the neighbouring rows that a GPU moves as one vector
+
 struct alignas(32) Entry {
   float lanes[kEntryLanes];
 };

@@ -18,7 +18,7 @@ from skshap_gpu._layout._tables import LookupTables
 from skshap_gpu._machine._native import constant, record, source_files
 
 FLAGS = ("--std=c++17", "--fmad=false")  # csrc/common/lanes.h says why no fusing
-WARP_THREADS = 32
+WARP_THREADS = constant("kWarpThreads")
 _RESERVED_BYTES = 1024  # of shared memory, by the driver for each block
 _IDLE_WARPS = 12  # a lone warp waits so much that it takes as long as this many more would add
 _MOST_FEW_ROWS_BLOCKS = 4096
@@ -122,7 +122,7 @@ class TableShape(MethodShape):
 
     @property
     def tile_rows(self) -> int:
-        return WARP_THREADS * 4
+        return WARP_THREADS * constant("kQuadRows")
 
     @property
     def row_multiple(self) -> int:

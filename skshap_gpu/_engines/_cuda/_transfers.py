@@ -20,6 +20,7 @@ from skshap_gpu._engines._cuda._memory import Allocation, Kept
 from skshap_gpu._engines._cuda._resident import ResidentProgram, RowsRecord
 from skshap_gpu._inputs._arrays import SparseRows
 from skshap_gpu._inputs._table import EncodedRows
+from skshap_gpu._machine._native import record
 from skshap_gpu._machine._resources import Copier, as_bytes
 
 # Pinned memory moves about ten times as fast as other memory but is slow to allocate, so each
@@ -30,6 +31,8 @@ _DIRECT_BYTES = 2**15
 MOST_COPY_THREADS = 16
 _GRANULE = 2**21  # in which the driver hands out memory anyway
 _MOST_IDLE = 16  # channels on a card
+
+_ZERO_ROWS = dict.fromkeys(record("Rows").names or (), 0)
 
 _idle: defaultdict[int, list[Channel]] = defaultdict(list)
 
@@ -50,8 +53,19 @@ def uploaded_row_bytes(encoded: EncodedRows) -> float:
 def dense_record(
     encoded: EncodedRows, address: int, strides: tuple[int, ...], n_rows: int
 ) -> RowsRecord:
-    is_double = encoded.dtype.itemsize == 8
-    return (address, *strides, n_rows, is_double, encoded.only_used_features, 0, 0, 0)
+    return _rows_record(
+        data=address,
+        row_stride=strides[0],
+        column_stride=strides[1],
+        count=n_rows,
+        is_double=encoded.dtype.itemsize == 8,
+        only_used_features=encoded.only_used_features,
+    )
+
+
+def _rows_record(**members: float) -> RowsRecord:
+    """Puts the members in the order of the struct, with zero for those that are not given."""
+    return tuple((_ZERO_ROWS | members).values())
 
 
 def needs_stages(output: Any) -> bool:
@@ -92,8 +106,15 @@ class SparseUpload:
             copier.copy(columns, np.ndarray(count, np.int32, stage, self._columns_at))
         # Only their differences matter, so they may wrap around.
         np.ndarray(len(self._starts), np.uint32, stage, self._starts_at)[:] = self._starts
-        dense = (address, 0, dtype.itemsize, len(self._starts) - 1, dtype.itemsize == 8, False)
-        return (*dense, address + self._starts_at, address + self._columns_at, self._encoded.absent)
+        return _rows_record(
+            data=address,
+            column_stride=dtype.itemsize,
+            count=len(self._starts) - 1,
+            is_double=dtype.itemsize == 8,
+            row_starts=address + self._starts_at,
+            columns=address + self._columns_at,
+            absent=self._encoded.absent,
+        )
 
 
 class _Stage:
@@ -163,15 +184,15 @@ class Channel:
             outgoing, incoming = self._stages
             memory_at = self.reserve(total)
             if is_staged and upload.n_bytes + target.nbytes <= _DIRECT_BYTES:
-                record = upload.write(incoming.bytes, incoming.address, copier)
-                resident.launch(record, outgoing.address, target, memory_at)
+                written = upload.write(incoming.bytes, incoming.address, copier)
+                resident.launch(written, outgoing.address, target, memory_at)
                 return
-            record = upload.write(incoming.bytes, memory_at + rows_at, copier)
+            written = upload.write(incoming.bytes, memory_at + rows_at, copier)
             self._queue_copy(
                 memory_at + rows_at, incoming.address, upload.n_bytes, runtime.memcpyHostToDevice
             )
             self._result_at = memory_at + result_at if is_wanted_back else target.data.ptr
-            resident.launch(record, self._result_at, target, memory_at)
+            resident.launch(written, self._result_at, target, memory_at)
             if is_staged:
                 self._queue_download(0, target.nbytes)
             elif is_wanted_back:
