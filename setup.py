@@ -96,7 +96,11 @@ setup(
     # records from the headers.
     packages=[*find_packages(include=["skshap_gpu*"]), "skshap_gpu.csrc"],
     package_dir={"skshap_gpu": "skshap_gpu", "skshap_gpu.csrc": "csrc"},
-    package_data={"skshap_gpu": ["py.typed"], "skshap_gpu.csrc": ["**/*.h", "**/*.cu"]},
+    package_data={
+        "skshap_gpu": ["py.typed"],
+        "skshap_gpu._machine": ["*.pyi"],
+        "skshap_gpu.csrc": ["**/*.h", "**/*.cu"],
+    },
     include_package_data=False,
     ext_modules=[*CPU_MODULES, HOST_MODULE],
     cmdclass={"build_ext": BuildApart},

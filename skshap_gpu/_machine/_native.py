@@ -11,12 +11,15 @@ from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._common import round_up
+
+if TYPE_CHECKING:
+    from skshap_gpu._machine._cpu import CpuModule
 
 _OVERRIDE = "SKSHAP_GPU_INSTRUCTION_SET"
 
@@ -31,7 +34,7 @@ _MEMBER = re.compile(r"(\w+)(?:\[(\w+)\])?")
 AddressOf = Callable[[NDArray[Any]], int]
 
 
-def cpu_module() -> ModuleType:
+def cpu_module() -> CpuModule:
     """Returns csrc/cpu/module.cpp, as built for the instruction set in use."""
     return load(f"._cpu_{instruction_set()}")
 
@@ -44,7 +47,8 @@ def host_module() -> ModuleType:
 @cache
 def instruction_sets() -> tuple[str, ...]:
     """Returns the instruction sets that were built and that this processor has, best first."""
-    optional = load("._cpu_scalar").wide_instruction_sets()
+    scalar: CpuModule = load("._cpu_scalar")
+    optional = scalar.wide_instruction_sets()
     return tuple(
         name
         for name in ("avx512", "avx2", "simd128", "scalar")
@@ -63,7 +67,7 @@ def instruction_set() -> str:
 
 
 @cache
-def load(name: str) -> ModuleType:
+def load(name: str) -> Any:
     """Imports a module that only installing provides."""
     try:
         return importlib.import_module(name, __package__)
