@@ -3,44 +3,19 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats
-from skshap_gpu._machine._native import Struct, cpu_module
+from skshap_gpu._engines._reduction_jobs import TopJob, TotalsJob
+from skshap_gpu._machine._native import cpu_module
 from skshap_gpu._machine._resources import share_out
 
 _CELLS_PER_TASK = 2**17
 _MOST_TOTALS = 3 * 2**20  # of all strips together, unless a single strip has more
 _CPU_STRIPS, _GPU_THREADS = 16, 2**16
-
-
-@dataclass(frozen=True, eq=False)
-class TopJob(Struct):
-    values: Any
-    top_places: Any
-    top_values: Any
-    n_rows: int
-    width: int
-    k: int
-    is_double: bool
-    sign: int
-
-
-@dataclass(frozen=True, eq=False)
-class TotalsJob(Struct):
-    values: Any
-    segments: Any
-    weights: Any
-    totals: Any
-    n_rows: int
-    width: int
-    n_segments: int
-    n_strips: int
-    is_double: bool
 
 
 def find_top(block: Any, sign: int, top_values: NDArray[Any], n_threads: int) -> NDArray[np.int32]:

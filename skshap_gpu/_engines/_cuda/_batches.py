@@ -138,8 +138,7 @@ def _explain_from_host(
     most_flights = len(gpus) * min(_IN_FLIGHT, 1 + _MOST_GPU_BYTES // tile_bytes)
     n_batches = len(gpus) * min(_IN_FLIGHT, 1 + n_rows * traffic // _LEAST_BATCH_TRAFFIC)
     step = _batch_rows(-(-n_rows // n_batches), most_rows, resident, options)
-    for gpu in gpus:
-        gpu.n_batches = math.ceil(min(most_flights, n_rows / step) / len(gpus))
+    batches_per_gpu = math.ceil(min(most_flights, n_rows / step) / len(gpus))
     flights: deque[tuple[Channel, Any]] = deque()
 
     def land() -> None:
@@ -160,7 +159,9 @@ def _explain_from_host(
                 channel, target = Channel.borrow(resident.device), output[start : rows.stop]
                 flights.append((channel, target))
                 try:
-                    channel.send(resident, encoded, rows, target, is_staged, copier)
+                    channel.send(
+                        resident, batches_per_gpu, encoded, rows, target, is_staged, copier
+                    )
                     start = rows.stop
                 except MemoryError:
                     flights.pop()[0].release()
@@ -190,7 +191,8 @@ def _explain_in_place(
         while start < n_rows:
             target = output[start : start + step]
             try:
-                memory_at = channel.reserve(resident.launches(len(target)).n_bytes)
+                launches = resident.launches(len(target), n_batches=1)
+                memory_at = channel.reserve(launches.n_bytes)
                 rows = encoded.read(start, start + len(target))
             except MemoryError:
                 if not (step := len(target) // 2):
@@ -198,7 +200,7 @@ def _explain_in_place(
                 continue
             record = dense_record(encoded, rows.data.ptr, rows.strides, len(target))
             weights_at = 0 if weights is None else weights[start:].data.ptr
-            resident.launch(record, target.data.ptr, target, memory_at, weights_at)
+            resident.launch(launches, record, target.data.ptr, target, memory_at, weights_at)
             # Waiting keeps Ctrl-C prompt, and lets the rows' owner reuse them after the call.
             cupy.cuda.get_current_stream().synchronize()
             options.report(len(target))

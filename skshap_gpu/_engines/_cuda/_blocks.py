@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import cupy
 
 from skshap_gpu._engines._cuda._kernels import Grid, Module
 from skshap_gpu._engines._cuda._launch import Launch, find_kernel, lay_end_to_end
 from skshap_gpu._engines._cuda._transfers import MOST_COPY_THREADS, borrowed_channel
+from skshap_gpu._engines._reduction_jobs import TopJob, TotalsJob
 from skshap_gpu._machine._native import Struct
 from skshap_gpu._machine._resources import Copier
-
-if TYPE_CHECKING:
-    from skshap_gpu._engines._reductions import TopJob, TotalsJob
 
 _BLOCK_THREADS = 128
 

@@ -60,7 +60,6 @@ class ResidentProgram:
             by_device.setdefault(device, _Remembered(shape, n_bytes, n_to_fill, Kept(device)))
         self._program, self.device, self._known = program, device, by_device[device]
         self.row_multiple, self.row_bytes = self._known.shape.row_multiple, self._known.row_bytes
-        self.n_batches = 1  # that the caller keeps on the card together
         # Fewer rows than fill the card would not end any sooner.
         self.most_rows = max(_MOST_WORK_IN_FLIGHT / program.work, self._known.rows_to_fill)
         with self._known.lock:
@@ -113,8 +112,10 @@ class ResidentProgram:
         self._known.arguments = {n: s.pack(address_of) for n, s in structs.items()}
         return self._known.arrays.keep(allocation)
 
-    def launches(self, n_rows: int) -> Launches:
-        known, sizes = self._known.launches, (n_rows, self.n_batches)
+    def launches(self, n_rows: int, n_batches: int) -> Launches:
+        """Returns the launches for a batch of ``n_rows``. ``n_batches`` is how many batches the
+        caller keeps on the card together."""
+        known, sizes = self._known.launches, (n_rows, n_batches)
         key = (*sizes, self._shape is self._known.shape)
         if (launches := known.get(key)) is None:
             if len(known) >= _MOST_REMEMBERED_SIZES:
@@ -123,10 +124,15 @@ class ResidentProgram:
         return launches
 
     def launch(
-        self, rows: RowsRecord, output_at: int, target: Any, memory_at: int, weights_at: int = 0
+        self,
+        launches: Launches,
+        rows: RowsRecord,
+        output_at: int,
+        target: Any,
+        memory_at: int,
+        weights_at: int = 0,
     ) -> None:
         """Queues a batch on the current stream. The output is shaped like ``target``."""
-        launches = self.launches(len(target))
         words = launches.batch.view(np.uint64) + launches.is_offset.view(np.uint64) * memory_at
         batch = words.view(launches.batch.dtype)
         batch["rows"], batch["weights"] = rows, weights_at

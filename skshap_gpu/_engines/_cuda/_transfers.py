@@ -161,6 +161,7 @@ class Channel:
     def send(
         self,
         resident: ResidentProgram,
+        n_batches: int,
         encoded: EncodedRows,
         rows: range,
         target: Any,
@@ -172,11 +173,8 @@ class Channel:
         ``target`` is on the host, or on this GPU. Only one that ``is_staged`` has to be received.
         """
         upload, is_wanted_back = upload_for(encoded, rows), isinstance(target, np.ndarray)
-        sizes = [
-            resident.launches(len(rows)).n_bytes,
-            upload.n_bytes,
-            target.nbytes * is_wanted_back,
-        ]
+        launches = resident.launches(len(rows), n_batches)
+        sizes = [launches.n_bytes, upload.n_bytes, target.nbytes * is_wanted_back]
         _, rows_at, result_at, total = lay_end_to_end(sizes)
         with self._device, self._stream:
             if upload.n_bytes > self._stages[1].size:  # enormous rows
@@ -185,14 +183,14 @@ class Channel:
             memory_at = self.reserve(total)
             if is_staged and upload.n_bytes + target.nbytes <= _DIRECT_BYTES:
                 written = upload.write(incoming.bytes, incoming.address, copier)
-                resident.launch(written, outgoing.address, target, memory_at)
+                resident.launch(launches, written, outgoing.address, target, memory_at)
                 return
             written = upload.write(incoming.bytes, memory_at + rows_at, copier)
             self._queue_copy(
                 memory_at + rows_at, incoming.address, upload.n_bytes, runtime.memcpyHostToDevice
             )
             self._result_at = memory_at + result_at if is_wanted_back else target.data.ptr
-            resident.launch(written, self._result_at, target, memory_at)
+            resident.launch(launches, written, self._result_at, target, memory_at)
             if is_staged:
                 self._queue_download(0, target.nbytes)
             elif is_wanted_back:
