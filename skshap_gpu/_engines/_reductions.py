@@ -14,12 +14,17 @@ from skshap_gpu._machine._native import cpu_module
 from skshap_gpu._machine._resources import share_out
 
 _CELLS_PER_TASK = 2**17
-_MOST_TOTALS = 3 * 2**20  # of all strips together, unless a single strip has more
+# A block's rows are cut into strips, each with its own totals, so that no two threads add to the
+# same number. There are fewer strips if they would hold more than this many totals together.
+_MOST_TOTALS = 3 * 2**20
 _CPU_STRIPS, _GPU_THREADS = 16, 2**16
 
 
 def find_top(block: Any, sign: int, top_values: NDArray[Any], n_threads: int) -> NDArray[np.int32]:
-    """Fills ``top_values``, which is (rows, k), and returns their places in the block's rows."""
+    """Fills ``top_values`` with each row's k top values, and returns their columns, as (rows, k).
+
+    With a ``sign`` of 1 or -1, only values of that sign count. With 0, all are ranked by magnitude.
+    """
     (n_rows, width), k = block.shape, top_values.shape[1]
     assert len(top_values) == n_rows
     assert top_values.dtype == block.dtype
@@ -39,11 +44,14 @@ def find_top(block: Any, sign: int, top_values: NDArray[Any], n_threads: int) ->
 
 
 class Totals:
-    """Each column's weighted sums of values, sizes and squares, by segment and in float64."""
+    """Adds up blocks of values, by column and by segment of the rows.
+
+    It keeps three weighted sums in float64: of the values, their magnitudes and their squares.
+    """
 
     def __init__(self, n_segments: int, width: int) -> None:
         self._shape = (n_segments, 3, width)
-        self._by_strip: dict[bool, Any] = {}  # on the host, and on a GPU
+        self._by_strip: dict[bool, Any] = {}  # by whether the totals are on the host
 
     def add(
         self,

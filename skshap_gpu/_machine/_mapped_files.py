@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Extent:
-    """The bytes of a file that an array shows."""
+    """The range of a file's bytes that an array is mapped from."""
 
     file: tuple[Any, Any]  # its device and its inode
     path: str
     start: int
     stop: int
-    is_written_through: bool  # and not a private copy
+    is_written_through: bool  # whether writing to the array changes the file
 
     def overlaps(self, other: Extent) -> bool:
         return self.file == other.file and self.start < other.stop and other.start < self.stop
@@ -39,11 +39,14 @@ def extents_of(arrays: Iterable[NDArray[Any]]) -> list[Extent]:
 
 
 def reserve(extent: Extent) -> None:
-    """Raises ``OSError`` unless the disk has room. A new file of NumPy's takes none until it is
-    written to, and a full disk would then end the process."""
+    """Reserves the extent's room on its disk, or raises ``OSError``. This works on Linux only.
+
+    A file that NumPy has just made takes no room until it is written to. A full disk would then
+    kill the process.
+    """
     if sys.platform != "linux":
         return
-    # The map keeps its file open, even if that has been deleted, as a temporary file is.
+    # A temporary file may have no name any more, but the map still holds a descriptor for it.
     for link in Path("/proc/self/fd").iterdir():
         with suppress(FileNotFoundError):
             if os.readlink(link) == extent.path and link.is_file():
@@ -66,13 +69,14 @@ def _owns_its_memory(array: NDArray[Any]) -> bool:
 
 
 def _addresses(array: NDArray[Any]) -> tuple[int, int]:
+    """Returns the start and the end of the memory that the array spans."""
     spans = [(length - 1) * step for length, step in zip(array.shape, array.strides, strict=True)]
     low = array.ctypes.data + sum(min(span, 0) for span in spans)
     return low, low + sum(map(abs, spans)) + array.itemsize
 
 
 def _from_the_kernels_list(arrays: list[NDArray[Any]]) -> list[Extent]:
-    """This finds the maps of any library, such as Arrow's."""
+    """Reads Linux's list of this process's maps, which has those of any library, such as Arrow."""
     lows, highs = np.array(list(map(_addresses, arrays)), np.uint64).T
     extents = []
     for line in os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines():
@@ -91,6 +95,7 @@ def _from_the_kernels_list(arrays: list[NDArray[Any]]) -> list[Extent]:
 
 
 def _from_numpys_record(array: NDArray[Any]) -> Extent | None:
+    """Returns the extent of an array that is a view of a ``np.memmap``, or else None."""
     owner = _owner(array)
     if not isinstance(owner, np.memmap) or not owner.filename or not os.path.exists(owner.filename):
         return None

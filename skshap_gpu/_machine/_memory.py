@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_ALWAYS_FITS = 2**28  # asking takes longer than a small call
+_ALWAYS_FITS = 2**28  # bytes; asking the system would take longer than a small call does
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# By the controllers that a line of _OWN_GROUPS lists, which are none in version 2 of cgroups: the
-# folder, the file with the limit, and the entries of memory.stat that the kernel cannot drop.
+# Where each version of cgroups keeps its figures. A key is a controller as /proc/self/cgroup names
+# it, which is "" in version 2. A value has the folder, the file with the limit, and the entries of
+# memory.stat that count memory which the kernel cannot reclaim.
 _LAYOUTS = {
     "": ("", "memory.max", ("anon", "shmem")),
     "memory": ("memory", "memory.limit_in_bytes", ("total_rss", "total_shmem")),
@@ -17,7 +18,7 @@ _LAYOUTS = {
 
 
 def lacks_memory(size: float) -> str | None:
-    """Returns a clause that says how many bytes would fit, if ``size`` more do not."""
+    """Returns None if ``size`` more bytes fit, or else a clause that says how much is left."""
     if size > _ALWAYS_FITS and size > (available := _available_bytes()):
         return f"only {available / 1e9:,.1f} GB of memory is available"
     return None
@@ -36,7 +37,7 @@ def _available_bytes() -> int:
 
 
 def _limits_of_groups() -> Iterator[tuple[int, int]]:
-    """Yields the limit of each control group around this process, and what its members hold."""
+    """Yields the limit of each control group around this process, and the bytes in use there."""
     lines = _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else []
     for _, controllers, path in (line.split(":", 2) for line in lines):
         for controller in _LAYOUTS.keys() & controllers.split(","):

@@ -57,6 +57,7 @@ def instruction_sets() -> tuple[str, ...]:
 
 
 def instruction_set() -> str:
+    """Returns the instruction set that the environment asks for, or else the best one."""
     name = os.environ.get(_OVERRIDE) or instruction_sets()[0]
     if name not in instruction_sets():
         raise ValueError(
@@ -68,7 +69,7 @@ def instruction_set() -> str:
 
 @cache
 def load(name: str) -> Any:
-    """Imports a module that only installing provides."""
+    """Imports a module that exists only once the package has been built and installed."""
     try:
         return importlib.import_module(name, __package__)
     except ModuleNotFoundError as error:
@@ -94,12 +95,14 @@ def source_files() -> dict[str, str]:
 
 @cache
 def _text() -> str:
+    """Returns the text of every records.h, without comments and member functions."""
     text = "".join(text for name, text in source_files().items() if name.endswith("records.h"))
     return re.sub(r"//.*|  INLINE .*", "", text)
 
 
 @cache
 def _structs() -> dict[str, tuple[int, str]]:
+    """Returns each struct's declared alignment and its body, by its name."""
     return {name: (int(least or 1), body) for least, name, body in _STRUCT.findall(_text())}
 
 
@@ -126,7 +129,8 @@ def _literal(name: str) -> str:
 
 @cache
 def record(name: str, width: int = 1) -> np.dtype[np.void]:
-    """Returns a struct with C's padding. ``width`` is its template argument, if it takes one."""
+    """Returns the NumPy type of a struct, padded as C pads it. ``width`` is the struct's template
+    argument, if it takes one."""
     names, formats, offsets, size = [], [], [], 0
     for member, kind, count in _members(name, width):
         dtype = record(kind) if kind in _structs() else _scalar(kind)
@@ -167,7 +171,7 @@ def host_address(array: NDArray[Any]) -> int:
 
 
 class Packed(bytes):
-    """A struct for native code, which keeps alive what it points to."""
+    """The bytes of a struct for native code, which keep alive the arrays that they point to."""
 
     pointed_to: object
 
@@ -176,13 +180,13 @@ class Packed(bytes):
 
 
 class Struct:
-    """A dataclass that has an attribute for each member of the C++ struct of the same name.
+    """The base of dataclasses that mirror the C++ struct of the same name, member by member.
 
-    An array stands for a pointer to its first element, and None for zeros.
+    An attribute that is an array stands for a pointer to its first element, and None for zeros.
     """
 
     def pack(self, address_of: AddressOf = host_address) -> NDArray[np.void]:
-        """Returns the struct itself, pointing to wherever ``address_of`` puts each array."""
+        """Returns the C++ struct as an array of one record. ``address_of`` gives its pointers."""
         packed = np.zeros(1, record(type(self).__name__))
         packed[0] = self._members(address_of)
         return packed
@@ -197,7 +201,8 @@ class Struct:
 
     def on_host(self) -> Packed:
         packed = Packed(self.pack().tobytes())
-        packed.pointed_to = list(self.arrays())  # and not the struct, which may keep this
+        # A reference to self would make a cycle wherever self caches the packed bytes.
+        packed.pointed_to = list(self.arrays())
         return packed
 
     def arrays(self) -> Iterator[NDArray[Any]]:

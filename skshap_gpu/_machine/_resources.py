@@ -26,7 +26,8 @@ _reading_threads = ContextVar("reading_threads", default=1)
 _MOST_THREADS = 2**12  # more than any machine has, and native code counts them in an int
 _BYTES_PER_THREAD = 2**20  # copying less takes no longer than starting a thread
 
-# A 2-D array of numbers, or a memo of csrc/host/memo.h with its first row and its end.
+# What a Copier reads: a 2-D array of numbers, or (memo, first row, end row) for part of a column
+# whose cells a memo of csrc/host/memo.h turns into numbers.
 Piece = NDArray[Any] | tuple[object, int, int]
 
 
@@ -41,7 +42,7 @@ def count_threads(n_jobs: int | None) -> int:
 
 @contextmanager
 def reading_on(n_threads: int) -> Iterator[None]:
-    """Lets whatever reads and checks a model within the block use this many threads."""
+    """Sets how many threads may read and check a model inside the ``with`` block."""
     token = _reading_threads.set(n_threads)
     try:
         yield
@@ -60,7 +61,8 @@ def _cores() -> int:
 
 @cache
 def _cores_within(_affinity: int) -> int:
-    """Reading the container's limits is slow, so it is redone only if the affinity changes."""
+    """Counts the usable cores. Reading a container's limits is slow, so the count is cached for
+    each number of cores in the affinity mask."""
     return joblib.cpu_count()
 
 
@@ -90,10 +92,10 @@ def share_out(tasks: Sequence[_Task], n_workers: int, work: Callable[[_Task], No
 
 @dataclass
 class _Crew(Generic[_Task]):
-    """The caller, and the threads that help it.
+    """Works through a queue of tasks, on the calling thread and on helper threads.
 
-    Ctrl-C can end ``Thread.start`` and ``Thread.join`` while the thread runs on. So each helper
-    lists a lock of its own, which it holds for as long as it may take a task.
+    Ctrl-C can interrupt ``Thread.start`` and ``Thread.join`` while the thread runs on. So each
+    helper holds a lock for as long as it may take a task, and the caller waits for those locks.
     """
 
     pending: Iterator[_Task]
@@ -112,7 +114,7 @@ class _Crew(Generic[_Task]):
         finally:
             self.pending = iter(())
             self._wait_for_helpers()
-            # Both refer to the call's arrays, which must not outlive it.
+            # The errors and the work function would keep the call's arrays alive.
             self.errors.clear()
             del self.work
 
@@ -131,7 +133,8 @@ class _Crew(Generic[_Task]):
                 self.pending = iter(())
 
     def _serve(self, worker: int) -> None:
-        # Starting a thread waits for it, so each worker starts two more rather than one all.
+        # Thread.start waits until the new thread runs. So each worker starts two more, which is
+        # quicker than the caller starting them all.
         for child in range(2 * worker + 1, min(2 * worker + 3, self.n_workers)):
             threading.Thread(target=self._help, args=(child,), daemon=True).start()
         for task in self._queue():
@@ -148,7 +151,11 @@ class _Crew(Generic[_Task]):
 
 
 class Copier:
-    """See csrc/common/thread_pool.h. ``output`` is a fresh array that only this will fill."""
+    """Copies and converts arrays on a pool of native threads: see csrc/common/thread_pool.h.
+
+    ``traffic`` is about how many bytes will be copied, which limits the number of threads.
+    ``output`` is a fresh array that only this copier will fill. Idle threads map its pages.
+    """
 
     def __init__(
         self, most_threads: int = 1, traffic: int = 0, output: NDArray[Any] | None = None
@@ -167,7 +174,8 @@ class Copier:
     def concatenate(self, pieces: Sequence[Piece], target: NDArray[Any]) -> dict[int, bytes]:
         """Lays the pieces end to end in ``target``, each in row order.
 
-        Returns the pieces whose memos met new cells, with a row for each as int64.
+        A memo may meet cells that it has not learned yet. For each piece where that happened, the
+        result maps the piece's index to the bytes of an int64 array, with a row for each new cell.
         """
         ready = tuple(_readable(piece, target.dtype) for piece in pieces)
         return self._native.concatenate(self._pool, ready, target.reshape(1, -1))
@@ -185,7 +193,7 @@ class Copier:
         self._native.spread_columns(self._pool, narrow, places.astype(np.int64), wide)
 
     def find_ranks(self, index: bytes, inputs: NDArray[Any], ranks: NDArray[Any]) -> None:
-        """See csrc/host/statistics.h."""
+        """Fills ``ranks`` with the ranks of CatBoost's statistics: see csrc/host/statistics.h."""
         self._native.find_ranks(self._pool, index, inputs, ranks)
 
 
@@ -194,6 +202,7 @@ def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def _readable(piece: Piece, dtype: np.dtype[Any]) -> Piece:
+    """Converts a piece to ``dtype`` if native code could not read it as it is."""
     if isinstance(piece, tuple):
         return piece
     is_exotic = piece.dtype.type in (np.float16, np.longdouble)

@@ -1,4 +1,4 @@
-"""The CUDA engine: batches sized to memory, several in flight, on one GPU or more."""
+"""Cuts a call's rows into batches that fit in memory, and keeps several in flight on each GPU."""
 
 from __future__ import annotations
 
@@ -32,12 +32,19 @@ from skshap_gpu._layout._program import Program
 from skshap_gpu._machine._resources import Copier
 
 _IN_FLIGHT = 4  # batches on each GPU, so that the copies of some overlap the kernels of others
-_LEAST_BATCH_TRAFFIC = 2**23  # bytes; copying less takes no longer than another batch's kernels
-_MOST_GPU_BYTES = 3 * 2**28  # of working memory for the batches in flight, so that it can be kept
-_LEAST_GPU_BLOCK_BYTES = 2**18  # the host reduces less sooner than another kernel could
+# The bytes to copy that justify another batch. Overlapping a smaller copy saves no more time than
+# the extra batch's kernels take.
+_LEAST_BATCH_TRAFFIC = 2**23
+# The working memory of all batches in flight on a card. It is below KEPT_BYTES, so the next call
+# can reuse the memory.
+_MOST_GPU_BYTES = 3 * 2**28
+# A smaller block of values goes to the host, which reduces it sooner than another kernel could.
+_LEAST_GPU_BLOCK_BYTES = 2**18
 
 
 class CudaEngine:
+    """The ``Engine`` that runs programs on one GPU, or shares their rows among several."""
+
     reads_gpu_memory = True
     scratch_bytes = 2**27
 
@@ -54,7 +61,7 @@ class CudaEngine:
         with device, borrowed_channel(device.id) as channel:
             try:
                 memory = cupy.cuda.UnownedMemory(channel.reserve(size), size, channel, device.id)
-            except MemoryError:  # the host has room, and batches can still shrink
+            except MemoryError:  # the block can live on the host, unless the table is on the GPU
                 if on_gpu:
                     raise
                 memory = None
@@ -104,6 +111,7 @@ def _load(program: Program, device: int, n_rows: int) -> ResidentProgram:
 
 
 def _batch_rows(wanted: float, most: float, resident: ResidentProgram, options: RunOptions) -> int:
+    """Returns the rows in a batch: about ``wanted``, in whole tiles where the limits allow."""
     tile = resident.row_multiple
     most = int(most) // tile * tile or max(1, int(most))
     return min(round_up(max(1, int(wanted)), tile), most, options.most_rows or most)
@@ -116,18 +124,23 @@ def _explain_from_host(
     output: Any,
     options: RunOptions,
 ) -> None:
+    """Sends batches of the host's rows to the GPUs in turn, and collects their values in order.
+
+    If a GPU runs out of memory, the batches become smaller, or fewer are kept in flight.
+    """
     on_host = isinstance(output, np.ndarray)
     if not on_host:
         devices = (output.device.id,)
         with output.device:
-            cupy.cuda.get_current_stream().synchronize()  # it may still be using the output
+            cupy.cuda.get_current_stream().synchronize()  # the caller may still be using the output
     gpus = [_load(program, device, encoded.n_rows) for device in devices]
     n_rows, resident = encoded.n_rows, gpus[0]
     with cupy.cuda.Device(resident.device):
         is_staged = needs_stages(output)
     row_bytes = uploaded_row_bytes(encoded)
     traffic = math.ceil(row_bytes + output.shape[1] * output.itemsize * on_host)  # for each row
-    # A tile costs the same however few rows it holds, so only the rows' own size can split one.
+    # A tile takes the same working memory however few rows it holds. So a batch is smaller than a
+    # tile only if its rows or their values are too large to copy at once.
     tile_cap = min(_MOST_GPU_BYTES / (resident.row_bytes + traffic), resident.most_rows)
     most_rows = min(
         max(tile_cap / _IN_FLIGHT, resident.row_multiple),
@@ -166,7 +179,7 @@ def _explain_from_host(
                 except MemoryError:
                     flights.pop()[0].release()
                     if flights and len(rows) <= resident.row_multiple:
-                        most_flights = len(flights)  # smaller batches would need no less
+                        most_flights = len(flights)  # a smaller batch would need as much memory
                     elif not (step := len(rows) // 2):
                         raise
                     while flights:
@@ -201,7 +214,8 @@ def _explain_in_place(
             record = dense_record(encoded, rows.data.ptr, rows.strides, len(target))
             weights_at = 0 if weights is None else weights[start:].data.ptr
             resident.launch(launches, record, target.data.ptr, target, memory_at, weights_at)
-            # Waiting keeps Ctrl-C prompt, and lets the rows' owner reuse them after the call.
+            # Waiting for each batch keeps Ctrl-C prompt, and lets the caller overwrite the rows as
+            # soon as the call returns.
             cupy.cuda.get_current_stream().synchronize()
             options.report(len(target))
             start += len(target)

@@ -1,4 +1,4 @@
-"""Launches the kernels of csrc/cuda/results.cu, on the GPU that holds the block."""
+"""Reduces a block of values on the GPU that holds it, with the kernels of csrc/cuda/results.cu."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _BLOCK_THREADS = 128
 
 
 def find_top_on_gpu(job: TopJob, n_threads: int) -> None:
-    """The job's values are on a GPU, and its two results are to be on the host."""
+    """Fills the job's ``top_places`` and ``top_values`` on the host, from its values on a GPU."""
     places, top = job.top_places, job.top_values
     places_at, top_at, size = lay_end_to_end([places.nbytes, top.nbytes])
     with job.values.device as device, borrowed_channel(device.id) as channel:
@@ -31,7 +31,7 @@ def find_top_on_gpu(job: TopJob, n_threads: int) -> None:
 
 
 def add_totals_on_gpu(job: TotalsJob) -> None:
-    """Only the job's segments and weights are on the host."""
+    """Adds the job's values to its totals, both on a GPU. The segments and weights are uploaded."""
     with job.values.device:
         segments, weights = (
             x if x is None else cupy.asarray(x) for x in (job.segments, job.weights)
@@ -47,6 +47,7 @@ def add_totals_on_gpu(job: TotalsJob) -> None:
 
 
 def _run(name: str, job: Struct, n_threads: int) -> None:
+    """Runs a kernel on ``n_threads`` threads of the current GPU, and waits for it."""
     cupy.cuda.runtime.setDevice(device := cupy.cuda.Device().id)
     kernel = find_kernel(name, Module("results.cu"), device)
     launch = Launch(kernel, Grid(-(-n_threads // _BLOCK_THREADS), (_BLOCK_THREADS,)))

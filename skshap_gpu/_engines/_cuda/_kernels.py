@@ -19,14 +19,16 @@ from skshap_gpu._machine._native import constant, record, source_files
 
 FLAGS = ("--std=c++17", "--fmad=false")  # csrc/common/lanes.h says why no fusing
 WARP_THREADS = constant("kWarpThreads")
-_RESERVED_BYTES = 1024  # of shared memory, by the driver for each block
-_IDLE_WARPS = 12  # a lone warp waits so much that it takes as long as this many more would add
-_MOST_FEW_ROWS_BLOCKS = 4096
-_MOST_NEAR_FRAMES = 4
+_RESERVED_BYTES = 1024  # the shared memory that the driver takes for each block
+# A block that reads tables spends a fixed time waiting, which is as long as this many warps take.
+_IDLE_WARPS = 12
+_MOST_FEW_ROWS_BLOCKS = 4096  # the kernel for few rows has a block for each row and chunk
+_MOST_NEAR_FRAMES = 4  # the levels of a walk's stack that may be in shared memory
 _BLOCK_WARPS = 2
-_LEAST_WARP_BYTES = 2**13  # with less shared memory than this each, fewer warps do better
-_MOST_STACK_BYTES = 2**27  # very deep trees run on fewer warps rather than take more
-_ROW_WARPS = 32  # on a multiprocessor
+_LEAST_WARP_BYTES = 2**13  # fewer warps are faster than warps with less shared memory than this
+_MOST_STACK_BYTES = 2**27  # very deep trees run on fewer warps rather than take more memory
+_ROW_WARPS = 32  # on a multiprocessor, for the kernels whose warps each take one row
+# A warp works out one face of a cube at a time: see csrc/methods/cubes/cube.h.
 _FACE_BYTES, _LEAST_CELL_PLAYERS = 2**15, 4
 
 Macros = tuple[tuple[str, int], ...]
@@ -39,29 +41,38 @@ class Module(NamedTuple):
     macros: Macros = ()
 
     def source(self) -> str:
-        """Pastes the macros and headers in. CuPy's cache ignores included files, and for each new
-        set of options CuPy starts the compiler, even if the result is in the cache."""
+        """Returns the file's text, with the macros and the headers pasted in.
+
+        CuPy's cache would not notice a change to an included header. And macros that were passed as
+        options would make CuPy start the compiler, even with the result in its cache.
+        """
         defined = "".join(f"#define {name} {int(value)}\n" for name, value in self.macros)
         return defined + _with_headers(f"cuda/{self.file}")
 
 
 @dataclass(frozen=True)
 class Card:
+    """The sizes of a GPU that decide how a kernel is compiled and launched."""
+
     n_multiprocessors: int
     shared_bytes: int  # on a multiprocessor
     block_shared_bytes: int  # the most that one block can have
-    n_batches: int = 1  # that are on it together
+    n_batches: int = 1  # that are in flight on the card together
 
 
 @dataclass(frozen=True)
 class Grid:
-    """How one kernel is launched for a batch."""
+    """How one kernel is launched for a batch, and what it needs in the struct ``Batch``.
+
+    ``members`` has values for members of that struct, which is in csrc/cuda/records.h. ``memory``
+    has the bytes of working memory that other members must point to.
+    """
 
     n_blocks: int
     block: tuple[int, ...]
     shared_bytes: int = 0
-    members: dict[str, int] = field(default_factory=dict)  # of the Batch in csrc/cuda/records.h
-    memory: dict[str, int] = field(default_factory=dict)  # bytes, by its member that points there
+    members: dict[str, int] = field(default_factory=dict)
+    memory: dict[str, int] = field(default_factory=dict)
 
 
 # From a block's threads and shared bytes, to the blocks that a multiprocessor holds at once.
@@ -71,7 +82,7 @@ Occupancy = Callable[[int, int], int]
 class MethodShape(ABC):
     """One method's kernel, as it is compiled for a model and a card."""
 
-    key_bits: int  # with which it wants a walk's keys stored, or 0
+    key_bits: int  # the bits for each key in Batch.keys, or 0 if the kernel does not read those
 
     @property
     @abstractmethod
@@ -83,29 +94,31 @@ class MethodShape(ABC):
         return self.tile_rows
 
     def rows_to_fill(self, method: Any, card: Card) -> int:
-        """Returns the rows that it takes side by side, in about the time that it takes for one."""
+        """Returns how many rows the card can take side by side, in about the time of one row."""
         return 0
 
     @abstractmethod
     def quick_to_compile(self) -> MethodShape:
-        """Returns the shape with the least unrolled, which gives the same bits."""
+        """Returns a shape with the least unrolling. Its results have the same bits."""
 
     @abstractmethod
     def row_bytes(self, encoding: Encoding) -> dict[str, int]:
-        """Returns the working memory for each row, by its name in ``Batch``."""
+        """Returns the bytes of working memory for each row, by the member of ``Batch``."""
 
     @abstractmethod
-    def kernel(self, method: Any, tile_rows: int, n_rows: int) -> tuple[str, Module]: ...
+    def kernel(self, method: Any, tile_rows: int, n_rows: int) -> tuple[str, Module]:
+        """Returns the name and the module of the kernel for a batch of ``n_rows``."""
 
     @abstractmethod
     def grid(
         self, method: Any, encoding: Encoding, n_rows: int, card: Card, occupancy: Occupancy
-    ) -> Grid: ...
+    ) -> Grid:
+        """Returns how the kernel is launched for a batch of ``n_rows``."""
 
 
 @dataclass(frozen=True)
 class TableShape(MethodShape):
-    """The macros that csrc/cuda/tables.cu describes."""
+    """The shape of the kernel that reads tables. csrc/cuda/tables.cu describes these macros."""
 
     entry_copies: int
     page_patches: int
@@ -115,7 +128,8 @@ class TableShape(MethodShape):
 
     @classmethod
     def of(cls, card: Card) -> TableShape:
-        """Copies save more than long pages do, as long as a page holds two patches."""
+        """Returns the fastest shape that fits in shared memory. More copies of each entry save more
+        time than longer pages do, as long as a page holds two patches."""
         room = min(card.shared_bytes - _RESERVED_BYTES, card.block_shared_bytes)
         shapes = (cls(4, 3), cls(4, 2), cls(1, 4), cls(1, 2))
         return next(shape for shape in shapes if shape.shared_bytes <= room)
@@ -180,7 +194,7 @@ def _has_few_rows(tables: LookupTables, n_rows: int) -> bool:
 
 @dataclass(frozen=True)
 class WalkShape(MethodShape):
-    """The macros that csrc/cuda/walk.cu describes."""
+    """The shape of a walk's kernel. csrc/cuda/walk.cu describes these macros."""
 
     method_macros: Macros
     step_bytes: int
@@ -211,12 +225,14 @@ class WalkShape(MethodShape):
             far_frames=not has_stack or depth > height,
             min_blocks=n_warps // _BLOCK_WARPS,
         )
-        # Shared memory goes to whatever still fits, in the order of what it saves.
+        # Each wish moves one thing into shared memory. The wishes that save the most time come
+        # first, and each is granted if it still fits.
         n_frames = min(depth - height, _MOST_NEAR_FRAMES) if has_stack else 0
         frames = [
             {"near_frames": n + 1, "far_frames": depth > height + n + 1} for n in range(n_frames)
         ]
-        # A deep tree needs far frames anyway, and those need room in the cache.
+        # A deep tree keeps some frames in global memory anyway. Those need the cache, which shrinks
+        # as shared memory grows, so such a tree gets few near frames.
         wants_all = kernel.keeps_frames_near or depth <= height + n_frames
         early, late = (frames, []) if wants_all else (frames[:1], frames[1:2])
         others: list[dict[str, Any]] = [{"shared_keys": True}]
@@ -267,7 +283,8 @@ class WalkShape(MethodShape):
 def _grid_for_jobs(
     n_jobs: int, members: dict[str, int], scratch: int, paths: int, card: Card, occupancy: Occupancy
 ) -> Grid:
-    """Returns a grid whose warps take jobs until none is left. The sizes are bytes for a block."""
+    """Returns a grid whose warps take jobs until none is left. ``scratch`` and ``paths`` are the
+    bytes of global memory that one block needs."""
     shared_bytes = _BLOCK_WARPS * members["shared_bytes"]
     n_blocks = min(
         occupancy(_BLOCK_WARPS * WARP_THREADS, shared_bytes) * card.n_multiprocessors,
@@ -302,7 +319,8 @@ class WarpMemory:
         )
 
     def shared(self, shape: WalkShape) -> tuple[int, int, int]:
-        """Returns where the keys and the path start in the memory given at launch, and its size."""
+        """Returns where the keys and the path start in a warp's dynamic shared memory, and then the
+        size of that memory."""
         keys_at = self.sums * shape.shared_sums
         path_at = keys_at + self.keys * shape.shared_keys
         return keys_at, path_at, path_at + self.path * shape.shared_path
@@ -310,12 +328,12 @@ class WarpMemory:
 
 @dataclass(frozen=True)
 class RowShape(MethodShape):
-    """Of a kernel whose warps each take one row at a time, as csrc/cuda/row_jobs.h has them."""
+    """The shape of a kernel whose warps each take one row at a time: see csrc/cuda/row_jobs.h."""
 
     name: str
     file: str
     method_macros: Macros
-    warp_bytes: int  # of a warp's own memory
+    warp_bytes: int  # the global memory that each warp has to itself
     key_bits = 32
 
     @classmethod
@@ -325,7 +343,8 @@ class RowShape(MethodShape):
 
     @classmethod
     def of_cubes(cls, method: Cubes) -> RowShape:
-        """Each face of a cube goes through the trees again, so it has a few cells at least."""
+        """Each face of a cube takes another pass through the trees, so a face gets a few cells even
+        if they take more than ``_FACE_BYTES``."""
         cell_bytes = method.model.n_registers * WARP_THREADS * 8
         n_players = max(_LEAST_CELL_PLAYERS, (_FACE_BYTES // cell_bytes).bit_length() - 1)
         n_players = min(n_players, max(0, method.n_players - constant("kMostLanePlayers")))
@@ -402,15 +421,18 @@ class Shape:
         return Shape(tuple(method.quick_to_compile() for method in self.methods))
 
     def row_bytes(self, program: Program) -> dict[str, int]:
-        """Returns the working memory for each row of a batch, by its name in ``Batch``."""
+        """Returns the bytes of working memory for each row, by the member of ``Batch``."""
         sizes = {"sums": 4 * program.n_slots}
         for method in self.methods:
             sizes |= method.row_bytes(program.encoding)
         return sizes
 
     def kernels(self, program: Program, n_rows: int) -> dict[str, tuple[str, Module]]:
-        """Returns the name and the module of each kernel that a batch runs, in order, by the struct
-        that it takes. Small modules compile side by side, and only if they are to run."""
+        """Returns the name and the module of each kernel that a batch runs, in order.
+
+        Each key names the struct of the program that the kernel takes. The modules are kept small,
+        so that they compile side by side and no kernel is compiled in vain.
+        """
         key_bits = max(method.key_bits for method in self.methods)
         macros = ("LANE_PARTS", self.tile_rows // WARP_THREADS), ("KEY_BITS", key_bits)
         kernels = {"encoding": ("encode_keys", rows := Module("rows.cu", macros))}
@@ -421,6 +443,7 @@ class Shape:
 
 @cache
 def _with_headers(file: str) -> str:
+    """Returns the text of a file of csrc, with each header pasted where it is first included."""
     seen = set()
 
     def paste(name: str) -> str:

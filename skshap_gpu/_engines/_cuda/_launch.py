@@ -23,8 +23,10 @@ _modules: dict[tuple[Module, int], Future[Any]] = {}
 
 
 def start_compiling(modules: Iterable[Module], device: int) -> list[Future[Any]]:
-    """Starts those that are neither there nor under way, and returns a future for each. A failure,
-    as on a full card, is retried."""
+    """Returns a future for each module, and starts to compile those that have none yet.
+
+    A module that failed to compile, as it may on a full card, is tried again.
+    """
     futures = []
     for module in modules:
         future = _modules.get((module, device))
@@ -52,7 +54,7 @@ def _compile(module: Module, device: int) -> Any:
 
 @cache
 def find_kernel(name: str, module: Module, device: int) -> Any:
-    """Call with the device current."""
+    """Returns a kernel, once its module is compiled. ``device`` must be the current device."""
     kernel = start_compiling([module], device)[0].result().get_function(name)
     if name in ("read_tables", "walk_chunks"):
         limit = cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
@@ -71,17 +73,22 @@ def find_card(device: int) -> Card:
 
 
 def lay_end_to_end(sizes: Iterable[int]) -> list[int]:
-    """Returns where each of these arrays starts in one allocation, and then its size."""
+    """Returns where arrays of these sizes start in one allocation, and then the total size."""
     return list(accumulate((round_up(size, 256) for size in sizes), initial=0))
 
 
 class Launch(NamedTuple):
+    """A compiled kernel, and the grid that it runs on."""
+
     kernel: Any
     grid: Grid
 
     def queue(self, *structs: NDArray[np.void]) -> None:
-        """Queues it on the current stream. Calling the kernel itself spends longer on its arguments
-        than a row takes on the GPU."""
+        """Queues the kernel on the current stream, with the structs as its arguments.
+
+        This calls the driver directly, because CuPy's own call spends longer on the arguments than
+        the GPU spends on a row.
+        """
         pointers = np.array([struct.ctypes.data for struct in structs], np.uint64)
         block, stream = (*self.grid.block, 1, 1)[:3], cupy.cuda.get_current_stream().ptr
         function, grid = self.kernel.kernel.ptr, (self.grid.n_blocks, 1, 1)
@@ -113,7 +120,8 @@ class Launches:
             grids[method.name] = fitted.grid(method, encoding, n_rows, card, occupancy)
         n_blocks = n_tiles * -(-program.columns.count // constant("kAssembleColumns"))
         grids["assembly"] = Grid(n_blocks, (WARP_THREADS, constant("kAssembleWarps")))
-        # In order, by the name of each kernel's first argument among the program's structs.
+        # The launches are in the order in which they run. Each key names the struct of the program
+        # that the kernel takes as its first argument.
         self.launches = {struct: Launch(kernels[struct], grid) for struct, grid in grids.items()}
 
         members = {"n_tiles": n_tiles, "n_key_columns": encoding.n_columns}
@@ -123,7 +131,8 @@ class Launches:
             members, sizes = members | grid.members, sizes | grid.memory
         *offsets, self.n_bytes = lay_end_to_end(sizes.values())
         self.batch = _batch(members | dict(zip(sizes, offsets, strict=True)))
-        # The working memory's address is added to each of the batch's words that is 1 here.
+        # The batch's pointers are still offsets into working memory. This mask has a 1 in place of
+        # each, so that one multiplication and one addition turn them all into addresses.
         self.is_offset = _batch(dict.fromkeys(sizes, 1))
 
 

@@ -1,4 +1,4 @@
-"""GPU memory that really goes back to the card, and the limit on what is kept between calls."""
+"""Allocates GPU memory, and limits how much of it is kept between calls."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ KEPT_BYTES = 2**30  # on each card
 
 
 class Allocation:
-    """Memory from CuPy's current allocator, which may be RMM's. Create with its device current."""
+    """Memory on the current device, from CuPy's current allocator, which may be RMM's.
+
+    When this object is collected, the memory goes back to the card and not just to CuPy's pool.
+    """
 
     def __init__(self, size: int) -> None:
         device = cupy.cuda.Device()
@@ -30,7 +33,8 @@ class Allocation:
 
 @cache
 def _pool_stream(_device: int, _process: int) -> Any:
-    """CuPy's pool keeps freed memory by stream, so ours can be emptied without the user's."""
+    """Returns the stream on which we allocate. CuPy's pool keeps freed memory by stream, so we can
+    release our memory and leave the user's in the pool."""
     return cupy.cuda.Stream(non_blocking=True)
 
 
@@ -42,9 +46,10 @@ def _free(held: list[Any], device: Any, stream: Any, process: int) -> None:
 
 
 class Kept:
-    """Holds an allocation between calls, until the card's limit needs its room.
+    """Holds an allocation between calls, unless the card would then keep more than ``KEPT_BYTES``.
 
-    Whoever uses the memory holds the allocation too, so it is never freed under them.
+    A call that uses the memory holds its own reference to the allocation, so memory in use is
+    never freed.
     """
 
     _all: ClassVar[weakref.WeakSet[Kept]] = weakref.WeakSet()
@@ -60,7 +65,10 @@ class Kept:
         return self._allocation
 
     def allocate(self, size: int) -> Allocation:
-        """Gives up the old allocation for a new one, which is held only once it is kept."""
+        """Drops the old allocation and returns a new one. Pass that to ``keep`` once it is ready.
+
+        If the card is full, all kept memory is dropped to make room.
+        """
         self._allocation = None
         try:
             return Allocation(size)
@@ -83,8 +91,11 @@ class Kept:
 
     @classmethod
     def trim(cls, call_start: float) -> None:
-        """Brings each card within the limit. What the call did not use goes first, oldest first,
-        and then the largest, which an earlier call may have left larger than this one needs."""
+        """Drops allocations until each card keeps at most ``KEPT_BYTES``.
+
+        Allocations that were not used since ``call_start`` go first, from the oldest on. The others
+        go from the largest on, as an earlier call may have left one larger than this call needed.
+        """
 
         def precedence(held: tuple[Kept, int]) -> tuple[float, int]:
             return -min(held[0]._last_used, call_start), held[1]

@@ -27,13 +27,18 @@ from skshap_gpu._machine._native import Struct
 RowsRecord = tuple[Any, ...]  # the members of Rows in csrc/common/records.h
 
 _MOST_REMEMBERED_SIZES = 256
-_MOST_WORK_IN_FLIGHT = 2e10  # row-splits; sets how soon Ctrl-C is heard
-_MOST_WORK_UNTUNED = 2e10  # row-splits, which take a tenth of a second either way
+# Work is counted in row-splits: one row taken through one split.
+_MOST_WORK_IN_FLIGHT = 2e10  # which sets how soon Ctrl-C is heard
+_MOST_WORK_UNTUNED = 2e10  # which takes about a tenth of a second, with tuned kernels or without
 
 
 @dataclass
 class _Remembered:
-    """It must not refer to its program, or that would never end."""
+    """What one GPU keeps of a program from one call to the next.
+
+    This must hold no reference to its ``Program``, which is its weak key in ``_remembered``.
+    Otherwise the program would never be collected, and its memory on the GPU never freed.
+    """
 
     shape: Shape
     row_bytes: int
@@ -48,28 +53,36 @@ _remembered: WeakKeyDictionary[Program, dict[int, _Remembered]] = WeakKeyDiction
 
 
 class ResidentProgram:
-    """For the length of one call. Create and use with its device current."""
+    """A program that is ready to run on one GPU, with its arrays uploaded and its kernels chosen.
+
+    It lasts for one call, during which it keeps the arrays from being freed. ``device`` must be the
+    current device when it is created, and when it launches a batch.
+    """
 
     def __init__(self, program: Program, device: int, n_rows: int) -> None:
         by_device = _remembered.setdefault(program, {})
         if device not in by_device:
             shape = Shape.of(program, card := find_card(device))
             fitted = zip(shape.methods, program.methods, strict=True)
-            n_to_fill = max(own.rows_to_fill(method, card) for own, method in fitted)
+            n_to_fill = max(each.rows_to_fill(method, card) for each, method in fitted)
             n_bytes = sum(shape.row_bytes(program).values())
             by_device.setdefault(device, _Remembered(shape, n_bytes, n_to_fill, Kept(device)))
         self._program, self.device, self._known = program, device, by_device[device]
         self.row_multiple, self.row_bytes = self._known.shape.row_multiple, self._known.row_bytes
-        # Fewer rows than fill the card would not end any sooner.
+        # A batch with too few rows to fill the card would not finish any sooner.
         self.most_rows = max(_MOST_WORK_IN_FLIGHT / program.work, self._known.rows_to_fill)
         with self._known.lock:
-            self._shape = self._choose_shape(n_rows)  # whose kernels compile during the upload
+            self._shape = self._choose_shape(n_rows)  # first, to compile during the upload
             self._arrays = self._known.arrays.get() or self._upload()
             self._arguments = self._known.arguments
 
     def _choose_shape(self, n_rows: int) -> Shape:
-        """Tuned kernels take seconds to compile, which a short call would not win back. It runs
-        on plainer ones, and a second call starts the tuned ones for those that follow."""
+        """Returns the shape for this call, and starts to compile its kernels.
+
+        Tuned kernels take seconds to compile, which a short call would not win back. So a short
+        call runs on plainer kernels. From a program's second call on, the tuned kernels compile in
+        the background, and later calls use them.
+        """
         program, tuned, device = self._program, self._known.shape, self.device
         if (n_rows, 1, True) in self._known.launches:
             return tuned
@@ -132,7 +145,11 @@ class ResidentProgram:
         memory_at: int,
         weights_at: int = 0,
     ) -> None:
-        """Queues a batch on the current stream. The output is shaped like ``target``."""
+        """Queues a batch on the current stream.
+
+        ``output_at``, ``memory_at`` and ``weights_at`` are the addresses of the values, of the
+        working memory and of any weights. The values have the shape and the type of ``target``.
+        """
         words = launches.batch.view(np.uint64) + launches.is_offset.view(np.uint64) * memory_at
         batch = words.view(launches.batch.dtype)
         batch["rows"], batch["weights"] = rows, weights_at

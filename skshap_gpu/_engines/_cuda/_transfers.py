@@ -1,5 +1,4 @@
-"""The way that one batch takes to a GPU and back: a stream, its memory, and the form of the
-rows."""
+"""Carries a batch of rows to a GPU, and its values back, through buffers of pinned memory."""
 
 from __future__ import annotations
 
@@ -26,11 +25,11 @@ from skshap_gpu._machine._resources import Copier, as_bytes
 # Pinned memory moves about ten times as fast as other memory but is slow to allocate, so each
 # channel keeps two stages of a fixed size and passes everything through them.
 STAGE_BYTES = 2**23
-# Kernels read and write this little in pinned memory sooner than it could be copied.
+# The kernels read and write a batch up to this size in the stages, which is quicker than copying.
 _DIRECT_BYTES = 2**15
 MOST_COPY_THREADS = 16
-_GRANULE = 2**21  # in which the driver hands out memory anyway
-_MOST_IDLE = 16  # channels on a card
+_GRANULE = 2**21  # the driver hands out memory in multiples of this size anyway
+_MOST_IDLE = 16  # the unused channels that are kept for each card
 
 _ZERO_ROWS = dict.fromkeys(record("Rows").names or (), 0)
 
@@ -53,6 +52,7 @@ def uploaded_row_bytes(encoded: EncodedRows) -> float:
 def dense_record(
     encoded: EncodedRows, address: int, strides: tuple[int, ...], n_rows: int
 ) -> RowsRecord:
+    """Describes dense rows that the kernels will find at ``address``."""
     return _rows_record(
         data=address,
         row_stride=strides[0],
@@ -69,21 +69,24 @@ def _rows_record(**members: float) -> RowsRecord:
 
 
 def needs_stages(output: Any) -> bool:
-    """Returns False for an array that a GPU can fill itself: its own, or a pinned one."""
+    """Returns whether values must pass through the stages on their way to ``output``. They need not
+    if it is on the GPU or in pinned memory."""
     if not isinstance(output, np.ndarray):
         return False
-    if output.nbytes < STAGE_BYTES:  # which is not worth the asking
+    if output.nbytes < STAGE_BYTES:  # too small to repay asking the driver
         return True
     ends = output.ctypes.data, output.ctypes.data + output.nbytes - 1
     return any(runtime.pointerGetAttributes(end).type != runtime.memoryTypeHost for end in ends)
 
 
 class DenseUpload:
+    """A batch of dense rows to be written to a stage, in the memory order of their table."""
+
     def __init__(self, encoded: EncodedRows, rows: range) -> None:
         self._encoded, self._rows, self.n_bytes = encoded, rows, len(rows) * encoded.row_bytes
 
     def write(self, stage: NDArray[np.uint8], address: int, copier: Copier) -> RowsRecord:
-        """``address`` is where the kernels will find what is written to ``stage``."""
+        """Writes the rows to ``stage``, and describes them as they will lie at ``address``."""
         encoded, rows, by_row = self._encoded, self._rows, self._encoded.order == "C"
         block = np.ndarray((len(rows), encoded.width)[:: 1 if by_row else -1], encoded.dtype, stage)
         encoded.write(rows.start, rows.stop, block, copier)
@@ -91,6 +94,8 @@ class DenseUpload:
 
 
 class SparseUpload:
+    """A batch of CSR rows to be written to a stage, as values, columns and row starts."""
+
     def __init__(self, encoded: SparseRows, rows: range) -> None:
         self._encoded = encoded
         self._starts, self._columns, self._values = encoded.stored(rows.start, rows.stop)
@@ -104,7 +109,7 @@ class SparseUpload:
             copier.concatenate([self._values[None]], np.ndarray(count, dtype, stage))
             columns = np.ascontiguousarray(self._columns, np.int32)
             copier.copy(columns, np.ndarray(count, np.int32, stage, self._columns_at))
-        # Only their differences matter, so they may wrap around.
+        # The kernels use only the differences between row starts, so the starts may wrap around.
         np.ndarray(len(self._starts), np.uint32, stage, self._starts_at)[:] = self._starts
         return _rows_record(
             data=address,
@@ -118,6 +123,8 @@ class SparseUpload:
 
 
 class _Stage:
+    """A buffer of pinned host memory, which both the host and a GPU can address."""
+
     def __init__(self, size: int) -> None:
         self._memory = cupy.cuda.alloc_pinned_memory(size)
         self.address, self.size = self._memory.ptr, size
@@ -125,7 +132,10 @@ class _Stage:
 
 
 class Channel:
-    """Carries one batch at a time: ``send`` it, later ``receive`` it, and then ``release``."""
+    """A stream, two stages and working memory on one GPU, which carry one batch at a time.
+
+    The steps are ``borrow``, ``send``, later ``receive``, and at last ``release``.
+    """
 
     def __init__(self, device: int) -> None:
         self._device = cupy.cuda.Device(device)
@@ -150,8 +160,8 @@ class Channel:
             idle.append(self)
 
     def reserve(self, size: int) -> int:
-        """Returns the address of working memory. It is kept, as freeing it would wait for every
-        stream."""
+        """Returns the address of ``size`` bytes of working memory. The channel keeps the memory for
+        later batches, because freeing it would wait for every stream."""
         self._memory = self._kept.get()
         if self._memory is None or self._memory.size < size:
             self._memory = None
@@ -168,16 +178,18 @@ class Channel:
         is_staged: bool,
         copier: Copier,
     ) -> None:
-        """Queues the rows' way to the GPU, through the kernels, and back as far as fits.
+        """Queues the upload of the rows, the kernels, and the download of the values.
 
-        ``target`` is on the host, or on this GPU. Only one that ``is_staged`` has to be received.
+        ``target`` is on the host, or on this GPU. If it ``is_staged``, only the first stage of
+        values is downloaded here, and the caller must then call ``receive``. ``n_batches`` is how
+        many batches the caller keeps on this GPU together.
         """
         upload, is_wanted_back = upload_for(encoded, rows), isinstance(target, np.ndarray)
         launches = resident.launches(len(rows), n_batches)
         sizes = [launches.n_bytes, upload.n_bytes, target.nbytes * is_wanted_back]
         _, rows_at, result_at, total = lay_end_to_end(sizes)
         with self._device, self._stream:
-            if upload.n_bytes > self._stages[1].size:  # enormous rows
+            if upload.n_bytes > self._stages[1].size:  # the rows are too large for the usual stage
                 self._stages[1] = _Stage(upload.n_bytes)
             outgoing, incoming = self._stages
             memory_at = self.reserve(total)
@@ -209,7 +221,8 @@ class Channel:
             copier.concatenate([self._stages[turn % 2].bytes[None, : piece.size]], piece)
 
     def download(self, address: int, target: NDArray[Any], copier: Copier) -> None:
-        """Fills ``target`` from finished memory on this GPU, which must be the current one."""
+        """Fills ``target`` from ``address`` on this GPU, which must be the current device. The
+        kernels that write there must have finished."""
         self._result_at = address
         self._queue_download(0, target.nbytes)
         self.receive(target, copier)
@@ -225,8 +238,8 @@ class Channel:
 
 @contextmanager
 def borrowed_channel(device: int) -> Iterator[Channel]:
-    """Lends a channel for work on the caller's current stream, which has finished when this
-    ends."""
+    """Lends a channel for work on the caller's current stream, and waits for that stream before it
+    takes the channel back."""
     start, channel = time.perf_counter(), Channel.borrow(device)
     try:
         yield channel
