@@ -1,5 +1,4 @@
-"""What every room needs: types of array, ragged lists, tests of options and classes, and
-warnings."""
+"""Helpers for the whole package: array types, ragged lists, tests of classes, and warnings."""
 
 from __future__ import annotations
 
@@ -16,7 +15,8 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
-_BETWEEN = ("skshap_gpu", "sklearn", "contextlib", "functools")
+# A warning points at the first caller that is outside these packages.
+_INTERNAL_PACKAGES = ("skshap_gpu", "sklearn", "contextlib", "functools")
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -24,18 +24,18 @@ def round_up(number: int, multiple: int) -> int:
 
 
 def starts_of(lengths: ArrayLike) -> Indices:
-    """Returns where each list starts, and then where the last one ends."""
+    """For lists laid end to end, returns where each one starts, and then where the last ends."""
     return np.concatenate([[0], np.cumsum(np.asarray(lengths, np.int64))])
 
 
 def spread(lengths: Indices) -> tuple[Indices, Indices]:
-    """Returns, for every item, the list that it is in and its place there."""
+    """For lists laid end to end, returns each item's list, and the item's position in that list."""
     owner = np.repeat(np.arange(len(lengths)), lengths)
     return owner, np.arange(len(owner)) - starts_of(lengths)[owner]
 
 
 def cut(costs: NDArray[Any], limit: float) -> list[range]:
-    """Returns consecutive runs that each cost at most ``limit``, or hold a single item."""
+    """Splits items into consecutive runs that each cost at most ``limit``, or hold one item."""
     ends = np.cumsum(costs, dtype=np.float64)
     runs, start = [], 0
     while start < len(ends):
@@ -62,7 +62,7 @@ def package_of(kind: type) -> str:
 
 
 def class_names(model: Any) -> tuple[str, ...]:
-    """Returns the names of its class and then of the bases, as "package.Class"."""
+    """Returns the names of the model's class and then of its bases, as "package.Class"."""
     kind: type = type(model)
     return _names_of(kind)
 
@@ -73,19 +73,22 @@ def _names_of(kind: type) -> tuple[str, ...]:
 
 
 def is_sklearn(model: Any, *names: str) -> bool:
-    """Returns whether it is an instance of one of scikit-learn's classes of these names. Importing
-    ``Pipeline`` alone would take a second."""
+    """Returns whether the model is an instance of a scikit-learn class with one of these names.
+
+    Names are compared because importing the classes is slow: ``Pipeline`` alone takes a second.
+    """
     return any(f"sklearn.{name}" in class_names(model) for name in names)
 
 
 def nearest_class(model: Any, package: str, names: Container[str]) -> str | None:
-    """Returns the first of the package's ``names`` that the model's class is, or derives from."""
+    """Returns the first of the package's ``names`` among the model's class and then its bases."""
     parts = (name.partition(".") for name in class_names(model))
     return next((name for owner, _, name in parts if owner == package and name in names), None)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Gives a warning that points at the user's own line, however deep the call is."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _BETWEEN:
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _INTERNAL_PACKAGES:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

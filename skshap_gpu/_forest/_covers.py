@@ -1,4 +1,7 @@
-"""Works out the covers of a forest's nodes, by which path-dependent values weigh its branches."""
+"""Computes covers: the training weight that reaches each node of a forest.
+
+Path-dependent SHAP values weigh the two branches of a split by their covers.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from skshap_gpu._forest._trees import LEAF, Forest, reached_values
 
 
 def summed_covers(forest: Forest, at_leaves: Floats) -> Floats:
-    """Returns for each node the sum of ``at_leaves`` over the leaves below it."""
+    """Returns, for each node, the sum of ``at_leaves`` over the leaves below that node."""
     levels, nodes = [], forest.tree_start[:-1]
     while len(splits := nodes[forest.left[nodes] != LEAF]):
         levels.append(splits)
@@ -23,9 +26,10 @@ def summed_covers(forest: Forest, at_leaves: Floats) -> Floats:
 
 
 def covered_by(forest: Forest, rows: Floats, features: Indices, weights: Floats | None) -> Forest:
-    """Returns the forest with the weight of the rows that reach each node as its cover.
+    """Returns the forest with each node's cover set to the weight of the rows that reach the node.
 
-    ``rows`` holds the sorted ``features``. Without ``weights``, each row counts once.
+    The columns of ``rows`` are ``features``, in rising order. Without ``weights``, each row counts
+    once.
     """
     n_nodes, start = len(forest.left), 0
     weights = np.ones(len(rows)) if weights is None else weights
@@ -33,6 +37,6 @@ def covered_by(forest: Forest, rows: Floats, features: Indices, weights: Floats 
     at_leaves = np.zeros(n_nodes)
     for reached in reached_values(numbered, rows, features):
         leaves = reached[..., 0].astype(np.int64)
-        own = weights[start : (start := start + leaves.shape[1])]
-        at_leaves += np.bincount(leaves.ravel(), np.tile(own, forest.n_trees), n_nodes)
+        block_weights = weights[start : (start := start + leaves.shape[1])]
+        at_leaves += np.bincount(leaves.ravel(), np.tile(block_weights, forest.n_trees), n_nodes)
     return replace(forest, cover=summed_covers(forest, at_leaves), has_cover=True)

@@ -1,8 +1,9 @@
-"""Links: what a model does to its raw output to make a prediction.
+"""Links: the functions that turn a model's raw output into its prediction.
 
-A link is a list of stages. Each maps arrays of (..., outputs), and has slopes between two points.
-Those are exact for that pair: times the difference in a stage's inputs, they give the difference in
-its outputs. So they multiply along a link, as derivatives do.
+A link is a sequence of stages, and each stage maps arrays of the shape (..., outputs). A stage also
+gives its slopes between two points. The slopes are exact for that pair of points: multiplied by the
+difference of the inputs, they give the difference of the outputs. So the slopes of successive
+stages multiply, as derivatives do in the chain rule.
 """
 
 from __future__ import annotations
@@ -20,46 +21,56 @@ import scipy
 
 from skshap_gpu._common import Floats
 
-_LOST_IN_ROUNDING = 2.0**-32  # a difference this much smaller than the values keeps 6 digits
+# A difference that is this much smaller than the two values keeps only about six digits.
+_LOST_IN_ROUNDING = 2.0**-32
 
 
 class Slopes(NamedTuple):
-    """The slope of output t to input k is ``own[k]`` if t is k, and otherwise ``by_output[t] *
-    by_input[k]``. Those are None if the outputs do not mix. All three broadcast."""
+    """A stage's slopes between two points: a matrix with a diagonal and a product for the rest.
 
-    own: Floats
+    The slope of output t with respect to input k is ``diagonal[k]`` if t equals k, and otherwise
+    ``by_output[t] * by_input[k]``. Those two factors are None if each output depends on its own
+    input alone. All three arrays broadcast against each other.
+    """
+
+    diagonal: Floats
     by_output: Floats | None = None
     by_input: Floats | None = None
 
     def after(self, first: Slopes) -> Slopes:
-        """Returns the slopes through ``first`` and then these, of which only one may mix."""
-        own = self.own * first.own
+        """Returns the slopes of ``first`` and then ``self``, of which only one may mix outputs."""
+        diagonal = self.diagonal * first.diagonal
         if self.by_input is not None:
-            return Slopes(own, self.by_output, self.by_input * first.own)
-        by_output = None if first.by_output is None else self.own * first.by_output
-        return Slopes(own, by_output, first.by_input)
+            return Slopes(diagonal, self.by_output, self.by_input * first.diagonal)
+        by_output = None if first.by_output is None else self.diagonal * first.by_output
+        return Slopes(diagonal, by_output, first.by_input)
 
 
 class Stage(ABC):
-    kind: ClassVar[str]  # its name in a pickle
+    """One step of a link: a function of the outputs, with its slopes between two points."""
+
+    kind: ClassVar[str]  # the name of the stage's class in a pickle
 
     @abstractmethod
     def __call__(self, x: Floats) -> Floats: ...
 
     @abstractmethod
     def between(self, a: Floats, b: Floats, at_a: Floats, at_b: Floats) -> Slopes:
-        """``at_a`` and ``at_b`` are the stage's outputs. The two sides broadcast."""
+        """Returns the slopes between the inputs ``a`` and ``b``, which broadcast.
+
+        ``at_a`` and ``at_b`` are the stage's outputs for those inputs.
+        """
 
 
 class Curve(Stage):
-    """Treats each output alone."""
+    """A stage that transforms each output separately from the others."""
 
     @abstractmethod
     def chord(self, a: Floats, b: Floats, at_a: Floats, at_b: Floats) -> Floats:
         """Returns the slope between two points, or the derivative where they are equal."""
 
     def of_output(self, output: int) -> Curve:
-        """Returns the curve for arrays that hold that output alone."""
+        """Returns the curve to apply to an array that holds only the given output."""
         return self
 
     def between(self, a: Floats, b: Floats, at_a: Floats, at_b: Floats) -> Slopes:
@@ -67,11 +78,11 @@ class Curve(Stage):
 
 
 class MeasuredCurve(Curve):
-    """A curve whose chords have no formula, and come from the difference of its values."""
+    """A curve with no formula for its chords, which are computed from differences of its values."""
 
     @abstractmethod
     def short_chord(self, a: Floats, b: Floats) -> Floats:
-        """Returns the chord where that difference would be lost in rounding."""
+        """Returns the chord between points whose values are too close to be subtracted."""
 
     def chord(self, a: Floats, b: Floats, at_a: Floats, at_b: Floats) -> Floats:
         chord = at_a - at_b
@@ -86,6 +97,8 @@ class MeasuredCurve(Curve):
 
 @dataclass(frozen=True, eq=False)
 class Affine(Curve):
+    """The curve ``scale * x + shift``."""
+
     kind = "affine"
     scale: Any  # a number, or one for each output
     shift: Any = 0.0
@@ -102,6 +115,8 @@ class Affine(Curve):
 
 @dataclass(frozen=True)
 class Named(Curve):
+    """A standard function, such as exp or logit, whose chord has an exact formula."""
+
     kind = "named"
     name: str
 
@@ -117,38 +132,39 @@ class Named(Curve):
 
 
 def _expit(x: Floats) -> Floats:
-    return scipy.special.expit(x)  # which SciPy imports only now
+    # SciPy imports this slow submodule only on first use
+    return scipy.special.expit(x)
 
 
-# A difference of two values would lose its digits where they are large or close. These formulas for
-# a curve's chord subtract only its inputs, and change little if that difference is off.
+# Subtracting two values of a curve loses digits if the values are large or close together. The
+# formulas below subtract only the curve's inputs, and are insensitive to errors in that difference.
 
 
-def _over_its_limit(function: Callable[[Floats], Floats], x: Floats) -> Floats:
-    """Returns function(x) / x, for a function such as expm1 that is x near zero."""
+def _divided_by_x(function: Callable[[Floats], Floats], x: Floats) -> Floats:
+    """Returns function(x) / x, and 1 at zero, for a function such as expm1 that is x near zero."""
     return np.divide(function(x), x, out=np.ones_like(x), where=x != 0)
 
 
 def _exp_chord(a: Floats, b: Floats) -> Floats:
-    return np.maximum(np.exp(a), np.exp(b)) * _over_its_limit(np.expm1, -np.abs(a - b))
+    return np.maximum(np.exp(a), np.exp(b)) * _divided_by_x(np.expm1, -np.abs(a - b))
 
 
 def _expit_chord(a: Floats, b: Floats) -> Floats:
     at_ends = np.maximum(_expit(a), _expit(b)) * np.maximum(_expit(-a), _expit(-b))
-    return at_ends * _over_its_limit(np.expm1, -np.abs(a - b))
+    return at_ends * _divided_by_x(np.expm1, -np.abs(a - b))
 
 
 def log_chord(a: Floats, b: Floats) -> Floats:
     low = np.minimum(a, b)
-    return _over_its_limit(np.log1p, np.abs(a - b) / low) / low
+    return _divided_by_x(np.log1p, np.abs(a - b) / low) / low
 
 
 def softplus_chord(a: Floats, b: Floats) -> Floats:
     gap, slope = np.abs(a - b), np.minimum(_expit(a), _expit(b))
     near = np.minimum(gap, 1)
-    rise = _over_its_limit(np.expm1, near) * slope
+    rise = _divided_by_x(np.expm1, near) * slope
     from_values = (np.logaddexp(0, a) - np.logaddexp(0, b)) / (a - b)
-    return np.where(gap > 1, from_values, rise * _over_its_limit(np.log1p, rise * near))
+    return np.where(gap > 1, from_values, rise * _divided_by_x(np.log1p, rise * near))
 
 
 def _signed_square_chord(a: Floats, b: Floats) -> Floats:
@@ -156,7 +172,7 @@ def _signed_square_chord(a: Floats, b: Floats) -> Floats:
     return np.where(a * b >= 0, size, (a * a + b * b) / size)
 
 
-# Each with its chord.
+# The function and the chord of each named curve. Pickles hold these names.
 _FUNCTIONS: dict[str, tuple[Callable[[Floats], Floats], Callable[[Floats, Floats], Floats]]] = {
     "exp": (np.exp, _exp_chord),
     "expit": (_expit, _expit_chord),
@@ -173,6 +189,8 @@ EXP, EXPIT, LOG, LOGIT, SOFTPLUS, SIGNED_SQUARE = map(Named, _FUNCTIONS)
 
 @dataclass(frozen=True, eq=False)
 class Clip(MeasuredCurve):
+    """The curve that limits values to the range from ``low`` to ``high``."""
+
     kind = "clip"
     low: float
     high: float
@@ -186,10 +204,10 @@ class Clip(MeasuredCurve):
 
 @dataclass(frozen=True, eq=False)
 class Polyline(MeasuredCurve):
-    """Straight between its corners, and flat outside them."""
+    """A curve that is straight between its corners and flat beyond them, as isotonic ones are."""
 
     kind = "polyline"
-    corners: tuple[tuple[Floats, Floats], ...]  # by output
+    corners: tuple[tuple[Floats, Floats], ...]  # the corners' x and y, for each output
 
     def __call__(self, x: Floats) -> Floats:
         return np.stack(
@@ -197,7 +215,7 @@ class Polyline(MeasuredCurve):
         )
 
     def short_chord(self, a: Floats, b: Floats) -> Floats:
-        # At a corner the flatter side counts, so that rounding does not decide on a steep one.
+        # At a corner the flatter side is taken, so that rounding cannot select a very steep slope.
         x, found = (a + b) / 2, []
         for output, (xs, ys) in enumerate(self.corners):
             slopes = np.pad(np.diff(ys) / np.diff(xs), 1)
@@ -211,24 +229,24 @@ class Polyline(MeasuredCurve):
 
 @dataclass(frozen=True, eq=False)
 class Inverse(MeasuredCurve):
-    """Of a fitted transformer of one target."""
+    """The ``inverse_transform`` of a fitted transformer of one target, as a curve."""
 
     kind = "inverse"
     transformer: Any
 
     def __call__(self, x: Floats) -> Floats:
-        column = x.reshape(-1, 1).copy()  # it may write to its input
+        column = x.reshape(-1, 1).copy()  # the transformer may write to its input
         return np.asarray(self.transformer.inverse_transform(column), np.float64).reshape(x.shape)
 
     def short_chord(self, a: Floats, b: Floats) -> Floats:
-        """Takes two wider chords, whose differences keep their digits, and extrapolates."""
+        """Extrapolates from two wider chords, whose differences do not lose their digits."""
         middle, half = (a + b) / 2, np.abs(a - b) / 2
 
         def widened(reach: Floats) -> Floats:
             return (self(middle + reach) - self(middle - reach)) / (2 * reach)
 
         reach, scale = 1e-5 * np.maximum(np.abs(middle), 1e-2), np.maximum(np.abs(middle), 1.0)
-        with suppress(ValueError):  # it need not take what is so far away
+        with suppress(ValueError):  # the transformer may refuse inputs that are so far away
             needed = _LOST_IN_ROUNDING * np.abs(self(middle) / widened(scale))
             reach = np.where(needed < scale, np.maximum(reach, needed), reach)
         near, far = widened(reach := np.maximum(reach, half)), widened(2 * reach)
@@ -237,6 +255,8 @@ class Inverse(MeasuredCurve):
 
 @dataclass(frozen=True)
 class LogSoftmax(Stage):
+    """The logarithm of the softmax. Followed by ``EXP``, this stage gives the softmax itself."""
+
     kind = "log softmax"
 
     def __call__(self, x: Floats) -> Floats:
@@ -252,7 +272,10 @@ class LogSoftmax(Stage):
 
 @dataclass(frozen=True, eq=False)
 class Normalize(Stage):
-    """Divides by the sum. Outputs that are all zero get equal shares, unless they stay zero."""
+    """Divides the outputs by their sum.
+
+    Outputs that are all zero get equal shares, or stay zero with ``keeps_zeros``.
+    """
 
     kind = "normalize"
     keeps_zeros: bool = False
@@ -262,16 +285,20 @@ class Normalize(Stage):
         return np.where(total > 0, x / total, (not self.keeps_zeros) / x.shape[-1])
 
     def between(self, a: Floats, b: Floats, at_a: Floats, at_b: Floats) -> Slopes:
-        # The quotient rule, with the means of the two ends for the sum and for the shares.
+        # This is the quotient rule, with the sum and the shares each averaged over the two points.
         total = (a.sum(axis=-1, keepdims=True) + b.sum(axis=-1, keepdims=True)) / 2
         scale, shares = np.where(total > 0, 1 / total, 0), (at_a + at_b) / 2
-        # This is 1 less each share. An end that stays zero has no shares to make up its half.
+        # ``rest`` is 1 minus each share. If one point's outputs stay zero, the mean shares add up
+        # to only a half, and the second term makes up the missing half.
         rest = _sums_of_others(shares) + np.round(2 - 2 * shares.sum(axis=-1, keepdims=True)) / 2
         return Slopes(scale * rest, shares, -scale)
 
 
 def _sums_of_others(x: Floats) -> Floats:
-    """Adds up all outputs but each. Subtracting one that is far ahead from the total would not."""
+    """Returns, for each output, the sum of all the other outputs.
+
+    Subtracting each output from the total would lose digits where one output dominates.
+    """
     sums = np.zeros_like(x)
     np.cumsum(x[..., :-1], axis=-1, out=sums[..., 1:])
     sums[..., :-1] += np.cumsum(x[..., :0:-1], axis=-1)[..., ::-1]
@@ -286,7 +313,7 @@ SOFTMAX: Stages = (LogSoftmax(), EXP)
 
 
 def trace(stages: Stages, x: Floats) -> list[Floats]:
-    """Returns the input, and then what each stage makes of it."""
+    """Returns the input ``x``, followed by the output of each stage in turn."""
     points = [x]
     with np.errstate(all="ignore"):
         for stage in stages:

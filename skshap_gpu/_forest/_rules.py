@@ -1,4 +1,8 @@
-"""How a model's library reads a table: its columns' names, its labels and its gaps."""
+"""How a model's library reads a table: column names, labels and gaps.
+
+A label is a value of a categorical column, and its code is the number that the trees test. A gap is
+a missing value. A header is the tuple of a table's column labels.
+"""
 
 from __future__ import annotations
 
@@ -15,16 +19,16 @@ _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 Header = tuple[Hashable, ...]
 
 Labels = tuple[Hashable, ...]
-# What holds a table's integers. In the fourth, a frame's floats set the type of the whole. The last
-# three are rounded as a whole, unless the array that they give holds floats.
+# The kind of container that holds a table's integers, which decides how a library rounds them. In
+# "columns with floats", the frame's float columns decide the type of the whole frame. The last
+# three kinds are rounded to float32 as a whole, unless they convert to an array of floats.
 Holder = Literal[
     "array", "list", "columns", "columns with floats", "pandas frame", "other frame", "object array"
 ]
 
 
 def spelling(label: Hashable) -> Hashable:
-    """Returns a key that is equal for labels that differ only in case, spaces, Unicode form or
-    float width."""
+    """Returns a key that ignores a label's case, spaces, Unicode form and float width."""
     if isinstance(label, str):
         return "".join(unicodedata.normalize("NFKC", label).casefold().split())
     if isinstance(label, int | float) and abs(label) <= _LARGEST_FLOAT32:
@@ -33,7 +37,7 @@ def spelling(label: Hashable) -> Hashable:
 
 
 class ColumnsError(ValueError):
-    """A table that the message calls X has other columns than the model takes."""
+    """A table does not have the columns that the model takes. The message calls the table X."""
 
 
 def is_all_text(header: Header) -> bool:
@@ -41,20 +45,19 @@ def is_all_text(header: Header) -> bool:
 
 
 def _is_numbering(header: Header) -> bool:
-    """Returns whether these are the labels that a frame gets when it is given none."""
+    """Returns whether the header is 0, 1, 2 and so on, which a frame without names gets."""
     return header == tuple(range(len(header)))
 
 
 def text_names(header: Header | None) -> tuple[str, ...] | None:
-    """Returns the labels as names, if at least one is a name already."""
+    """Returns the header's labels as text, or None if none of them is text already."""
     if header is None or not any(isinstance(label, str) for label in header):
         return None
     return tuple(map(str, header))
 
 
 def spelled_like(header: Header, stored: Header, underscores: bool = False) -> list[str]:
-    """Returns the labels as text, written as they are by the library that keeps the names
-    ``stored``."""
+    """Returns the header as text, spelled as by the library that stored the names ``stored``."""
     # XGBoost joins the levels of a MultiIndex, where the others print the tuple.
     joined = [" ".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in header]
     texts = list(map(str, header)) if set(stored).isdisjoint(joined) else joined
@@ -62,8 +65,10 @@ def spelled_like(header: Header, stored: Header, underscores: bool = False) -> l
 
 
 def odd_columns(given: Header | None, expected: Header | None, underscores: bool = False) -> str:
-    """Returns a clause such as "has the extra column 'target'". Empty unless the headers have names
-    in common."""
+    """Describes how two headers differ, in a clause such as "has the extra column 'target'".
+
+    The result is empty if the headers have no name in common.
+    """
     if not given or not expected:
         return ""
     seen, wanted = spelled_like(given, expected, underscores), list(map(str, expected))
@@ -88,14 +93,14 @@ def check_width(width: int, n_features: int, difference: str = "") -> None:
 def check_header(
     given: Header | None, expected: Header | None, owner: str, underscores: bool = False
 ) -> None:
-    """Raises if two headers of one width show that their tables have different columns."""
+    """Raises ``ValueError`` if two headers of equal length show that the columns differ."""
     if given is None or expected is None or given == expected:
         return
     seen, wanted = spelled_like(given, expected, underscores), list(map(str, expected))
     reordered = sorted(seen) == sorted(wanted)
     if not reordered and (_is_numbering(given) or _is_numbering(expected)):
         return
-    # Numbers in place of names, or names in place of numbers, say nothing either way.
+    # If one header has numbers and the other has names, the columns may well be the same.
     if is_all_text(given) != is_all_text(expected) and set(seen).isdisjoint(wanted):
         return
     for place, (name, wanted_name) in enumerate(zip(seen, wanted, strict=True)):
@@ -109,32 +114,35 @@ def check_header(
 
 @dataclass(frozen=True, kw_only=True)
 class InputRules:
-    """What it takes to turn a user's table into the numbers that a ``Forest`` tests.
+    """The rules that turn a user's table into the numbers that a ``Forest`` tests.
 
-    Everything here is a plain Python value, because it goes into pickles.
+    Every field is a plain Python value, because the fields go into pickles.
     """
 
     feature_names: tuple[str, ...] | None = None  # None if the model was not given any
     spaces_as_underscores: bool = False  # the library renamed "a b" to "a_b"
-    header: Header | None = None  # of the table that reached the trees in fit, if it had one
+    # The header of the table that reached the trees in fit, if that table had one.
+    header: Header | None = None
 
     # Columns that hold labels. A label's position is the code that the forest tests.
     labels: dict[int, Labels] = field(default_factory=dict)
     # Columns where a label that is not listed is an error. Elsewhere it counts as missing.
     closed_columns: frozenset[int] = frozenset()
-    # Whether those columns' labels are the model's own, so that no table can add to them.
+    # Whether the model itself stores the closed columns' labels, so that no table can add to them.
     stores_labels: bool = False
-    # Columns that the model knows by its labels' hashes, with the code for each hash. Any label
-    # can be looked up there, listed or not, and a gap is an error.
+    # Columns whose labels the model knows only by their hashes, with the code for each hash. Any
+    # label of such a column can be looked up, even if ``labels`` lacks it. A gap there is an error.
     hash_codes: dict[int, dict[int, int]] = field(default_factory=dict)
     # Whether numeric arrays, unlike frames, already hold codes in the labelled columns.
     arrays_hold_codes: bool = False
-    # Whether " yes" stands for the label "Yes". Only a model that was trained here may read it so,
-    # since any other has to predict as its library does.
+    # Whether " yes" is read as the label "Yes". This is allowed only for a model that this package
+    # trained, since any other model has to predict exactly as its library does.
     reads_other_spellings: bool = False
 
+    # What an entry that a sparse matrix does not store means to the model.
     sparse_absent: Literal["zero", "missing", "error"] = "zero"
-    # Where integers become float32 at once. By way of float64, large ones would round twice.
+    # The containers whose integers the library converts straight to float32. Converting them to
+    # float64 first would round large integers twice.
     integers_as_float32: frozenset[Holder] = frozenset()
     accepts_nan: bool = True
     accepts_inf: bool = True
@@ -157,7 +165,7 @@ class InputRules:
         return found
 
     def check_columns(self, n_features: int, width: int, header: Header | None) -> None:
-        """Raises unless a table of this width, with this header if any, suits the model."""
+        """Raises ``ValueError`` unless a table of this width and header suits the model."""
         if width != n_features:
             expected = self.feature_names or self.header
             check_width(

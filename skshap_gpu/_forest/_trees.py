@@ -61,14 +61,14 @@ class SplitsByFeature(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Forest(Struct):
-    """Trees as plain arrays, which it checks, takes over and makes read-only.
+    """A sum of trees, stored as plain arrays that the constructor checks and makes read-only.
 
-    The model's raw output is ``base`` plus the leaf that a row reaches in each tree. Native
-    code trusts whatever is built from a ``Forest``, so every index is checked here.
+    The model's raw output is ``base`` plus the leaf that a row reaches in each tree. Native code
+    trusts whatever is built from a ``Forest``, so every index is checked here.
 
-    At a split, a missing value follows ``missing_left``. Any other value goes left if it is
-    at most ``threshold`` or, at a categorical split, if its integer part is one of the
-    node's ``categories``.
+    At a split, a missing value follows ``missing_left``. Any other value goes left if it is at most
+    ``threshold`` or, at a categorical split, if its integer part is one of the node's
+    ``categories``.
     """
 
     n_features: int
@@ -94,17 +94,19 @@ class Forest(Struct):
     float32_input: bool = False  # values are rounded to float32 before any test
     missing_value: float = float("nan")  # a number that means missing, besides NaN
     truncates_negatives: bool = False  # values in (-1, 0) are category 0, not unknown
-    has_cover: bool = True  # if not, only a background can weigh the branches
+    # Whether the covers are known. If they are not, only a background can weigh the branches.
+    has_cover: bool = True
 
     link: Link = IDENTITY
-    # By feature, the feature that gets the credit for its splits; None if each gets its own.
-    # Features with the same one are a single player in the Shapley game.
+    # For each feature, the feature that gets the credit for its splits. Features that credit the
+    # same feature are a single player in the Shapley game. None if every feature credits itself.
     players: Indices | None = None
 
-    # Checking the trees finds these.
+    # The constructor computes these fields while it checks the trees.
     tree_means: Floats = field(init=False)  # the cover-weighted mean leaf, as (trees, leaf width)
-    leaf_bounds: Floats = field(init=False)  # the lowest and highest, as (trees, 2, leaf width)
-    feature_bound: int = field(init=False)  # one more than the highest that is split on
+    # The lowest and the highest leaf of each tree, as (trees, 2, leaf width).
+    leaf_bounds: Floats = field(init=False)
+    feature_bound: int = field(init=False)  # one more than the highest feature that is split on
 
     def __post_init__(self) -> None:
         for name, dtype in _ARRAY_TYPES.items():
@@ -128,7 +130,7 @@ class Forest(Struct):
 
     @cached_property
     def packed(self) -> Packed:
-        """The Forest of csrc/forest/records.h."""
+        """The forest as the ``Forest`` struct of csrc/forest/records.h, for native code."""
         return self.on_host()
 
     @cached_property
@@ -159,8 +161,10 @@ class Forest(Struct):
 
     @cached_property
     def _trees_by_outputs(self) -> tuple[Indices, Any]:
-        """Each run of outputs that some tree feeds, as (runs, leaf width), and a matrix of the
-        trees that do, as (runs, trees)."""
+        """The runs of outputs that trees add to, and the trees that add to each run.
+
+        The runs have the shape (runs, leaf width). The trees are a sparse matrix of (runs, trees).
+        """
         firsts, run = np.unique(self.tree_output, return_inverse=True)
         cells = np.ones(self.n_trees), (run, np.arange(self.n_trees))
         feeders = sparse.csr_array(cells, shape=(len(firsts), self.n_trees))
@@ -230,8 +234,7 @@ def check_size(n_nodes: int) -> None:
 
 
 def _frozen(name: str, values: Any, dtype: type[np.generic]) -> NDArray[Any]:
-    """Returns an array that nothing else can change. Only one that is a view of another is
-    copied."""
+    """Returns a read-only array that owns its memory, which takes a copy of any view."""
     array = np.asarray(values)
     if array.size and not np.can_cast(array.dtype, dtype, "same_kind"):
         _damaged(f"{name} holds {array.dtype} values")
@@ -258,12 +261,15 @@ def _damaged(cause: str) -> NoReturn:
 
 
 def predict_raw(forest: Forest, rows: Floats, features: Indices | None = None) -> Floats:
-    """Returns the raw output as (rows, outputs). ``rows`` holds the sorted ``features``, or all."""
+    """Returns the raw output, as (rows, outputs).
+
+    The columns of ``rows`` are ``features``, in rising order, or all features if that is None.
+    """
     return np.concatenate([forest.total(v) for v in reached_values(forest, rows, features)])
 
 
 def reached_values(forest: Forest, rows: Floats, features: Indices | None) -> Iterator[Floats]:
-    """Yields the leaves that some rows at a time reach, as (trees, rows, leaf width)."""
+    """Yields the leaf values that each block of rows reaches, as (trees, rows, leaf width)."""
     step = max(1, _BLOCK_CELLS // max(1, forest.n_trees * forest.leaf_width))
     column_of = _columns_by_feature(forest, features)
     for start in range(0, max(len(rows), 1), step):
@@ -304,20 +310,22 @@ def scaled(forest: Forest, weight: float) -> Forest:
 
 
 def among_outputs(forest: Forest, first: int, n_outputs: int) -> Forest:
-    """Returns the forest with its outputs from ``first`` on, among others that are zero."""
+    """Returns the forest widened to ``n_outputs``, with its outputs starting at ``first``.
+
+    The added outputs are always zero.
+    """
     base = np.pad(forest.base, (first, n_outputs - first - forest.n_outputs))
     return replace(forest, base=base, tree_output=forest.tree_output + first)
 
 
 def among_features(forest: Forest, places: Indices, n_features: int) -> Forest:
-    """Returns the forest for a table that has each of its features in the column that ``places``
-    gives."""
+    """Returns the forest for a wider table, in which feature i is the column ``places[i]``."""
     feature = np.where(forest.left == LEAF, 0, places[forest.feature]).astype(np.int32)
     return replace(forest, n_features=n_features, feature=feature)
 
 
 def conventions(forest: Forest) -> Hashable:
-    """Returns a key that is equal for forests that can be added."""
+    """Returns a key that is equal for forests that ``added`` can join into one."""
     return (
         (forest.n_features, forest.n_outputs, forest.leaf_width, forest.link, forest.has_cover),
         (forest.float32_input, repr(forest.missing_value), forest.truncates_negatives),
@@ -326,7 +334,7 @@ def conventions(forest: Forest) -> Hashable:
 
 
 def added(forests: Sequence[Forest]) -> Forest:
-    """Returns all their trees in one forest. They must have the same ``conventions``."""
+    """Returns one forest with the trees of all the forests, whose ``conventions`` must be equal."""
     if len(forests) == 1:
         return forests[0]
     first_nodes = np.cumsum([0, *(len(forest.left) for forest in forests)])

@@ -73,7 +73,8 @@ def as_cupy(X: Any) -> Any:
     """Returns a view of any library's GPU array, or None for anything else."""
     try:
         by_dlpack = X.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
-    except (AttributeError, BufferError, TypeError):  # Arrow has the method, but for numbers only
+    # An Arrow array has __dlpack_device__, but the method fails unless the array holds numbers.
+    except (AttributeError, BufferError, TypeError):
         by_dlpack = False
     if not by_dlpack and not hasattr(X, "__cuda_array_interface__"):
         return None

@@ -1,5 +1,4 @@
-"""Tables of numbers, dense on either device or sparse, and the rules that depend on their
-values."""
+"""Tables of numbers, dense or sparse, and the checks that depend on the values in a table."""
 
 from __future__ import annotations
 
@@ -23,15 +22,16 @@ from skshap_gpu._inputs._table import (
 )
 from skshap_gpu._machine._resources import Copier
 
-_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least that rounds to infinity
+_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the smallest number that float32 rounds to infinity
 
 
 def checked(
     rows: EncodedRows, table: Table, rules: InputRules, used: Indices, encode: bool
 ) -> EncodedRows:
-    """Returns ``rows`` with refused values refused and, if ``encode``, numeric labels made codes.
+    """Returns rows that raise, as they are read, at any value that the model does not accept.
 
-    Rows that have labels to encode may be integers, which a float could not tell apart.
+    With ``encode``, numeric labels are also replaced by their codes. In that case ``rows`` may hold
+    integers, since floats could not tell large labels apart.
     """
     encode = encode and bool(rules.labels)
     if rules.accepts_nan and rules.accepts_inf and not encode:
@@ -41,6 +41,8 @@ def checked(
 
 
 class _CheckedRows(EncodedRows):
+    """Wraps rows to encode their numeric labels, and to refuse NaN or infinity, block by block."""
+
     def __init__(
         self, rows: EncodedRows, table: Table, rules: InputRules, features: Indices, encode: bool
     ) -> None:
@@ -80,6 +82,8 @@ class _CheckedRows(EncodedRows):
 
 
 class ArrayTable(Table):
+    """A dense array of numbers, on the host or on a GPU."""
+
     def __init__(self, array: Any, xp: ModuleType, holder: Holder = "array") -> None:
         self.source, self.xp, self._holder = array, xp, holder
         self.n_rows, self.n_columns = array.shape
@@ -105,14 +109,17 @@ class ArrayTable(Table):
 
 
 class UsedValuesTable(ArrayTable):
-    """Rows that have been through a model's steps and rules already: its used features alone."""
+    """The values of a model's used features, which its steps and rules have already encoded."""
 
     def encode(self, rules: InputRules, used: Indices) -> EncodedRows:
         return ArrayRows(self.source, self.xp, self.source.dtype)
 
 
 class ArrayRows(EncodedRows):
-    """``used`` is None if the array holds the used features alone."""
+    """The rows of a dense array, converted to ``dtype`` as they are read.
+
+    ``used`` lists the columns that the model splits on. It is None if the array has only those.
+    """
 
     def __init__(
         self, array: Any, xp: ModuleType, dtype: np.dtype[Any], used: Indices | None = None
@@ -121,7 +128,7 @@ class ArrayRows(EncodedRows):
         self.n_rows, self.width = array.shape
         self.order = "F" if abs(array.strides[0]) < abs(array.strides[1]) else "C"
         self._is_ready = array.dtype == dtype and (xp is not np or array.flags.aligned)
-        # Picking columns out is slower than copying them all, unless it leaves most behind.
+        # Picking out the used columns is slower than copying every column, unless most are unused.
         picks = used is not None and 4 * len(used) < self.width and (xp is np or not self._is_ready)
         self._picked = used if picks else None
         self.only_used_features = used is None or picks
@@ -145,7 +152,7 @@ class ArrayRows(EncodedRows):
 
 
 class NoRows(ArrayTable):
-    """It has the columns that the model says it was trained on, and no labels in them."""
+    """An empty table that stands for the columns that a model says it was trained on."""
 
     def __init__(self, n_columns: int = 0, names: tuple[str, ...] | None = None) -> None:
         super().__init__(np.empty((0, n_columns)), np)
@@ -162,6 +169,8 @@ class NoRows(ArrayTable):
 
 
 class SparseTable(Table):
+    """A SciPy sparse matrix, held in CSR form."""
+
     def __init__(self, matrix: Any) -> None:
         self.source = matrix.tocsr()
         self.n_rows, self.n_columns = matrix.shape
@@ -207,13 +216,15 @@ def _are_finite(values: NDArray[Any]) -> bool:
 
 
 class SparseRows(EncodedRows):
+    """The used columns of a CSR matrix, in which an entry that is not stored means ``absent``."""
+
     def __init__(self, matrix: Any, dtype: np.dtype[Any], used: Indices, absent: float) -> None:
         self._matrix, self._used, self.absent = matrix, used, absent
         self.n_rows, self.width, self.dtype = matrix.shape[0], len(used), dtype
         self.n_stored = matrix.nnz
 
     def read(self, start: int, stop: int) -> Any:
-        stored = self._matrix[start:stop][:, self._used]  # a copy, so it is ours to tidy
+        stored = self._matrix[start:stop][:, self._used]  # a copy, which is safe to change
         stored.sum_duplicates()
         block = np.full(stored.shape, self.absent, self.dtype)
         rows = np.repeat(np.arange(stop - start), np.diff(stored.indptr))
@@ -221,8 +232,10 @@ class SparseRows(EncodedRows):
         return block
 
     def stored(self, start: int, stop: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """Returns these rows' starts, columns and values, with each row's columns sorted and
-        distinct."""
+        """Returns the CSR arrays of these rows: the rows' starts, the columns and the values.
+
+        The columns of each row are sorted and distinct.
+        """
         matrix = self._matrix
         if not matrix.has_canonical_format:
             matrix, start, stop = matrix[start:stop], 0, stop - start

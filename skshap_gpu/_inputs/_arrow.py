@@ -18,7 +18,10 @@ def is_arrow(held: Any) -> bool:
 
 
 def plain_column(column: Any) -> Any:
-    """Returns a chunked array in a layout that all of them take. Most columns have one already."""
+    """Returns a chunked array in a layout that pandas, Narwhals and Arrow all support.
+
+    Most columns have such a layout already, and are returned unchanged.
+    """
     import pyarrow as pa
 
     def plain(kind: Any) -> Any:
@@ -45,7 +48,7 @@ def plain_table(table: Any) -> Any:
 
 
 def plain_series(series: Any) -> Any:
-    """Does the same for a pandas series, or returns anything else as it is."""
+    """Applies ``plain_column`` to a pandas series of Arrow data, and leaves others unchanged."""
     if not hasattr(getattr(series, "dtype", None), "pyarrow_dtype") or not hasattr(series, "iloc"):
         return series
     column, pandas = series.array.__arrow_array__(), sys.modules["pandas"]
@@ -55,7 +58,7 @@ def plain_series(series: Any) -> Any:
 
 
 def code_dictionary(column: Any, what: str) -> Coded:
-    """Codes a chunked dictionary of any type, whose chunks may each have values of their own."""
+    """Returns the codes and labels of a dictionary column. Each chunk has its own dictionary."""
     values = [chunk.dictionary.to_pylist() for chunk in column.chunks]
     distinct = factorize(list(chain.from_iterable(values)), what)
     codes, starts = [np.empty(0, np.int64)], starts_of(list(map(len, values)))

@@ -36,22 +36,29 @@ from skshap_gpu._inputs._table import (
 from skshap_gpu._machine._native import host_module
 from skshap_gpu._machine._resources import Copier, Piece
 
-_MOST_LEARNED_CELLS = 2**15  # in a column, which keeps its memo within 13 MB
+# A column's memo learns at most this many cells, which keeps the memo within 13 MB.
+_MOST_LEARNED_CELLS = 2**15
 
-# "plain" numbers can be read in place, and "objects" may turn out to be text or numbers.
+# The kinds of column. A "plain" column holds numbers that can be read in place, and a "number"
+# column holds numbers that must be converted first. "objects" may turn out to be text or numbers.
 Kind = Literal["plain", "number", "category", "text", "objects", "unusable"]
 Converter = Callable[["FrameTable", int, InputRules], NDArray[Any]]
-EXACT_INTEGERS = 2**53  # float64 holds all that are smaller
+EXACT_INTEGERS = 2**53  # float64 holds every smaller integer exactly
 _LEAST_ROWS_FOR_MEMOS = 8192
-_MOST_LABELS_FOR_MEMOS = 2**14  # beyond that, nearly every batch would bring new ones
+_MOST_LABELS_FOR_MEMOS = 2**14  # with more labels, nearly every batch would bring new ones
 
 
 @dataclass
 class LazyColumn:
-    """A column that the model's rules turn into numbers only as its rows are wanted."""
+    """A column that is encoded as numbers only when its rows are read.
+
+    A memo, from csrc/host/memo.h, remembers the number for each distinct cell, so that Python
+    encodes each distinct cell only once.
+    """
 
     encode: Callable[[slice | Indices], NDArray[Any]]
-    memo: object = None  # of csrc/host/memo.h, so that each distinct cell is encoded only once
+    # None if every batch is encoded in Python
+    memo: object = None
     n_learned: int = 0
 
     def piece(self, start: int, stop: int) -> Piece:
@@ -60,7 +67,7 @@ class LazyColumn:
         return memo, start, stop
 
     def learn(self, piece: Piece, rows: Indices) -> Piece:
-        """Returns what to copy in place of a ``piece`` that had new cells in these ``rows``."""
+        """Teaches the memo the new cells in ``rows``, and returns the piece to copy again."""
         memo, start, stop = piece
         self.n_learned += len(rows)
         if self.n_learned > _MOST_LEARNED_CELLS:
@@ -77,13 +84,17 @@ def memo_of_cells(cells: NDArray[Any]) -> object:
 
 
 def memo_of_text(column: Any) -> object:
-    """Returns a memo for a column that Arrow can take. None unless it holds text."""
-    export = getattr(column, "__arrow_c_stream__", None)  # older releases lack it
+    """Returns a memo for a column of text that exports Arrow data, and None for other columns."""
+    export = getattr(column, "__arrow_c_stream__", None)  # older frame libraries lack this method
     return export and host_module().memo_of_text(export())
 
 
 class ColumnRows(EncodedRows):
-    """``unused`` columns are read too, because a cell there may be an error."""
+    """Rows that are put together from separate columns.
+
+    The ``unused`` columns are no part of the rows, but they are read too, because a cell in them
+    may be one that the model refuses.
+    """
 
     order = "F"
 
@@ -123,8 +134,12 @@ def _write(
 
 
 class FrameTable(Table):
+    """A table whose columns each have their own type. Subclasses adapt it to a frame library."""
+
     memo_kinds: tuple[Kind, ...] = ()
-    _part: Any = None  # some rows of the only column that this copy of a table is asked about
+    # The method ``converted`` makes copies of the table that are asked about one column only. In
+    # such a copy, this holds the rows of that column that are being encoded.
+    _part: Any = None
 
     @property
     @abstractmethod
@@ -152,12 +167,11 @@ class FrameTable(Table):
         return False
 
     def _present_integers(self, column: int) -> NDArray[Any]:
-        """Returns a column of integers that may have gaps, exactly and without those."""
+        """Returns the exact integers of a column that may have gaps, with the gaps left out."""
         raise NotImplementedError
 
     def _has_common_float_type(self) -> bool:
-        """Returns whether scikit-learn makes the whole table float64 first, because of its
-        floats."""
+        """Returns whether float columns make scikit-learn convert the whole table to float64."""
         return False
 
     def _rounds_integers_once(self, rules: InputRules) -> bool:
@@ -220,7 +234,7 @@ class FrameTable(Table):
         return Coded(codes, distinct.tolist())
 
     def _memo(self, series: Any, kind: Kind) -> object:
-        """Returns what tells a column's cells apart without Python, if anything can."""
+        """Returns a memo with which native code recognises the column's cells, or None."""
         return None
 
     def _suits_memo(self, column: int, rules: InputRules) -> bool:
@@ -253,7 +267,7 @@ class FrameTable(Table):
     def converted(
         self, column: int, rules: InputRules, convert: Converter
     ) -> NDArray[Any] | LazyColumn:
-        """A long column of few labels is left until its rows are wanted."""
+        """Returns the column as ``convert`` encodes it, lazily if it is long and has few labels."""
         if not self._suits_memo(column, rules):
             return convert(self, column, rules)
 
@@ -320,9 +334,10 @@ class FrameTable(Table):
 
 
 def _take(series: Any, rows: slice | Indices) -> Any:
-    """``rows`` are in rising order."""
+    """Returns the given ``rows`` of a series. The rows must be in rising order."""
     if not isinstance(rows, slice):
-        # Arrow joins all of a column's chunks before it takes rows from it.
+        # Arrow joins all of a column's chunks before it takes rows, so the column is first sliced
+        # down to the range of those rows.
         first, last = int(rows[0]), int(rows[-1])
         series, rows = _take(series, slice(first, last + 1)), rows - first
     return getattr(series, "iloc", series)[rows]

@@ -1,7 +1,7 @@
 """The number by which CatBoost knows a label: the low half of CityHash64 of the label's text.
 
-CityHash is by Geoff Pike and Jyrki Alakuijala. CatBoost has its first version, and later ones,
-which the packages of that name provide, give other numbers.
+CityHash is by Geoff Pike and Jyrki Alakuijala. CatBoost uses the first version of CityHash. The
+packages of that name provide later versions, which give other numbers.
 """
 
 from __future__ import annotations
@@ -11,14 +11,14 @@ from struct import unpack_from
 
 HASH_RANGE = 2**32
 
-_WORD = 2**64 - 1  # sums and products are cut to this only where their high bits would show
+# Sums and products are masked to 64 bits only where their higher bits would affect the result.
+_WORD = 2**64 - 1
 _K0, _K1, _K2, _K3 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F, 0xC949D7C7509E6557
 _PAIR_FACTOR = 0x9DDFEA08EB382D69
 
 
 def label_hash(label: Hashable) -> int | None:
-    """Returns CatBoost's hash of text or of a whole number's digits, and None for any other
-    label."""
+    """Returns CatBoost's hash of text or of a whole number's digits, or None for other labels."""
     if isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
         label = str(int(label))
     if isinstance(label, str):
@@ -88,7 +88,7 @@ def _absorb(words: tuple[int, ...], a: int, b: int) -> tuple[int, int]:
 
 
 def _long(data: bytes, size: int) -> int:
-    """The last 64 bytes set the state, which then takes in 64 at a time from the start."""
+    """Hashes more than 64 bytes. The last 64 seed the state, which then absorbs blocks of 64."""
     tail = _words(data, size - 64, 8)
     y = tail[6] ^ _K1
     v, w = _absorb(tail[:4], size, y), _absorb(tail[4:], size * _K1, _K0)

@@ -1,4 +1,7 @@
-"""Turns a column's labels into a model's codes, and says so when some are not what it knows."""
+"""Turns a column's labels into a model's codes, and reports labels that the model does not know.
+
+In this module, ``index`` is the column's position and ``what`` names the column for a message.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ from skshap_gpu._forest._rules import InputRules, Labels, spelling
 from skshap_gpu._inputs._label_hash import label_hash
 from skshap_gpu._inputs._table import is_long_integer
 
-_LEAST_NUMBERS = 10  # fewer make a fair set of labels
+_LEAST_NUMBERS = 10  # a column with fewer distinct numbers may well hold labels
 _FEW_STRAYS, _LABELS_PER_STRAY = 3, 10
 # A number as people and spreadsheets write it: with a currency, a per cent sign, marks between
 # thousands, or a decimal comma.
@@ -29,14 +32,15 @@ _TYPED_NUMBER = re.compile(
 )
 _TYPED_GAP = re.compile(r"\s*([-?.*_\u2013\u2014]*|n/?a|nan|null|#[\w/]+[!?]?)\s*", re.IGNORECASE)
 
-_MOST_RESPELT = 32  # of a batch's new labels, as a column of identifiers has little else
+# Other spellings are tried for at most this many of a batch's new labels, since nearly every label
+# is new in a column of identifiers.
+_MOST_RESPELT = 32
 
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
 def strays_first(labels: Sequence[Hashable]) -> Hashable:
-    """Returns the label to name in an error: one that does not read as a number, if there is
-    any."""
+    """Returns the label to name in an error, preferring a label that does not read as a number."""
     return next(filterfalse(_reads_as_number, labels), labels[0])
 
 
@@ -51,7 +55,11 @@ def refuse_numbers_as_text(levels: Sequence[Hashable], what: str) -> None:
 
 
 def _why_numbers_became_text(levels: Sequence[Hashable]) -> str | None:
-    """Whole numbers with nothing else among them may well be labels, such as postcodes."""
+    """Returns a clause with the evidence that text labels are really numbers, or None.
+
+    A column of whole numbers and nothing else is not suspected, since it may well hold labels such
+    as postcodes.
+    """
     texts = [level for level in levels if isinstance(level, str)]
     most = max(_FEW_STRAYS, len(texts) // _LABELS_PER_STRAY)
     strays = list(islice(filterfalse(_TYPED_NUMBER.fullmatch, texts), most + 1))
@@ -78,8 +86,11 @@ def _reads_as_number(label: Hashable) -> bool:
 def unseen_codes(
     unseen: list[Hashable], rules: InputRules, index: int, what: str, is_float32: bool = False
 ) -> dict[Hashable, int]:
-    """Returns the codes of those that the model knows by their hashes, or by another spelling. The
-    rest are new to it."""
+    """Returns codes for the ``unseen`` labels that the model knows by hash or by another spelling.
+
+    The other labels are new to the model. Depending on the rules, a new label is an error, gives a
+    warning, or counts as missing.
+    """
     meant = labels_meant(unseen, rules, index, what, is_float32)
     found = {label: rules.codes[index][known] for label, known in meant.items()}
     if (hash_codes := rules.hash_codes.get(index)) is not None:
@@ -102,7 +113,10 @@ def unseen_codes(
 def labels_meant(
     unseen: list[Hashable], rules: InputRules, index: int, what: str, is_float32: bool = False
 ) -> dict[Hashable, Hashable]:
-    """Returns the known label that each respelled one stands for, if the model reads those."""
+    """Maps each differently spelled label to the known label that it stands for.
+
+    The result is empty unless the rules allow other spellings.
+    """
     meant: dict[Hashable, Hashable] = {}
     for label in unseen if rules.reads_other_spellings else ():
         known = _spelled_alike(label, rules.by_spelling[index], is_float32)
@@ -121,7 +135,8 @@ def labels_meant(
 def _spelled_alike(
     label: Hashable, by_spelling: Mapping[Hashable, Sequence[Hashable]], is_float32: bool
 ) -> Sequence[Hashable]:
-    # Large identifiers that are close together are not each other's roundings.
+    # Two large whole numbers that are equal in float32 are different identifiers, unless the column
+    # itself is float32.
     is_whole = isinstance(label, int) or (isinstance(label, float) and label.is_integer())
     return by_spelling.get(spelling(label), []) if is_float32 or not is_whole else []
 
@@ -131,7 +146,7 @@ def _kind(label: Hashable) -> type:
 
 
 def _check_kinds(new: list[Hashable], rules: InputRules, index: int, what: str) -> None:
-    # Text for numbers, say, would make every row of the column missing.
+    # Labels of the wrong type, such as text for numbers, would make every row count as missing.
     by_type = {type(label): label for label in rules.labels[index] if label is not None}
     kinds = {_kind(label): label for label in by_type.values()}
     if kinds and (odd := [label for label in new if _kind(label) not in kinds]):
@@ -144,8 +159,10 @@ def _check_kinds(new: list[Hashable], rules: InputRules, index: int, what: str) 
 
 @lru_cache(maxsize=4096)
 def _respellings(label: Hashable) -> tuple[tuple[str, int | None], ...]:
-    """Returns the likely other spellings of a label, with their hashes. A model that keeps no
-    labels can only be asked about likely ones."""
+    """Returns the likely other spellings of a label, with their hashes.
+
+    A model that stores only hashes cannot list its labels, so spellings have to be guessed.
+    """
     if not isinstance(label, str):
         return ()
     bare = label.strip()

@@ -32,6 +32,8 @@ _PLAIN = (
 
 
 class NarwhalsTable(FrameTable):
+    """A frame of polars, pyarrow or another library that Narwhals supports."""
+
     memo_kinds = ("category", "text")
 
     def __init__(self, frame: nw.DataFrame[Any]) -> None:
@@ -49,7 +51,8 @@ class NarwhalsTable(FrameTable):
                 return "number"
             if dtype == nw.Enum:
                 return "category"
-            # A polars Categorical's own list of levels depends on the rest of the process.
+            # A polars Categorical counts as text, because its list of levels depends on what else
+            # the process has loaded.
             if dtype in (nw.String, nw.Categorical):
                 return "text"
             return "objects" if dtype in (nw.Object, nw.Unknown) else "unusable"
@@ -105,7 +108,10 @@ class NarwhalsTable(FrameTable):
 
 
 def code_text(series: nw.Series[Any], what: str) -> Coded:
-    """Codes text or categories. Only Arrow's categories can be anything else than text."""
+    """Returns the codes and labels of a series of text or categories.
+
+    Only Arrow's categories can hold values other than text.
+    """
     if series.implementation.is_pyarrow() and series.dtype == nw.Categorical:
         return code_dictionary(series.to_native(), what)
     declared = getattr(series.dtype, "categories", None)

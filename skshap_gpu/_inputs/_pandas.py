@@ -1,4 +1,4 @@
-"""pandas frames."""
+"""Reads pandas frames as tables."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _FEW_ROWS = 32
 
 
 class PandasTable(FrameTable):
+    """A pandas frame, with columns of NumPy's types, pandas' own types or Arrow's."""
+
     memo_kinds = ("category", "text", "objects")
 
     def __init__(self, frame: Any) -> None:
@@ -80,7 +82,10 @@ class PandasTable(FrameTable):
         return super().encode(rules, used, read_elsewhere)
 
     def _is_exact_as_objects(self) -> bool:
-        """Integer categories with gaps would pass through floats."""
+        """Returns whether converting the frame to an array of objects keeps every value exact.
+
+        Integer categories with gaps would be converted to floats on the way.
+        """
         return all(
             kind in ("plain", "number", "text", "objects")
             or (kind == "category" and dtype.categories.dtype.kind == "O")
@@ -120,7 +125,7 @@ class PandasTable(FrameTable):
         return self._series(column).dropna().to_numpy(f"{self._dtypes[column].kind}8")
 
     def _has_common_float_type(self) -> bool:
-        # Flags and nullable numbers make it convert column by column.
+        # Boolean and nullable columns make scikit-learn convert the frame column by column.
         kinds = {dtype.kind for dtype in self._dtypes}
         return "f" in kinds and "b" not in kinds and "number" not in self.kinds
 

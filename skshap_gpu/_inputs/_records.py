@@ -27,6 +27,8 @@ _ORDINARY_TYPES = frozenset([float, int, bool, str, type(None)])
 
 
 class ObjectTable(FrameTable):
+    """A NumPy array of objects or text, in which any column may hold numbers or labels."""
+
     def __init__(self, array: NDArray[Any]) -> None:
         self.source = array
         self.n_rows, self.n_columns = array.shape
@@ -55,7 +57,10 @@ class ObjectTable(FrameTable):
         return are_none(self.source[:, column])
 
     def _holds_codes(self, column: int, coded: Coded, rules: InputRules) -> bool:
-        """As in a numeric array, numbers are codes to some libraries. Text is always labels."""
+        """Returns whether the column holds codes already, and not labels.
+
+        Some libraries read numbers as codes, as they do in a numeric array. Text is always a label.
+        """
         if not rules.arrays_hold_codes or any(map(is_text, coded.labels)):
             return False
         known = rules.labels[column]
@@ -85,7 +90,7 @@ class LabelledCells(ObjectTable):
     def encode(
         self, rules: InputRules, used: Indices, read_elsewhere: Sequence[int] = ()
     ) -> EncodedRows:
-        """A few ordinary cells are quicker to read one by one than a column at a time."""
+        """Encodes ordinary cells one by one, which for a few rows is quicker than by column."""
         try:
             numbers = [_ordinary_numbers(row, rules) for row in self._cells]
         except (KeyError, TypeError):
@@ -98,7 +103,7 @@ class LabelledCells(ObjectTable):
 
 
 def _ordinary_numbers(row: list[Any], rules: InputRules) -> list[float]:
-    """Raises ``KeyError`` or ``TypeError`` at any cell that needs more thought."""
+    """Encodes one row. Raises ``KeyError`` or ``TypeError`` if a cell needs the general path."""
     numbers, codes = [], rules.codes
     for column, cell in enumerate(row):
         kind = type(cell)
@@ -151,17 +156,21 @@ def first_record(X: Any) -> Mapping[Any, Any]:
 
 
 class MissingKeyError(ValueError):
+    """A record has no value for one of the model's columns."""
+
     pass
 
 
 class RecordTable(LabelledCells):
+    """Records, which are dicts of one row each, with their values put in the columns' order."""
+
     def __init__(self, cells: list[list[Any]], header: Header | None, n_columns: int) -> None:
         super().__init__(cells, n_columns)
         self.header, self.names = header, header if header and is_all_text(header) else None  # type: ignore[assignment]
 
     @classmethod
     def of(cls, X: Any, header: Header | None) -> RecordTable:
-        """Without a ``header``, the first record's keys are the columns."""
+        """Reads a record or a list of records. The default header is the first record's keys."""
         records: Sequence[Any] = [X] if isinstance(X, Mapping) else X
         header = tuple(records[0]) if header is None else header
         if isinstance(X, Mapping) and X and all(map(_is_column, X.values())):
@@ -176,8 +185,11 @@ class RecordTable(LabelledCells):
         return RecordTable(cells, self.header, self.n_columns)
 
     def as_frame(self, none_columns: Sequence[int] = ()) -> Any:
-        """Returns the records as a frame, for steps and for training, which take no records. None
-        becomes NaN, as in a file, except in ``none_columns``, which stay objects."""
+        """Returns the records as a pandas frame, since steps and training do not take records.
+
+        None becomes NaN, as it would if the records were read from a file. The ``none_columns``
+        keep None, and remain columns of objects.
+        """
         try:
             import pandas
         except ImportError as error:
@@ -194,10 +206,14 @@ class RecordTable(LabelledCells):
 
 
 def with_own_types(frame: Any, as_objects: Sequence[int] = ()) -> Any:
-    """Gives each column of a pandas frame whose cells all became objects a type of its own."""
+    """Returns a pandas frame of objects with a fitting type inferred for each column.
+
+    The columns in ``as_objects`` remain objects.
+    """
     typed = frame.infer_objects()
-    # A column of gaps alone could be text or numbers, and objects pass for either.
-    # pandas' own type for text would turn None into NaN, which is another label to an encoder.
+    # Two more kinds of column remain objects. A column with nothing but gaps could be text or
+    # numbers, and objects pass for either. A column with None would have it turned into NaN by
+    # pandas' type for text, and an encoder treats NaN as a different label.
     stays = frame.isna().all().to_numpy() | _is_none(frame.to_numpy(object)).any(axis=0)
     for column in {*np.flatnonzero(stays).tolist(), *as_objects}:
         typed.isetitem(column, frame.iloc[:, [column]])
@@ -215,7 +231,7 @@ def _is_column(value: Any) -> bool:
 def _cells(record: Any, row: int, header: Header) -> list[Any]:
     if not isinstance(record, Mapping):
         raise TypeError(f"Row {row} of X is a {type(record).__name__}, where the first is a dict.")
-    # A defaultdict would make up a value, and keep it.
+    # Keys are tested first, because indexing a defaultdict would invent a value and store it.
     if missing := [name for name in header if name not in record]:
         more = f" and {len(missing) - 1} more" * (len(missing) > 1)
         raise MissingKeyError(
@@ -233,8 +249,10 @@ def are_documents(X: Any) -> bool:
 
 
 def check_documents(X: Any, step: str, only_text: bool) -> None:
-    """Checks X for a step that loops over it, and so would take a frame's column names for
-    documents."""
+    """Raises ``TypeError`` unless X is a list of documents for the ``step`` that loops over X.
+
+    Given a frame, such a step would mistake the column names for the documents.
+    """
     takes = f"but the pipeline's {step} takes a list of documents."
     columns = getattr(X, "column_names", getattr(X, "columns", None))
     n_axes = len(getattr(X, "shape", ()))
@@ -268,6 +286,8 @@ def _text_key(record: Mapping[Any, Any]) -> str:
 
 
 class DocumentTable(Table):
+    """A one-dimensional X, such as texts or dicts, that a pipeline's steps turn into a table."""
+
     n_columns = 1
 
     def __init__(self, documents: Any) -> None:

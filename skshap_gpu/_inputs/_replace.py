@@ -1,4 +1,4 @@
-"""A table with other values in one column."""
+"""Copies a table, with other values in one of its columns."""
 
 from __future__ import annotations
 
@@ -16,8 +16,11 @@ from skshap_gpu._inputs._table import Table
 
 
 def with_column(table: Table, column: int, cells: Any) -> Table:
-    """Returns a copy on the host. ``cells`` is an array, or what ``column`` gave for a table of the
-    same kind. A column of labels keeps its type."""
+    """Returns a copy of the table on the host, with ``cells`` in the given column.
+
+    ``cells`` is an array, or the result of ``Table.column`` for a table of the same kind. A column
+    of labels keeps its type.
+    """
     table = table.on_host()
     has_labels, source = column in table.label_columns, table.source
     if isinstance(table, PandasTable):
@@ -50,7 +53,7 @@ def with_column(table: Table, column: int, cells: Any) -> Table:
 
 
 def _check_levels(table: Table, column: int, cells: Any) -> None:
-    """A categorical type would turn any other value into a gap."""
+    """Raises ``ValueError`` for a cell that is not a level, which the dtype would make a gap."""
     if (levels := table.declared_levels(column)) is None:
         return
     for cell in cells.tolist():

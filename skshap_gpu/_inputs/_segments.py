@@ -1,4 +1,4 @@
-"""One label for each row, as positions among the sorted labels."""
+"""Divides a table's rows into segments, by a label for each row."""
 
 from __future__ import annotations
 
@@ -24,13 +24,16 @@ _SLAB_ROWS = 2**19
 
 
 class Segments(NamedTuple):
-    labels: NDArray[Any]  # with None last for any gaps
+    """A division of rows into segments: each segment's label and size, and each row's segment."""
+
+    labels: NDArray[Any]  # sorted, with None last if some rows have no label
     counts: Indices
-    of_row: NDArray[np.uint32] | None  # None if there is only one
+    # None if all rows form one segment
+    of_row: NDArray[np.uint32] | None
 
 
 def segments_of(table: Table, by: Any) -> Segments:
-    """``by`` has a label for each row, or names one or several of the table's columns."""
+    """Returns the segments for ``by``, which has a label for each row or names some columns."""
     header = table.header or ()
     names = by if isinstance(by, list | tuple) else [by]
     is_named = len(names) > 0 and all(np.isscalar(name) and name in header for name in names)
@@ -59,7 +62,7 @@ def _crossed(columns: list[Segments]) -> Segments:
     for column in columns:
         codes = of_row * len(column.labels) + np.asarray(column.of_row)
         _, firsts, of_row, counts = np.unique(codes, True, True, True)
-    labels = zip(*(own.labels[np.asarray(own.of_row)[firsts]] for own in columns), strict=True)
+    labels = zip(*(each.labels[np.asarray(each.of_row)[firsts]] for each in columns), strict=True)
     return Segments(np.fromiter(labels, object), counts, of_row.astype(np.uint32))
 
 

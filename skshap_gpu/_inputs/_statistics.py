@@ -1,8 +1,8 @@
-"""CatBoost's target statistics, as more features that are worked out from a table's columns.
+"""CatBoost's target statistics, which are extra features computed from a table's columns.
 
-A statistic is a number that training stored for each key of a *projection*. A projection lists
-*elements*: the labels of some columns and, in a combination, the answers to some tests. Its key
-is a hash of those, as csrc/host/records.h defines it.
+A statistic is a number that training stored for each key of a *projection*. A projection is a list
+of *elements*. An element is the label of a column or, in a combination of columns, the outcome of a
+test on a column. A row's key is a hash of its elements, as csrc/host/records.h defines it.
 """
 
 from __future__ import annotations
@@ -29,12 +29,13 @@ LABEL, HAS_LABEL, IS_ABOVE, IS_ABOVE_OR_MISSING = map(
 KEY_FACTOR = constant("kKeyFactor")
 NO_KEY = np.uint64(2**64 - 1)
 
-_SPARE_BITS = 2  # of a directory, which leave most of its slots with one key at most
+# A directory has this many more bits than its keys need, so most slots hold at most one key.
+_SPARE_BITS = 2
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Statistics:
-    """Plain arrays, which are checked on construction."""
+    """All the statistics of one CatBoost model, as plain arrays that the constructor checks."""
 
     element_kind: Indices
     element_column: Indices
@@ -46,8 +47,9 @@ class Statistics:
     key_start: Indices
     keys: NDArray[np.uint64]
 
-    projection_of: Indices  # by statistic, in order
-    # For each statistic in turn, at each of its projection's keys: how many borders it is above.
+    projection_of: Indices  # each statistic's projection, in rising order
+    # For each statistic in turn, and for each key of its projection, the number of the statistic's
+    # borders that the stored value is above.
     ranks: NDArray[np.uint8]
 
     def __post_init__(self) -> None:
@@ -98,8 +100,11 @@ class Statistics:
         return np.unique(self.element_column[self.element_kind > HAS_LABEL])
 
     def fill(self, ranks: NDArray[np.float32], inputs: Floats, copier: Copier) -> None:
-        """Both arrays have a column for each row. ``inputs`` has the hashes in each of
-        ``hashed_columns``, and then the numbers in each of ``compared_columns``."""
+        """Writes the rank of every statistic into ``ranks``.
+
+        Both arrays have one column for each row of the table. ``inputs`` has a row of hashes for
+        each of ``hashed_columns``, followed by a row of numbers for each of ``compared_columns``.
+        """
         copier.find_ranks(self._index, inputs, ranks)
 
     @cached_property
@@ -109,6 +114,8 @@ class Statistics:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StatisticsIndex(Struct):
+    """The statistics as the lookup tables in which native code finds a row's ranks."""
+
     elements: NDArray[Any]
     projections: NDArray[Any]
     members: NDArray[np.uint32]
@@ -163,7 +170,7 @@ def _make_index(statistics: Statistics) -> StatisticsIndex:
 
 
 class RowsWithStatistics(ColumnRows):
-    """The ``used`` columns of a table on the host, and then every statistic."""
+    """Rows that have the ``used`` columns of a table on the host, followed by every statistic."""
 
     def __init__(
         self, statistics: Statistics, table: Table, rules: InputRules, used: Indices
@@ -171,7 +178,8 @@ class RowsWithStatistics(ColumnRows):
         hashed = statistics.hashed_columns.tolist()
         super().__init__([_hashes(table, c, rules) for c in hashed], [], table.n_rows, FLOAT32)
         self.width, self._statistics = len(used) + len(statistics), statistics
-        if isinstance(table, FrameTable):  # whose labels are checked as they are hashed
+        # A frame's labels are checked while they are hashed, so they need not be read again.
+        if isinstance(table, FrameTable):
             columns = np.union1d(used, statistics.compared_columns)
             self._plain = table.encode(rules, columns, hashed)
         else:
@@ -190,7 +198,8 @@ class RowsWithStatistics(ColumnRows):
         inputs = np.empty((n_hashed + len(self._compared), stop - start))
         super().write(start, stop, inputs[:n_hashed], copier)
         inputs[n_hashed:] = plain.T[self._compared]
-        with np.errstate(over="ignore"):  # to CatBoost too, what is beyond float32 is infinite
+        # In CatBoost too, a number that is too large for float32 becomes infinite.
+        with np.errstate(over="ignore"):
             target[:n_used] = plain.T[self._used]
         self._statistics.fill(target[n_used:], inputs, copier)
 

@@ -19,13 +19,16 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class EncodedRows(ABC):
-    """Floats, with NaN for gaps and codes for labels. Safe to read from several threads."""
+    """A table's rows as the engines read them: floats, with NaN for gaps and codes for labels.
+
+    The rows are safe to read from several threads at once.
+    """
 
     n_rows: int
     width: int
     dtype: np.dtype[Any]  # float32 or float64
-    only_used_features: bool = True  # otherwise all of the model's features
-    order: Literal["C", "F"] = "C"  # in which the values are quickest to copy
+    only_used_features: bool = True  # if False, the rows have all of the model's features
+    order: Literal["C", "F"] = "C"  # the memory order that is quickest to copy to
     xp: ModuleType = np  # CuPy for rows that are on a GPU
 
     @property
@@ -48,14 +51,17 @@ class EncodedRows(ABC):
 
 
 class Table(ABC):
-    """Nothing here changes the table, and nothing looks at its values until asked to."""
+    """A user's table, of any kind, behind one interface.
+
+    No method changes the user's data, and the values are not examined until a method needs them.
+    """
 
     source: Any  # the table itself, in a form that scikit-learn takes
     given: Any = None  # the user's own object, of which source may be a copy
     n_rows: int
     n_columns: int
     header: Header | None = None  # the columns' labels, of any type
-    names: tuple[str, ...] | None = None  # the same, if they are all text
+    names: tuple[str, ...] | None = None  # the header again, but None unless it is all text
     xp: ModuleType = np  # CuPy for a table that is on a GPU
 
     @property
@@ -67,20 +73,19 @@ class Table(ABC):
 
     @abstractmethod
     def encode(self, rules: InputRules, used: Indices) -> EncodedRows:
-        """Returns the numbers that a model with these rules sees, at least in its ``used``
-        features."""
+        """Returns the numbers that a model with these rules sees, at least in ``used`` columns."""
 
     @abstractmethod
     def values(self, column: int) -> NDArray[Any]:
         """Returns a column as the user would recognise it, on the host."""
 
     def column(self, column: int) -> Any:
-        """Returns the same in the form that is quickest to get, such as a series."""
+        """Returns a column in whichever form is quickest to get, such as a series."""
         return self.values(column)
 
     @property
     def index(self) -> Any:
-        """The labels of the rows, if the user's table is one of pandas."""
+        """The labels of the rows if the user's table is from pandas, and otherwise None."""
         return self.source.index if hasattr(self.source, "iloc") else None
 
     @property
@@ -120,13 +125,15 @@ class Table(ABC):
 
 
 def exact_float(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Returns the narrower of float32 and float64 that is good enough for ``dtype``."""
+    """Returns float32 if that holds every value of ``dtype`` exactly, and otherwise float64."""
     return FLOAT32 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else FLOAT64
 
 
 def reading_dtype(dtype: np.dtype[Any], rules: InputRules, holder: Holder) -> np.dtype[Any]:
-    """Returns what a matrix of ``dtype`` is read as. Its integers stay so if some of them are
-    labels."""
+    """Returns the type in which to read a matrix of ``dtype``.
+
+    64-bit integers stay integers if some columns hold labels, which a float could not tell apart.
+    """
     if dtype.kind == "f" and dtype.itemsize <= FLOAT64.itemsize:
         return exact_float(dtype)
     if rules.labels and not rules.arrays_hold_codes:
@@ -135,5 +142,5 @@ def reading_dtype(dtype: np.dtype[Any], rules: InputRules, holder: Holder) -> np
 
 
 def is_long_integer(dtype: np.dtype[Any]) -> bool:
-    """Returns whether float64 cannot hold all of its values."""
+    """Returns whether ``dtype`` is a 64-bit integer, whose values float64 cannot all hold."""
     return dtype.kind in "iu" and dtype.itemsize == FLOAT64.itemsize

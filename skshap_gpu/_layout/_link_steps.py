@@ -29,7 +29,9 @@ from skshap_gpu._forest._links import (
 from skshap_gpu._machine._native import constant, record
 
 _FIRST_CORNERS, _MOST_CORNERS = 2**11 + 1, 2**20
-_POLYLINE_ERROR = 1e-7  # as a shift of the input, by this share of its distance from the usual
+# A polyline's error may be that of moving the input by this share of the usual inputs' spread plus
+# the input's distance from their median.
+_POLYLINE_ERROR = 1e-7
 
 
 class Opcode(IntEnum):
@@ -63,6 +65,11 @@ _OPCODE_OF_CURVE = {
 
 
 class LinkSteps:
+    """Collects the steps of a link, and the corners of its polylines, for native code.
+
+    Native code keeps each raw output in a register, and each step changes one or more registers.
+    """
+
     def __init__(self) -> None:
         self._steps: list[tuple[Any, ...]] = []
         self._corners: list[Floats] = [np.zeros((0, 2))]
@@ -81,14 +88,19 @@ class LinkSteps:
         self._steps.append((opcode, target, count, other, a, b))
 
     def add_stages(self, stages: Stages, registers: range, usual: Floats, reach: Floats) -> None:
-        """``usual`` has some inputs, as (rows, registers), and ``reach`` bounds any."""
+        """Appends the steps that apply ``stages`` to the ``registers``.
+
+        ``usual`` has typical inputs, as (rows, registers), and ``reach`` has the lowest and the
+        highest possible input. Both serve to tabulate a stage that native code cannot call.
+        """
         for place, stage in enumerate(stages):
             if isinstance(stage, LogSoftmax):
                 self.add(Opcode.LOG_SOFTMAX, registers.start, count=len(registers))
             elif isinstance(stage, Normalize):
                 if_all_zero = (not stage.keeps_zeros) / len(registers)
                 self.add(Opcode.NORMALIZE, registers.start, if_all_zero, count=len(registers))
-            elif isinstance(stage, Inverse):  # which comes only after rising curves of one output
+            elif isinstance(stage, Inverse):
+                # Only rising curves of one output come before this stage, so bounds stay bounds.
                 inputs = (trace(stages[:place], x)[-1][:, 0] for x in (usual, reach))
                 self._add_polyline(registers.start, *_tabulated(stage, *inputs))
             else:
@@ -97,8 +109,8 @@ class LinkSteps:
 
     def _add_curve(self, curve: object, output: int, register: int) -> None:
         if isinstance(curve, Affine):
-            own = curve.of_output(output)
-            self.add(Opcode.AFFINE, register, own.scale, own.shift)
+            affine = curve.of_output(output)
+            self.add(Opcode.AFFINE, register, affine.scale, affine.shift)
         elif isinstance(curve, Clip):
             self.add(Opcode.CLIP, register, curve.low, curve.high)
         elif isinstance(curve, Polyline):
@@ -119,11 +131,14 @@ class LinkSteps:
 
 
 def _tabulated(curve: Inverse, usual: Floats, reach: Floats) -> tuple[Floats, Floats]:
-    """Returns the corners of a polyline that follows a function of the user's, which native code
-    cannot call. Segments are halved until their middles agree. NaN stands for undefined."""
+    """Returns the corners of a polyline that follows a user's function, for native code.
+
+    Each segment is halved until the function agrees with the segment at its midpoint. A corner is
+    NaN where the function is undefined.
+    """
     low, high = np.nan_to_num(np.sort(reach), posinf=1e300, neginf=-1e300)
     centre, spread = np.median(usual), np.std(usual) or min(1.0, high - low)
-    margin = 1e-9 * (abs(low) + abs(high)) or 1.0  # for the rounding of sums
+    margin = 1e-9 * (abs(low) + abs(high)) or 1.0  # rounding can take a sum just past its bounds
     even = np.linspace(-1, 1, _FIRST_CORNERS)
     near = (centre + 8 * spread * even).clip(low, high)
     xs = np.union1d((low + high) / 2 + ((high - low) / 2 + margin) * even, near)
@@ -149,7 +164,7 @@ def _tabulated(curve: Inverse, usual: Floats, reach: Floats) -> tuple[Floats, Fl
 
 
 def _values(curve: Inverse, xs: Floats) -> Floats:
-    """Returns NaN for the inputs that it refuses."""
+    """Returns the curve's values, with NaN where the curve raises or is not finite."""
     try:
         with np.errstate(all="ignore"):
             ys = curve(xs[:, None])[:, 0]

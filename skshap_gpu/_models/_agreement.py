@@ -1,7 +1,7 @@
-"""What it means for a model's prediction to agree with the trees that were read from it.
+"""Decides whether a model's prediction agrees with the trees that were read from the model.
 
-Every value of every row has to agree, within what rounding can explain. Rounding is bounded from
-the leaves that the row reaches, and carried through the links.
+Every value of every row has to agree, within what rounding can explain. The bound on rounding is
+computed from the leaves that the row reaches, and is then carried through the links.
 """
 
 from __future__ import annotations
@@ -28,19 +28,20 @@ from skshap_gpu._models._readers import library_of, supported_library
 from skshap_gpu._models._unwrap import unwrap
 from skshap_gpu._models._wrappers._support import tree_models
 
-_OUTPUT_ROUNDING = 1e-4  # of the largest prediction, for the arithmetic of a wrapper or a link
+# The arithmetic of a wrapper or a link may be off by this share of the largest prediction.
+_OUTPUT_ROUNDING = 1e-4
 _N_NUDGES = 8
 _FLOAT32_STEP, _FLOAT64_STEP = float(np.finfo(np.float32).eps), 64 * np.finfo(np.float64).eps
 _MOST_PAIRED_CELLS = 2**22
 
 
 class DisagreementError(ValueError):
-    """A model predicts something other than what was read from it."""
+    """A model's prediction differs from that of the trees that were read from the model."""
 
 
 @dataclass(frozen=True)
 class Bounded:
-    """Our values, and how far from each the model's own may be."""
+    """Values computed from the trees, and how far rounding may put the model's values from each."""
 
     values: Floats
     rounding: Floats
@@ -53,7 +54,7 @@ class Bounded:
         return Bounded(self.values, self.rounding + _OUTPUT_ROUNDING * largest)
 
     def difference(self, theirs: Floats) -> str | None:
-        """Describes the first value that does not agree, if there is one."""
+        """Describes the first value that disagrees with the model's. None if all agree."""
         ours = self.values
         if ours.shape != theirs.shape:
             return f"{ours.shape[1]} outputs where it gives {theirs.shape[1]}"
@@ -79,12 +80,16 @@ class Bounded:
 
 
 def raw_output(member: Member, rows: Floats, features: Indices | None = None) -> Bounded:
-    """Each addition may be off by one step of the sum of the leaves' sizes."""
+    """Returns a member's raw output, with a bound on the rounding of its library's sum.
+
+    Each addition may be off by the float's epsilon times the sum of the leaves' absolute values.
+    """
     forest, raw, sizes = member.forest, [], []
     for leaves in reached_values(forest, rows, features):
         raw.append(forest.total(leaves))
         sizes.append(forest.total(np.abs(leaves)) - forest.base)
-    # An intercept that went through a link has an absolute error, however small it is itself.
+    # An intercept that was converted through a link has an absolute error, even if the intercept
+    # itself is tiny. So the size is at least 1 for such a model.
     size = np.concatenate(sizes) + np.abs(forest.base) + (forest.link != IDENTITY)
     outputs = forest.tree_output[:, None] + np.arange(forest.leaf_width)
     n_additions = 8 + np.bincount(outputs.ravel(), minlength=forest.n_outputs)
@@ -102,7 +107,7 @@ def raw_by_term(ensemble: Ensemble, table: Table) -> list[Bounded]:
 
 
 def through_links(ensemble: Ensemble, by_term: list[Bounded]) -> Bounded:
-    """Finds how far rounding moves the prediction by moving the raw outputs as far."""
+    """Returns the prediction, with a bound found by nudging the raw outputs by their own bounds."""
     transform, rng = OutputTransform.of(ensemble), np.random.default_rng(0)
     raw, steps = [], []
     for term, found in zip(ensemble.terms, by_term, strict=True):
@@ -121,8 +126,10 @@ def through_links(ensemble: Ensemble, by_term: list[Bounded]) -> Bounded:
 
 
 def _lost_in_probabilities(term: Term, raw: Floats) -> Floats | float:
-    """A calibrator may be given float32 probabilities, which near 1 keep few of a logit's
-    digits."""
+    """Returns the error in a raw output that comes from giving a calibrator float32 probabilities.
+
+    Near 1, such a probability keeps few of the logit's digits.
+    """
     member = term.members[0]
     stages = member.forest.link.stages
     if not (term.link.ends_in_probability and member.sums_in_float32 and stages):
@@ -135,7 +142,10 @@ def _lost_in_probabilities(term: Term, raw: Floats) -> Floats | float:
 
 
 def by_output(predicted: Any, n_outputs: int | None = None) -> Floats:
-    """Returns (rows, outputs). To come to ``n_outputs``, binary targets lose their first class."""
+    """Returns a library's prediction as (rows, outputs).
+
+    If there are more columns than ``n_outputs``, each binary target drops its first class.
+    """
     targets = predicted if isinstance(predicted, list) else [predicted]
     blocks = [np.asarray(target, np.float64).reshape(len(target), -1) for target in targets]
     if n_outputs is not None and sum(block.shape[1] for block in blocks) > n_outputs:
@@ -144,7 +154,10 @@ def by_output(predicted: Any, n_outputs: int | None = None) -> Floats:
 
 
 def without_zero_by_zero(theirs: Floats, ensemble: Ensemble) -> Floats:
-    """Older releases of scikit-learn divide 0 by 0 where every class of a one-vs-rest says no."""
+    """Replaces rows of NaN with zeros in the prediction of a one-vs-rest classifier.
+
+    Older releases of scikit-learn divide 0 by 0 where every class has a probability of zero.
+    """
     if any(getattr(stage, "keeps_zeros", False) for stage in ensemble.link.stages or ()):
         return np.where(np.isnan(theirs).all(axis=1, keepdims=True), 0, theirs)
     return theirs
@@ -163,8 +176,11 @@ def follows_links(model: FittedModel) -> bool:
 
 
 def difference_on(rows: Table, model: FittedModel, method: str, units: Units) -> str | None:
-    """Describes a value of the method's that disagrees with the trees. Returns "" if none does, and
-    None if the method cannot be run on these rows, or the trees say nothing of its answer."""
+    """Describes a value that the model's ``method`` gives and that disagrees with the trees.
+
+    Returns "" if all values agree. Returns None if the method cannot be run on these rows, or if
+    its result cannot be computed from the trees.
+    """
     estimator, ensemble = model.estimator, model.ensemble
     inner = unwrap(estimator)[1]
     with silenced():
@@ -219,7 +235,7 @@ def _follow_scores(decisions: NDArray[Any], scores: Bounded, classes: Any) -> bo
 
 
 def _lie_in_ranges(decisions: NDArray[Any], low: Floats, high: Floats) -> bool:
-    """With one score, each decision has to take one range of it, whatever its label is."""
+    """Returns whether each distinct decision belongs to one unbroken range of a single score."""
     labels, which = np.unique(decisions.astype(str), return_inverse=True)
     starts, ends = np.full(len(labels), np.inf), np.full(len(labels), -np.inf)
     np.minimum.at(starts, which, high)
@@ -229,17 +245,20 @@ def _lie_in_ranges(decisions: NDArray[Any], low: Floats, high: Floats) -> bool:
 
 
 def _keep_to_stronger_class(is_chosen: NDArray[Any], low: Floats, high: Floats) -> bool:
-    """If one row gets a class, so must any other that scores higher for it and lower for all the
-    rest. Two rows that each get their likeliest class never break that rule."""
+    """Returns whether the chosen classes are consistent with the scores.
+
+    If a row gets a class, then so must every row that scores higher for that class and lower for
+    all other classes. Two rows that each get their likeliest class never break this rule.
+    """
     is_likeliest = (is_chosen & (high >= low.max(axis=1, keepdims=True))).any(axis=1)
     if is_likeliest.all():
         return True
     most = int((_MOST_PAIRED_CELLS / low.shape[1]) ** 0.5)
     rows = np.r_[np.flatnonzero(~is_likeliest)[:most], np.flatnonzero(is_likeliest)[:most]]
     is_chosen, low, high = is_chosen[rows], low[rows], high[rows]
-    for k, has_it in enumerate(is_chosen.T):
-        is_stronger = high[~has_it] < low[has_it, None]
-        is_stronger[..., k] = low[~has_it, k] > high[has_it, k, None]
+    for k, has_class in enumerate(is_chosen.T):
+        is_stronger = high[~has_class] < low[has_class, None]
+        is_stronger[..., k] = low[~has_class, k] > high[has_class, k, None]
         if is_stronger.all(axis=2).any():
             return False
     return True

@@ -1,4 +1,4 @@
-"""What is explained: a sum of forests, each with its own way from the user's table."""
+"""The model that is explained: a sum of forests, and how each forest reads the user's table."""
 
 from __future__ import annotations
 

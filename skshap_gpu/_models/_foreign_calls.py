@@ -25,20 +25,22 @@ _started_in = threading.local()
 
 
 class _MatchesWhileSilenced(type):
+    """A metaclass that makes every warning a subclass while the thread is in ``silenced``."""
+
     def __subclasscheck__(cls, subclass: type) -> bool:
         return subclass is cls or _is_silenced.get()
 
 
 class _SilencedWarning(Warning, metaclass=_MatchesWhileSilenced):
-    """As a filter's category, it stands for every warning of a thread that is in ``silenced``."""
+    """A category for a filter, which matches every warning of a thread that is in ``silenced``."""
 
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """Hides this thread's warnings, and those of no other.
+    """Hides the warnings of the current thread only.
 
-    ``warnings.catch_warnings`` replaces the filters of the whole process. Two threads that overlap
-    in it can leave every warning ignored for good.
+    ``warnings.catch_warnings`` would replace the filters of the whole process. If two threads use
+    it at overlapping times, they can leave every warning ignored for good.
     """
     filters: Any = warnings.filters
     entry, token = ("ignore", None, _SilencedWarning, None, 0), _is_silenced.set(True)

@@ -1,4 +1,4 @@
-"""A user's X as a table. What records and lists stand for depends on the model."""
+"""Turns a user's X into a table. The meaning of records and lists depends on the model."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ from skshap_gpu._models._wrappers._support import check_explainable
 
 
 class _FrameOfRecords(PandasTable):
-    """Records that were made a frame, whose numbering is therefore no index of the user's."""
+    """A frame that was built from records, so that its row numbers are not the user's index."""
 
     index = None
 
@@ -46,9 +46,10 @@ class _FrameOfRecords(PandasTable):
 def table_for_fit(
     X: Any, estimator: Any, like: Table | None = None, ensemble: Ensemble | None = None
 ) -> Table:
-    """Records become a frame, with the header of ``like``, a fitted model's names, or their keys.
+    """Returns X as a table for ``fit``.
 
-    ``ensemble`` is the estimator's, if it has been read.
+    Records become a frame. Its columns are those of ``like``, or else a fitted model's names, or
+    else the records' keys. ``ensemble`` is what was read from the estimator, if it has been read.
     """
     if estimator is not None:
         check_explainable(estimator)
@@ -62,7 +63,7 @@ def table_for_fit(
         if ensemble is None and is_trained(estimator):
             ensemble = preview(estimator)
         records = RecordTable.of(X, (like and like.header) or _keys(X, ensemble))
-        if ensemble is None and isinstance(like, FrameTable):  # the table to be trained on
+        if ensemble is None and isinstance(like, FrameTable):  # ``like`` is the training table
             return _FrameOfRecords(records.as_frame(like.none_columns()))
         return _FrameOfRecords(_as_frame(records, ensemble))
     if first is not None and are_documents(X) and getattr(first, "n_features_in_", 1) == 1:
@@ -102,8 +103,7 @@ def table_for_model(X: Any, ensemble: Ensemble, features: Features) -> Table:
 
 
 def states_columns(estimator: Any) -> bool:
-    """Returns whether a fitted model records its columns. If not, it can only be read with a
-    table."""
+    """Returns whether a fitted model records its columns, and so can be read without a table."""
     return any(step is None or columns_of(step) is not None for step in _first_steps(estimator))
 
 
@@ -113,7 +113,7 @@ def columns_of_steps(estimator: Any) -> Table | None:
 
 
 def may_take_documents(estimator: Any) -> bool:
-    """Returns whether X may be documents, by the account of a fitted model's first steps."""
+    """Returns whether X may be a list of documents, judging by a fitted model's first steps."""
     return not any(step is None or takes_table(step) for step in _first_steps(estimator))
 
 
@@ -122,7 +122,7 @@ def takes_documents(ensemble: Ensemble, features: Features) -> bool:
 
 
 def _keys(X: Any, ensemble: Ensemble | None) -> Header | None:
-    """Returns a model's names for its columns, as the first record writes them."""
+    """Returns the model's column names, spelled as the keys of the first record are."""
     if ensemble is None or (stated := stated_columns(ensemble)) is None:
         return None
     given = tuple(first_record(X))
@@ -152,7 +152,7 @@ def _takes_no_table(ensemble: Ensemble) -> bool:
 
 
 def _text_vectorizers(chains: list[Steps]) -> list[Any]:
-    """Returns the text vectorizers that meet the user's X."""
+    """Returns the text vectorizers that receive the user's X directly."""
     return [step for steps in chains for step in first_steps(steps) if loops_over_documents(step)]
 
 

@@ -1,6 +1,7 @@
-"""The way from an ensemble's raw outputs to its prediction or its loss, and the slopes of that.
+"""Turns an ensemble's raw outputs into its prediction or its loss, and gives the slopes.
 
-Raw outputs are given for each term, as (rows, the term's outputs), in the units of its leaves.
+Raw outputs are given for each term, as (rows, the term's outputs), in the units of the term's
+leaves.
 """
 
 from __future__ import annotations
@@ -29,15 +30,16 @@ from skshap_gpu._forest._links import (
 from skshap_gpu._layout._link_steps import Opcode
 from skshap_gpu._models._ensemble import Ensemble
 
-Targets = NDArray[Any] | None  # by row, for a loss
+Targets = NDArray[Any] | None  # each row's true label, which only a loss needs
 
 _LEAST_PROBABILITY = float(np.finfo(np.float64).eps)  # as in scikit-learn's log_loss
-ROUNDED_ZERO = 1e-13  # a forest's sum of leaves may leave this much of an exact zero
+# Where a forest's leaves add up to exactly zero, rounding may leave this much instead.
+ROUNDED_ZERO = 1e-13
 
 
 @dataclass(frozen=True)
 class Route:
-    """One term's part of the way."""
+    """The stages that one term's raw outputs go through, and the outputs that they add to."""
 
     stages: Stages
     outputs: range
@@ -45,7 +47,7 @@ class Route:
 
 @dataclass(frozen=True)
 class Points:
-    """Some rows, as they are before and after each stage of each route."""
+    """The values of some rows before and after each stage of each route, and their prediction."""
 
     by_route: list[list[Floats]]
     prediction: Floats
@@ -58,7 +60,7 @@ class Points:
 
 @dataclass(frozen=True)
 class OutputTransform:
-    """Takes each term's raw outputs to the prediction, and perhaps on to a loss."""
+    """Turns the terms' raw outputs into the prediction, and optionally into a loss."""
 
     routes: tuple[Route, ...]
     n_outputs: int
@@ -84,7 +86,11 @@ class OutputTransform:
         return cls(tuple(Route((), term.outputs) for term in ensemble.terms), ensemble.n_outputs)
 
     def _with_log_loss(self) -> OutputTransform:
-        """Where it can, the loss takes over before a probability is rounded."""
+        """Returns the transform with the log loss at its end.
+
+        Where possible, the loss takes logits or log probabilities in place of the last stage's
+        output, since a probability near 0 or 1 loses digits.
+        """
         (first, *others), stages = self.routes, self.routes[0].stages
         loss: Loss
         if not others and self.n_outputs == 1 and stages[-1:] == (EXPIT,):
@@ -103,8 +109,10 @@ class OutputTransform:
         return all(isinstance(stage, Curve) for route in self.routes for stage in route.stages)
 
     def alone(self, route: int, output: int) -> OutputTransform:
-        """Returns the part of a separable transform that belongs to one raw output. ``output``
-        counts within the route."""
+        """Returns the part of a separable transform that belongs to one raw output.
+
+        ``output`` is a position among the outputs of that route.
+        """
         curves = [s.of_output(output) for s in self.routes[route].stages if isinstance(s, Curve)]
         return OutputTransform((Route(tuple(curves), range(1)),), 1, self.loss)
 
@@ -120,10 +128,11 @@ class OutputTransform:
     def slopes(
         self, explained: Points, others: Points, labels: Targets, route: int = 0
     ) -> list[Slopes]:
-        """Returns the slopes from the prediction back to a route's raw outputs, in steps that each
-        mix the outputs at most once. They broadcast to (other rows, explained rows, outputs).
+        """Returns the slopes from the prediction back to one route's raw outputs.
 
-        A loss's slope is the sum of those that start from each output.
+        The result is a chain of ``Slopes``, each of which mixes the outputs at most once. Their
+        arrays broadcast to (other rows, explained rows, outputs). The slope of a loss is the sum of
+        the slopes that start from each output.
         """
         explained, others = explained[None], others[:, None]
         a, b, fed = explained.by_route[route], others.by_route[route], self.routes[route].outputs
@@ -134,16 +143,16 @@ class OutputTransform:
                 of_loss = self.loss.slopes(explained.prediction, others.prediction, labels)
                 steps = [Slopes(of_loss[..., fed.start : fed.stop])]
             for i, stage in reversed(list(enumerate(self.routes[route].stages))):
-                own = stage.between(a[i], b[i], a[i + 1], b[i + 1])
-                mixes_again = own.by_input is not None and steps[-1].by_input is not None
-                steps.append(own if mixes_again else steps.pop().after(own))
+                of_stage = stage.between(a[i], b[i], a[i + 1], b[i + 1])
+                mixes_again = of_stage.by_input is not None and steps[-1].by_input is not None
+                steps.append(of_stage if mixes_again else steps.pop().after(of_stage))
         return steps
 
     def chords(self, explained: Points, others: Points, labels: Targets) -> Floats:
         """Returns the slopes of a transform of one raw output, as (other rows, explained rows)."""
         (step,) = self.slopes(explained, others, labels)
         shape = len(others.prediction), len(explained.prediction), 1
-        return np.broadcast_to(step.own, shape)[..., 0]
+        return np.broadcast_to(step.diagonal, shape)[..., 0]
 
 
 def finite(points: Points, rows: str) -> Points:
@@ -161,19 +170,22 @@ def check_finite(values: Floats, rows: str) -> None:
 
 
 class Loss(ABC):
-    """Its input is ``explained`` as (1, rows, outputs) and ``others`` as (background, 1,
-    outputs)."""
+    """A loss of the prediction against each row's label, with its slopes between two predictions.
 
-    # Native code takes one output times a scale, plus a shift, and then these steps of
-    # csrc/model/records.h, each with its two numbers.
+    The methods take ``explained`` as (1, rows, outputs) and ``others`` as (background rows, 1,
+    outputs).
+    """
+
+    # Native code computes the loss from one output, times a scale and plus a shift, as ``pick``
+    # says. It then applies these steps, each with its two numbers.
     steps: ClassVar[tuple[tuple[Opcode, float, float], ...]] = ()
 
     @abstractmethod
     def pick(self, labels: NDArray[Any], n_outputs: int) -> tuple[Any, Any, Any]:
-        """Returns that output, scale and shift, each for all rows or by row."""
+        """Returns the output, scale and shift that ``steps`` start from, for all rows or by row."""
 
     def scale(self, of_prediction: Floats) -> Floats:
-        """Returns the loss's rough size."""
+        """Returns the rough size of the loss, given the rough size of the prediction."""
         return np.ones(1)
 
     @abstractmethod
@@ -182,20 +194,23 @@ class Loss(ABC):
 
     @abstractmethod
     def slopes(self, explained: Floats, others: Floats, labels: NDArray[Any]) -> Floats:
-        """Returns the slopes as (background, rows, outputs), or an array that broadcasts to
-        that."""
+        """Returns the slopes, as an array that broadcasts to (background rows, rows, outputs)."""
 
     @abstractmethod
     def base(self, others: Floats, weights: Floats, labels: NDArray[Any]) -> Floats:
-        """Returns the background's mean loss under each label. Here ``others`` has no axis for
-        rows."""
+        """Returns the background's mean loss under each label.
+
+        Here ``others`` has the shape (background rows, outputs).
+        """
 
     @abstractmethod
     def typical_labels(self, others: Floats) -> NDArray[Any]:
-        """The slopes for any label are a combination of those for these."""
+        """Returns a few labels whose slopes combine linearly into the slopes of any label."""
 
 
 class SquaredError(Loss):
+    """The squared difference between a regressor's one output and the label."""
+
     steps = ((Opcode.SQUARE, 0, 0),)
 
     def pick(self, labels: NDArray[Any], n_outputs: int) -> tuple[Any, Any, Any]:
@@ -219,11 +234,11 @@ class SquaredError(Loss):
 
 
 class LogLoss(Loss):
-    """Labels are the positions of classes."""
+    """Minus the log of the true class's probability. Each label is the position of a class."""
 
     @abstractmethod
     def by_class(self, x: Floats) -> Floats:
-        """Returns the loss if the label were each class, from (rows, outputs)."""
+        """Returns each row's loss for every possible class, from (rows, outputs)."""
 
     def __call__(self, x: Floats, labels: NDArray[Any]) -> Floats:
         return self.by_class(x)[np.arange(len(x)), labels]
@@ -236,7 +251,7 @@ class LogLoss(Loss):
 
 
 class OfLogit(LogLoss):
-    """Stays exact where the probability rounds to 0 or 1."""
+    """The log loss of a binary model's logit, exact even where the probability rounds to 0 or 1."""
 
     steps = ((Opcode.SOFTPLUS, 0, 0),)
 
@@ -247,7 +262,8 @@ class OfLogit(LogLoss):
         return SOFTPLUS(x * [1, -1])
 
     def slopes(self, explained: Floats, others: Floats, labels: NDArray[Any]) -> Floats:
-        # A label at a time, the costly functions of the background are not repeated for each row.
+        # Handling one label at a time avoids evaluating the costly functions of the background
+        # again for each row.
         slopes = np.empty((len(others), len(labels), 1))
         for sign, rows in ((1, labels == 0), (-1, labels != 0)):
             slopes[:, rows] = sign * softplus_chord(sign * explained[:, rows], sign * others)
@@ -255,6 +271,8 @@ class OfLogit(LogLoss):
 
 
 class OfLogProbabilities(LogLoss):
+    """The log loss of a model whose outputs are the logarithms of the classes' probabilities."""
+
     def pick(self, labels: NDArray[Any], n_outputs: int) -> tuple[Any, Any, Any]:
         return labels, -1, 0
 
@@ -266,6 +284,8 @@ class OfLogProbabilities(LogLoss):
 
 
 class OfProbabilities(LogLoss):
+    """The log loss of probabilities, which are kept above zero as scikit-learn's log_loss does."""
+
     steps = (
         (Opcode.SNAP, _LEAST_PROBABILITY, ROUNDED_ZERO),
         (Opcode.LOG, 0, 0),

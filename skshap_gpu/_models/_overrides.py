@@ -1,7 +1,8 @@
-"""Finds the methods with which a user's subclass predicts, and holds each to the trees.
+"""Finds the prediction methods that a user has overridden, and checks each against the trees.
 
-Such a method may do anything to any row, such as cap a few. So it is run on every row that there
-is, and on made-up ones. It may change X before the trees see it, so it matters in every unit.
+Such a method may do anything to any row, such as cap a few predictions. So the method is run on
+every row of the table, and on made-up rows too. It may also change X before the trees see X, so it
+matters whichever units are explained.
 """
 
 from __future__ import annotations
@@ -38,8 +39,11 @@ _UNITS_OF: dict[str, Units] = {
 
 
 def check_overrides(model: FittedModel, table: Table | None, units: Units) -> bool:
-    """Raises ``ValueError`` unless each method of the user's agrees with the trees. With a table,
-    it is an error too if one cannot be run. Returns whether there are any such methods."""
+    """Raises ``ValueError`` unless each overridden method agrees with the trees.
+
+    If there is a table, a method that cannot be run on it is an error too. Returns whether the
+    model has any overridden methods.
+    """
     overrides = list(_overrides(model, units))
     for override in overrides:
         override.check(table)
@@ -48,12 +52,16 @@ def check_overrides(model: FittedModel, table: Table | None, units: Units) -> bo
 
 @dataclass(frozen=True)
 class _Override:
-    """A method that is no library's, of the model or of a pipeline or a search inside it."""
+    """A prediction method that no known library wrote.
+
+    Its ``owner`` is the model's estimator, or a pipeline or a search inside that estimator.
+    """
 
     model: FittedModel
     owner: Any
     method: str
-    steps: Steps = field(default_factory=list)  # from the user's table to the model's
+    # The steps that turn the user's table into the table that ``model`` takes.
+    steps: Steps = field(default_factory=list)
 
     def check(self, table: Table | None) -> None:
         ensemble, has_run = self.model.ensemble, False
@@ -92,17 +100,21 @@ class _Override:
         )
 
     def _is_as_inherited(self, rows: Table) -> bool | None:
-        """Returns whether it answers as its library's method does, which need not be the trees'
-        sum through a known link. None if the two cannot be run."""
+        """Returns whether the override gives the same result as the library's method.
+
+        That is a separate test because the library's method need not be the trees' sum through a
+        known link. Returns None if the two methods cannot be run.
+        """
         base = _inherited_from(self.owner, self.method)
         if base is None or self.owner is not self.model.estimator:
             return None
         with silenced():
             try:
-                own = getattr(self.owner, self.method)(private_copy(rows))
+                overridden = getattr(self.owner, self.method)(private_copy(rows))
                 inherited = getattr(base, self.method)(self.owner, private_copy(rows))
-                return np.array_equal(own, inherited) or (
-                    np.shape(own) == np.shape(inherited) and np.allclose(own, inherited, 1e-6, 0)
+                return np.array_equal(overridden, inherited) or (
+                    np.shape(overridden) == np.shape(inherited)
+                    and np.allclose(overridden, inherited, 1e-6, 0)
                 )
             except Exception:  # The user's code and each library have error types of their own.
                 return None
@@ -118,14 +130,16 @@ class _Override:
 def _overrides(model: FittedModel, units: Units) -> Iterator[_Override]:
     estimator, wrapper = model.estimator, wrapper_of(model.estimator)
     owners = [] if is_collection(estimator) else list(layers(estimator))
-    if model.parts and wrapper is None:  # The model that ends a pipeline is its part.
+    # The model that ends a pipeline is in ``parts``, and is checked with the parts below.
+    if model.parts and wrapper is None:
         owners.pop()
     for owner in owners:
         for method in _UNITS_OF:
-            # A method that a subclass only adds says nothing of what the values add up to.
+            # A method that a subclass adds without overriding one is ignored, unless the values are
+            # meant to add up to that method's result.
             matters = method in ("predict", method_for(estimator, units))
-            is_own = _has_own(owner, method) and hasattr(estimator, method)
-            if is_own and (matters or _inherited_from(owner, method)):
+            is_overridden = _is_overridden(owner, method) and hasattr(estimator, method)
+            if is_overridden and (matters or _inherited_from(owner, method)):
                 yield _Override(model, owner, method)
     by_part = [list(_overrides(part, units)) for part in model.parts]
     ways = [model.steps] * len(by_part)
@@ -140,22 +154,24 @@ def _is_known(kind: type) -> bool:
     return package_of(kind) in _KNOWN_PACKAGES
 
 
-def _has_own(model: Any, method: str) -> bool:
-    """Returns whether the method is not that of a library whose ways are known."""
+def _is_overridden(model: Any, method: str) -> bool:
+    """Returns whether the model's method comes from outside the libraries that we know."""
     owner = next((base for base in type(model).__mro__ if method in vars(base)), None)
     is_foreign = owner is not None and not _is_known(owner)
     return is_foreign or method in getattr(model, "__dict__", ())
 
 
 def _inherited_from(model: Any, method: str) -> type | None:
-    """Returns the nearest of a known library's classes that has the method."""
+    """Returns the model's nearest base class that is from a known library and has the method."""
     bases = filter(_is_known, type(model).__mro__)
     return next((base for base in bases if hasattr(base, method)), None)
 
 
 def _made_up_tables(ensemble: Ensemble) -> Iterator[Table]:
-    """Yields numbers as an array and as a frame, each with gaps too, since a method may take only
-    some of those."""
+    """Yields made-up numbers as an array and as a frame, each with and without gaps.
+
+    An overridden method may accept only some of these forms.
+    """
     tables = [made_up := made_up_table(ensemble)]
     has_labels = any(member.rules.labels for member in ensemble.members)
     if not has_labels and (columns := stated_columns(ensemble)) is not None:

@@ -1,6 +1,7 @@
-"""Rows that are made up to test a model with.
+"""Makes up rows with which to test a model.
 
-They sit on the model's own splits, so a misread threshold, category or gap changes a prediction.
+The rows lie on the model's own splits, so a misread threshold, category or rule for missing values
+changes a prediction.
 """
 
 from __future__ import annotations
@@ -26,7 +27,8 @@ from skshap_gpu._models._pipelines._steps import ArrayColumns
 from skshap_gpu._models._readers._library import UNSEEN_LABEL
 
 _N_ROWS = 96
-# A library needs whole rows, so a very wide model is probed a few rows at a time, and less.
+# A library needs every column of a row. So a very wide model is probed a few rows at a time, and
+# with fewer rows in all.
 _BLOCK_CELLS, _MOST_BLOCKS = 2**22, 16
 _MOST_DRAWN_MEMBERS = 4
 _SPECIAL_SHARE, _UNSEEN_SHARE = 0.2, 0.1
@@ -48,9 +50,12 @@ def rows_on_splits(member: Member) -> Iterator[Floats]:
 def _derive_statistics(
     rows: Floats, statistics: Statistics, rules: InputRules, rng: np.random.Generator
 ) -> None:
-    """CatBoost's statistics cannot be drawn, so this draws labels and works them out from those."""
+    """Fills in the rows' CatBoost statistics, by drawing labels and computing the statistics.
+
+    The statistics cannot be drawn directly, since CatBoost derives them from the labels.
+    """
     n_rows = len(rows)
-    # Some borders are in combinations alone, and in no split.
+    # Some borders appear only inside combinations, and in no split, so they are drawn here.
     is_compared = statistics.element_kind > HAS_LABEL
     compared = statistics.element_column[is_compared]
     for column, border in zip(compared, statistics.element_value[is_compared], strict=True):
@@ -71,7 +76,7 @@ def _derive_statistics(
 
 
 def made_up_table(ensemble: Ensemble) -> Table | None:
-    """Returns finite numbers at the members' splits, if the whole model takes an array of them."""
+    """Returns finite numbers at the members' splits, or None if the model takes no such array."""
     for member in ensemble.members:
         steps = [] if member.steps is None else [step for _, step in member.steps.steps]
         if not all(isinstance(step, ArrayColumns) and step.chosen is None for step in steps):
@@ -87,17 +92,20 @@ def made_up_table(ensemble: Ensemble) -> Table | None:
 
 
 def forms_for_library(table: Table, ensemble: Ensemble) -> Iterator[Table]:
-    """Yields a user's rows as they are, and then as a pandas frame, since a library or a subclass
-    may take fewer kinds of table than we do."""
+    """Yields a user's rows as they are, and then as a pandas frame.
+
+    A library or a subclass may accept fewer kinds of table than this package does.
+    """
     direct = [member.rules for member in ensemble.members if member.steps is None]
     coded = {c: known for r in direct if r.arrays_hold_codes for c, known in r.labels.items()}
     has_labels, is_frame = any(rules.labels for rules in direct), isinstance(table, FrameTable)
-    # In any other kind of frame, a library may take labels for codes, or crash on them.
+    # In a frame that is not from pandas, a library may mistake labels for codes, or crash.
     if isinstance(table, PandasTable) or not (has_labels and is_frame):
         yield table
     if isinstance(table, FrameTable) and table.header is not None:
         is_convertible = "unusable" not in table.kinds
-    else:  # An array's numbers may be codes.
+    # In an array, the numbers of a labelled column may be codes and not labels.
+    else:
         is_convertible = type(table) is ArrayTable and not has_labels
     if is_convertible and (pandas := sys.modules.get("pandas")):
         columns = [table.values(column) for column in range(table.n_columns)]
@@ -110,7 +118,7 @@ def forms_for_library(table: Table, ensemble: Ensemble) -> Iterator[Table]:
 
 
 def with_gaps(table: Table) -> Table | None:
-    """Returns an array or a pandas frame with a third of its cells missing, and None for others."""
+    """Returns an array or a pandas frame with a third of its cells missing, or else None."""
     is_gap = np.random.default_rng(0).random((table.n_rows, table.n_columns)) < 1 / 3
     if isinstance(table, PandasTable):
         return as_table(table.source.mask(is_gap))
@@ -148,7 +156,7 @@ class ProbeRows:
         """Draws one split on each used feature for each row."""
         first, end = self._bounds[:-1], self._bounds[1:]
         low, high = self._weight_before[first], self._weight_before[end]
-        # Evenly spread draws miss no busy split, and are found sooner for being in order.
+        # Evenly spread draws miss no busy split, and the search is faster because they are sorted.
         shares = (np.arange(n_rows) + self.rng.random((len(first), n_rows))) / n_rows
         places = self._weight_before.searchsorted(low[:, None] + (high - low)[:, None] * shares) - 1
         return self._splits[self.rng.permuted(places, axis=1).T.clip(first, end - 1)]
@@ -156,7 +164,7 @@ class ProbeRows:
     def _near(self, splits: Indices) -> Floats:
         """Returns each threshold, or its neighbour in float32 or in float64."""
         threshold = self._forest.threshold[splits].clip(-_LARGEST, _LARGEST)
-        # Upward twice as often, so that rows go right as often as left.
+        # A value moves up twice as often as down, so that rows go right as often as left.
         toward = self.rng.choice([-np.inf, np.nan, np.inf, np.inf], splits.shape)
         in_float32 = self.rng.random(splits.shape) < (0.8 if self._forest.float32_input else 0.2)
         with np.errstate(all="ignore"):
@@ -165,14 +173,15 @@ class ProbeRows:
         return np.where(np.isnan(toward), threshold, moved)
 
     def _near_sets(self, splits: Indices) -> Floats:
-        """Returns a member of each split's set, or a number beside one."""
+        """Returns a category from each split's set, or a number close to such a category."""
         forest = self._forest
         first, end = forest.category_start[splits], forest.category_start[splits + 1]
         member = np.append(forest.categories, 0)[
             self.rng.integers(first, np.maximum(end, first + 1))
         ]
         near = member + self.rng.choice([-1, 0, 0, 0, 0.5, 1], splits.shape)
-        # Libraries differ on whether -0.5 is category 0, and no member would lead there.
+        # Libraries differ on whether -0.5 is category 0. No set's member is near enough to test
+        # that, so -0.5 is drawn separately.
         return np.where(self.rng.random(splits.shape) < 0.15, -0.5, near)
 
     def _special_values(self) -> list[float]:
@@ -184,7 +193,7 @@ class ProbeRows:
         return values
 
     def _keep_to_known_codes(self, values: Floats) -> None:
-        """A library that wants labels can only be asked about codes that have one."""
+        """Replaces codes that have no label, since a library that takes labels cannot see them."""
         for feature, labels in self._rules.labels.items():
             codes = values[:, self.features.searchsorted(feature)]
             codes[:] = np.floor(codes) % len(labels) if labels else np.nan

@@ -14,8 +14,8 @@ from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._inputs._records import LabelledCells, ObjectTable
 from skshap_gpu._inputs._table import FLOAT32, EncodedRows, Table
 
-# A reader lists these among its rules' integers_as_float32. Its library takes the array that such
-# a table gives, and rounds it unless it holds floats already.
+# A reader lists these kinds of table in ``InputRules.integers_as_float32`` if its library converts
+# such a table to one array, and rounds the array to float32 unless it holds floats already.
 PANDAS_FRAME: Holder = "pandas frame"
 OTHER_FRAME: Holder = "other frame"
 OBJECT_ARRAY: Holder = "object array"
@@ -28,7 +28,7 @@ def is_rounded(table: Table, rules: InputRules) -> bool:
     if isinstance(table, PandasTable | LabelledCells):
         if PANDAS_FRAME not in rounded:
             return False
-        # Flags beside any other type make pandas give an array of objects.
+        # A Boolean column beside a column of any other type makes pandas give an array of objects.
         return "b" in (kinds := _kinds(table)) or "f" not in kinds
     if isinstance(table, NarwhalsTable) and OTHER_FRAME in rounded:
         dtypes = nw.from_native(table.source, eager_only=True).schema.dtypes()
@@ -37,7 +37,7 @@ def is_rounded(table: Table, rules: InputRules) -> bool:
 
 
 def _kinds(table: Table) -> set[str]:
-    """Returns NumPy's kinds of the columns. Records stand for the frame that pandas would make."""
+    """Returns the NumPy kinds of the columns. Records count as the frame that pandas would make."""
     if isinstance(table, PandasTable):
         return {dtype.kind for dtype in table.source.dtypes}
     return {np.dtype(kind).kind for kind in set(map(type, table.source.flat))}

@@ -26,8 +26,7 @@ def has_path(estimator: Any) -> bool:
 
 
 def load_if_saved(estimator: Any) -> Any:
-    """Returns the model for a path, and the models for the paths in a list. Anything else as it
-    is."""
+    """Loads the model at a path, or at each path in a list. Anything else is returned unchanged."""
     if is_path(estimator):
         return _load(Path(estimator))
     return list(map(load_if_saved, estimator)) if has_path(estimator) else estimator
@@ -68,7 +67,7 @@ def thaw(estimator: Any) -> Any:
 
 
 def unwrap(estimator: Any) -> tuple[list[tuple[str, Any]], Any]:
-    """Returns the steps that a table goes through first, and the model that it then reaches."""
+    """Returns the steps that a table goes through first, and the model that comes after them."""
     estimator = thaw(estimator)
     if is_sklearn(estimator, "Pipeline") and estimator.steps:
         name, last = estimator.steps[-1]
@@ -104,7 +103,8 @@ def is_trained(estimator: Any) -> bool:
     """Returns whether ``estimator`` is to be explained as it is, and never trained."""
     if isinstance(estimator, FrozenEstimator) or is_path(estimator) or is_collection(estimator):
         return True
-    if "sklearn.FixedThresholdClassifier" in class_names(estimator):  # which needs no fit itself
+    # This wrapper can predict without a fit of its own if the model inside it is trained.
+    if "sklearn.FixedThresholdClassifier" in class_names(estimator):
         return hasattr(estimator, "estimator_") or is_trained(estimator.estimator)
     if is_sklearn(estimator, "Pipeline") and estimator.steps:
         return is_trained(estimator.steps[-1][1])
@@ -121,7 +121,10 @@ def needs_target(estimator: Any) -> bool:
 
 
 def paths_in(estimator: Any) -> Any:
-    """Returns the path that it is, or a list with each member's path or None, or else None."""
+    """Returns the estimator if it is a path, or None if it holds no path.
+
+    For a list that holds paths, returns a list with each member's path or None.
+    """
     if is_path(estimator) or not has_path(estimator):
         return estimator if is_path(estimator) else None
     return list(map(paths_in, estimator))

@@ -1,8 +1,9 @@
-"""Holds what was read from a model to that model's own predictions.
+"""Checks what was read from a model against that model's own predictions.
 
 Formats change without notice, links are known only by name, and a subclass may do anything. So
-there are three checks: of a library's trees, of a wrapper's blend, and of the links to the user's
-own prediction. One that needs rows, and has none, is left for the first rows that are explained.
+there are three checks: of a library's trees, of a wrapper's blend, and of the links that lead to
+the user's own prediction. If a check needs rows and there are none, the check waits for the first
+rows that are explained.
 """
 
 from __future__ import annotations
@@ -41,7 +42,7 @@ from skshap_gpu._models._readers import library_of, supported_library
 from skshap_gpu._models._unwrap import unwrap
 from skshap_gpu._models._wrappers._kinds import Blend, is_collection, is_subclass_of_wrapper
 
-_N_ROWS = 128  # of a user's table
+_N_ROWS = 128  # the number of a user's rows that a check uses
 _LINK_OF_RAW = {"predict": IDENTITY, "predict_proba": PROBABILITY}
 
 
@@ -54,8 +55,7 @@ def _spaced_rows(table: Table) -> Table:
 
 
 def check_reading(model: Any, member: Member) -> None:
-    """Raises ``ValueError`` unless the member's forest gives the raw output that its library
-    does."""
+    """Raises ``ValueError`` unless the member's forest gives the same raw output as the library."""
     library = supported_library(model)
     if library.predict_raw is None:
         return
@@ -81,7 +81,8 @@ def check_table(model: Any, member: Member, table: Table) -> None:
             # The library gets the array that a list became, so the member has to read that too.
             rows = as_table(_spaced_rows(table).source)
             ours, X = raw_by_term(Ensemble.of(member), rows)[0], private_copy(rows)
-            if isinstance(rows, SparseTable):  # The libraries trust its structure.
+            # The libraries do not validate a sparse matrix, and could crash on a damaged one.
+            if isinstance(rows, SparseTable):
                 X.check_format()
                 X.sum_duplicates()
             theirs = np.asarray(library.predict_raw(model, member, X), np.float64)
@@ -103,7 +104,7 @@ def _is_converted_by_library(table: Table, member: Member) -> bool:
         return table.source.dtype not in (FLOAT32, FLOAT64)
     if isinstance(table, PandasTable) and not member.rules.labels:
         return set(table.source.dtypes) not in ({FLOAT32}, {FLOAT64})
-    # In any other kind of frame, a library may take labels for codes, or crash on them.
+    # In a frame that is not from pandas, a library may mistake labels for codes, or crash.
     is_plain = isinstance(table, PandasTable | SparseTable)
     return is_plain or not (member.rules.labels or table.label_columns)
 
@@ -113,7 +114,8 @@ def _is_converted_by_library(table: Table, member: Member) -> bool:
 
 def check_blend(model: Any, blend: Blend, ensemble: Ensemble, table: Table | None) -> None:
     """Raises ``ValueError`` unless the wrapper blends its members as ``blend`` says."""
-    # Without a raw output it is explained only through its links, which are checked themselves.
+    # A wrapper that has no raw output is explained only through its links, and ``check_prediction``
+    # checks those.
     if blend.method is None or ensemble.why_no_raw_output:
         return
     name = type(model).__name__
@@ -159,10 +161,10 @@ def _from_members(blend: Blend, rows: Table) -> Any:
 
 @safe_after_fork
 def check_prediction(model: FittedModel, table: Table | None, units: Units) -> bool:
-    """Raises ``ValueError`` unless the values will add up to the model's prediction in these units,
-    and each method of the user's gives what the trees do.
+    """Raises ``ValueError`` unless the values will add up to the model's prediction in ``units``.
 
-    Returns False if there were no rows, and some check needs them.
+    Every method that the user has overridden must agree with the trees too. Returns False if there
+    were no rows and some check needs rows.
     """
     table = table if table is not None and table.n_rows else None
     has_overrides = check_overrides(model, table, units)
@@ -171,13 +173,16 @@ def check_prediction(model: FittedModel, table: Table | None, units: Units) -> b
 
 
 def lacks_labels(ensemble: Ensemble) -> bool:
-    """Returns whether it knows labels only by their hashes, and was read without any to check."""
+    """Returns whether a member knows a column only by hashes, and has no labels to test it with."""
     rules = [member.rules for member in ensemble.members]
     return any(not each.labels[column] for each in rules for column in each.hash_codes)
 
 
 def _check_links(model: FittedModel, table: Table | None, units: Units) -> bool:
-    """Compares with the outermost object that can predict, on the first table that it takes."""
+    """Compares the trees and links with the prediction of the outermost object that can predict.
+
+    The first table that the object accepts is used. Returns False if the check needs rows.
+    """
     estimator, ensemble = model.estimator, model.ensemble
     if model.is_saved or units == "raw":
         return True

@@ -1,1 +1,1 @@
-"""The way from a user's table to a model: the pipelines and searches around it, and their steps."""
+"""The steps of a pipeline that come before its model: running, tracing and testing them."""

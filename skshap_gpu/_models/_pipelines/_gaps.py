@@ -1,5 +1,8 @@
-"""Finds what a fitted pipeline learnt of its input columns: which held text, and in which the gaps
-were None, which scikit-learn tells from NaN."""
+"""Finds what a fitted pipeline learnt about its input columns.
+
+That is which columns held text, and in which columns a missing value was None. scikit-learn treats
+None and NaN as different values, so later rows must write their gaps as training did.
+"""
 
 from __future__ import annotations
 
@@ -23,17 +26,17 @@ from skshap_gpu._models._pipelines._provenance import (
 )
 from skshap_gpu._models._pipelines._steps import first_step, names_in
 
-# For each of a step's inputs, the user's column behind it: its position or, past a step that
-# cannot be traced, its name. None where neither is known.
+# An origin is the user's column behind one of a step's inputs. It is the column's position or,
+# after a step that cannot be traced, the column's name. It is None if neither is known.
 Origin = int | str | None
 Origins = Sequence[Origin]
 
 
 @dataclass
 class TrainedGaps:
-    """By origin, what the fitted steps and trees show of the gaps that they were trained with."""
+    """What fitted steps and trees reveal about the gaps in training, as sets of origins."""
 
-    encoded: set[Origin] = field(default_factory=set)  # whose values an encoder takes for labels
+    encoded: set[Origin] = field(default_factory=set)  # columns that an encoder reads as labels
     learnt_none: set[Origin] = field(default_factory=set)
     learnt_text: set[Origin] = field(default_factory=set)
     learnt_nan: set[Origin] = field(default_factory=set)
@@ -79,7 +82,7 @@ class TrainedGaps:
         found = [c for c, name in enumerate(header) if not wanted.isdisjoint((c, name))]
         if all(isinstance(origin, int) or origin in header for origin in wanted):
             return found
-        # Some column's gaps were None, so those of any text column probably were.
+        # A column that cannot be traced had None for its gaps, so every text column probably did.
         as_nan = self.learnt_nan | self.imputes_numbers
         return [
             column
@@ -89,7 +92,7 @@ class TrainedGaps:
         ]
 
     def _follow(self, step: Any, origins: Origins | None) -> Origins | None:
-        """Takes note of a step and of those inside it. Returns the origins of its outputs."""
+        """Records what a step and its inner steps learnt, and returns its outputs' origins."""
         if isinstance(step, FrozenEstimator):
             return self._follow(step.estimator, origins)
         if is_sklearn(step, "Pipeline"):
@@ -131,7 +134,10 @@ class TrainedGaps:
 
 @contextmanager
 def naming_numbers_in_text(pipelines: Iterable[Any], table: Table) -> Iterator[None]:
-    """scikit-learn's encoders fail on a number among text without saying where it is."""
+    """Turns a step's failure on a number in a text column into an error that names the column.
+
+    scikit-learn's encoders fail on such a number without saying where it is.
+    """
     try:
         yield
     except (TypeError, ValueError) as error:
@@ -139,11 +145,11 @@ def naming_numbers_in_text(pipelines: Iterable[Any], table: Table) -> Iterator[N
             raise
         learnt = TrainedGaps()
         for pipeline in filter(None, pipelines):
-            with suppress(AttributeError):  # its steps may not be fitted yet
+            with suppress(AttributeError):  # the pipeline's steps may not be fitted yet
                 learnt.follow_pipeline(pipeline)
         for column, name in enumerate(table.header or range(table.n_columns)):
             labels: list[Any] = []
-            with suppress(TypeError):  # a cell may be a list, for a step of the user's
+            with suppress(TypeError):  # a user's own step may take cells that are lists
                 if table.kinds[column] != "unusable":
                     labels = table.coded_labels(column).present()
             is_text = not learnt.learnt_text.isdisjoint((column, name))

@@ -1,7 +1,7 @@
 """Traces each feature that a pipeline produces back to the input column that it comes from.
 
-This follows each step's fitted structure, which takes no rows. It is the whole truth only for
-scikit-learn's plain steps, so this also finds the steps that have to be tried on rows.
+Tracing follows each step's fitted attributes, and needs no rows. Those attributes can be trusted
+only for scikit-learn's plain steps, so this module also finds the steps that must be tried on rows.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from sklearn.frozen import FrozenEstimator
 from skshap_gpu._common import Indices, is_sklearn
 from skshap_gpu._models._pipelines._steps import ArrayColumns, is_skipped, names_in
 
-# Each output of these depends on one input alone, so they need no trial, and no rows for one.
-# Others may mix columns and still keep their names, as Normalizer and KNNImputer do.
+# Each output of these steps depends on one input alone, so they need no trial on rows. Other steps
+# may mix columns and still keep the columns' names, as Normalizer and KNNImputer do.
 _COLUMN_BY_COLUMN = (
     *("Binarizer", "MaxAbsScaler", "MinMaxScaler", "RobustScaler", "StandardScaler"),
     *("KBinsDiscretizer", "PowerTransformer", "QuantileTransformer", "SplineTransformer"),
@@ -27,12 +27,14 @@ _COLUMN_BY_COLUMN = (
 
 
 class UntraceableError(ValueError):
+    """A feature cannot be traced to one input column. The message is a clause that says why."""
+
     pass
 
 
 def may_mix_rows(head: Any) -> list[str]:
     """Returns the classes of the steps that may reorder rows, or read other rows."""
-    return _classes(step for step in _leaves(head, 1) if not _is_scikit_learns(step))
+    return _classes(step for step in _leaves(head, 1) if not _runs_sklearn_code(step))
 
 
 def may_mix_columns(head: Any) -> list[str]:
@@ -45,13 +47,16 @@ def _classes(steps: Iterable[Any]) -> list[str]:
 
 
 def _leaves(step: Any, least_columns: int) -> Iterator[Any]:
-    """Yields the steps that do the work, but for branches that get fewer columns than that."""
+    """Yields the innermost steps, which do the work of a pipeline, a union or a ColumnTransformer.
+
+    A branch of a ColumnTransformer that gets fewer than ``least_columns`` columns is skipped.
+    """
     inner: list[Any] = []
     if isinstance(step, FrozenEstimator):
         inner = [step.estimator]
     elif is_skipped(step) or _is_identity(step) or isinstance(step, ArrayColumns):
         return
-    elif not _is_scikit_learns(step):
+    elif not _runs_sklearn_code(step):
         yield step
     elif is_sklearn(step, "Pipeline"):
         inner = [each for _, each in step.steps]
@@ -69,8 +74,8 @@ def _leaves(step: Any, least_columns: int) -> Iterator[Any]:
         yield from _leaves(each, least_columns)
 
 
-def _is_scikit_learns(step: Any) -> bool:
-    """Returns whether scikit-learn or NumPy wrote what the step does. A subclass may have not."""
+def _runs_sklearn_code(step: Any) -> bool:
+    """Returns whether the step runs only code of scikit-learn or NumPy, and none of a subclass."""
     if is_sklearn(step, "FunctionTransformer") and not isinstance(step.func, np.ufunc):
         return False
     return _package_of_transform(step) == "sklearn"
@@ -81,8 +86,7 @@ def _package_of_transform(step: Any) -> str:
 
 
 def trace_sources(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
-    """Returns the names of a fitted step's outputs, and the position of the input that each is
-    named after."""
+    """Returns a fitted step's output names, and the position of the input behind each output."""
     if isinstance(step, FrozenEstimator):
         return trace_sources(step.estimator, names)
     if _is_identity(step):
@@ -113,7 +117,7 @@ def trace_sources(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
 def _goes_column_by_column(step: Any) -> bool:
     if hasattr(step, "output_to_input_"):
         return _package_of_transform(step) == "skrub"
-    return _is_scikit_learns(step) and is_sklearn(step, "FunctionTransformer", *_COLUMN_BY_COLUMN)
+    return _runs_sklearn_code(step) and is_sklearn(step, "FunctionTransformer", *_COLUMN_BY_COLUMN)
 
 
 def _is_identity(step: Any) -> bool:
@@ -128,7 +132,8 @@ def selected_positions(columns: Any, step: Any, n_inputs: int) -> Indices:
     if isinstance(columns, slice):
         stop = place[columns.stop] + 1 if isinstance(columns.stop, str) else columns.stop
         return np.arange(n_inputs)[place.get(columns.start, columns.start) : stop : columns.step]
-    if isinstance(columns, UserList):  # scikit-learn 1.6's remainder, which warns when it is read
+    # In scikit-learn 1.6, the remainder's columns are a list that warns when it is read.
+    if isinstance(columns, UserList):
         columns = columns.data
     listed: list[Any] = [columns] if np.isscalar(columns) else list(columns)
     if not listed:
@@ -150,7 +155,7 @@ def _trace_branches(
         except UntraceableError:
             if len(positions) > 1 or prefix not in widths:
                 raise
-            # Whatever a branch does to a single column, that is where its outputs come from.
+            # If a branch gets a single column, all of its outputs come from that column.
             inner_names = [f"x{i}" for i in range(widths[prefix])]
             inner_sources = np.zeros(widths[prefix], np.int64)
         outputs += [f"{prefix}__{name}" for name in inner_names]

@@ -1,4 +1,4 @@
-"""Runs a pipeline's steps, and says what its first one takes."""
+"""Runs a pipeline's steps, and finds out what kind of input the first step takes."""
 
 from __future__ import annotations
 
@@ -24,11 +24,14 @@ Steps = list[tuple[str, Any]]
 
 @dataclass(frozen=True, eq=False)
 class ArrayColumns:
-    """Makes the table an array, in which categories are their labels, and picks columns."""
+    """A step that does what a bagging wrapper does: it makes a table an array, and picks columns.
+
+    In the array, a categorical column holds its labels, and not its codes.
+    """
 
     n_features_in_: int
     feature_names_in_: NDArray[Any] | None = None
-    chosen: Indices | None = None  # None for all
+    chosen: Indices | None = None  # the columns to pick, or None for all
     accepts_gaps: bool = True
 
     def transform(self, X: Any) -> Any:
@@ -51,14 +54,15 @@ class ArrayColumns:
 
 
 def is_skipped(step: Any) -> bool:
-    """Returns whether ``predict`` passes the step by. imbalanced-learn's samplers act only in
-    training."""
+    """Returns whether ``predict`` skips the step, as it skips imbalanced-learn's samplers."""
     return step is None or isinstance(step, str) or hasattr(step, "fit_resample")
 
 
 def private_copy(table: Table) -> Any:
-    """Returns a copy of the table for steps to work on. Some write to their input, which is the
-    user's and is read again."""
+    """Returns a copy of the table for steps to work on.
+
+    Some steps write to their input, but the table belongs to the user and will be read again.
+    """
     return _copy(table.on_host().source)
 
 
@@ -69,26 +73,30 @@ def _copy(X: Any) -> Any:
 
 
 def pipeline_of(steps: Steps) -> Any:
-    from sklearn.pipeline import Pipeline  # which is slow to import, and few models need
+    from sklearn.pipeline import Pipeline  # slow to import, and few models need it
 
     return Pipeline(steps)
 
 
 def is_plain_pipeline(estimator: Any) -> bool:
-    """Returns whether it is a ``Pipeline`` and no subclass, which may do more than run its
-    steps."""
+    """Returns whether the estimator is exactly a ``Pipeline``. A subclass may do more."""
     return class_names(estimator)[0] == "sklearn.Pipeline"
 
 
 def run_steps(head: Any, table: Table) -> Table:
-    """Runs the steps as the whole pipeline's ``predict`` does. ``head.transform`` would refuse a
-    last step that keeps no fitted attributes, as users' own transformers often do not."""
+    """Runs the steps in ``head`` as the whole pipeline's ``predict`` does.
+
+    ``head.transform`` would refuse a last step that has no fitted attributes, and users' own
+    transformers often have none.
+    """
     return _as_features(_run(head.steps, private_copy(table), table.n_rows), table.n_rows)
 
 
 def run_branches(heads: Sequence[Any], table: Table) -> Iterator[Table]:
-    """Yields what ``run_steps`` gives for each. Where neighbours begin with the same objects, those
-    run once."""
+    """Yields what ``run_steps`` gives for each of the ``heads``.
+
+    If neighbouring heads begin with the same step objects, those steps are run only once.
+    """
     chains: list[Steps] = [[] if head is None else head.steps for head in heads]
     table = table.on_host()
     for chain, made in zip(chains, _branch(chains, table.source, table.n_rows), strict=True):
@@ -121,7 +129,9 @@ def fit_steps(head: Any, table: Table, y: Any, params: dict[str, Any]) -> Table:
 
 def _run(steps: Steps, X: Any, n_rows: int) -> Any:
     for name, step in steps:
-        if is_plain_pipeline(step):  # a later step of it could drop the index that shows a fault
+        # The steps of an inner pipeline are checked one by one, since a later step could drop the
+        # index that shows that an earlier step reordered the rows.
+        if is_plain_pipeline(step):
             X = _run(step.steps, X, n_rows)
         elif not is_skipped(step):
             index = _index_of(X) if n_rows > 1 else None
@@ -146,7 +156,8 @@ def _index_of(X: Any) -> Any:
 
 
 def _check_rows(maker: str, made: Any, n_rows: int, index: Any) -> None:
-    # Between steps it may be anything, such as a dict of columns, whose rows cannot be counted.
+    # A step may hand the next one anything, such as a dict of columns, whose rows cannot be
+    # counted.
     shape = getattr(made, "shape", None)
     if shape and shape[0] != n_rows:
         raise ValueError(
@@ -172,12 +183,12 @@ def _is_reordering(before: Any, after: Any) -> bool:
 
 
 def first_step(steps: Steps) -> Any:
-    """Returns the step that meets the user's X, however deep it lies. None if there is none."""
+    """Returns the step that receives the user's X, however deeply it is nested, or None."""
     return next(first_steps(steps), None)
 
 
 def first_steps(steps: Steps) -> Iterator[Any]:
-    """Yields the step that meets the user's X in every branch of a union."""
+    """Yields the steps that receive the user's X: one for each branch of a union."""
     step: Any = next((step for _, step in steps if not is_skipped(step)), None)
     while isinstance(step, FrozenEstimator):
         step = step.estimator
@@ -195,14 +206,15 @@ def is_text_vectorizer(step: Any) -> bool:
 
 
 def loops_over_documents(step: Any) -> bool:
-    """Returns whether the step loops over X. One with a ``transform`` of its own may take
-    anything."""
+    """Returns whether the step is a text vectorizer that loops over X.
+
+    A subclass that overrides ``transform`` does not count, since it may take any kind of input.
+    """
     return is_text_vectorizer(step) and type(step).transform.__module__.startswith("sklearn.")
 
 
 def takes_only_text(vectorizer: Any) -> bool:
-    """Returns False if it has a function of the user's, as a document may then be a list of
-    tokens."""
+    """Returns whether each document must be text. A user's function may accept lists of tokens."""
     has_function = callable(vectorizer.analyzer) or callable(vectorizer.preprocessor)
     has_function |= callable(vectorizer.tokenizer) and not vectorizer.lowercase
     is_subclass = not type(vectorizer).__module__.startswith("sklearn.")
@@ -225,7 +237,10 @@ def names_in(step: Any) -> list[str]:
 
 
 def columns_of(step: Any) -> NoRows | None:
-    """Returns the columns that a fitted step takes, if it tells. Documents are one column."""
+    """Returns the columns that a fitted step takes, or None if the step does not record them.
+
+    Documents and dicts count as one column.
+    """
     if takes_table(step):
         names = getattr(step, "feature_names_in_", None)
         return NoRows(step.n_features_in_, None if names is None else tuple(names))

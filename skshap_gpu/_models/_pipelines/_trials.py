@@ -1,7 +1,8 @@
 """Runs a pipeline's steps on rearranged rows, to see what each feature depends on.
 
-A step of the user's, or of another library, may do anything. Values are only true of a row if its
-features depend on no other row, and only true of a column if they depend on no other column.
+A step from the user or from another library may do anything. SHAP values belong to a row only if
+the row's features depend on no other row. They belong to a column only if that column's features
+depend on no other column.
 """
 
 from __future__ import annotations
@@ -35,10 +36,11 @@ from skshap_gpu._models._pipelines._steps import run_branches, run_steps
 _BATCH_ROWS, _SAMPLE_ROWS, _ROWS_WITH_GAPS = 1024, 512, 128
 _SLAB_CELLS = 2**22
 _GROWTH = 4
-# A matrix product rounds in another way for another batch, which is no dependence on that batch.
+# A matrix product can round differently in another batch, and that must not count as a dependence
+# on other rows. So differences below this share of a feature's range are ignored.
 _SHARE_OF_RANGE = 1e-3
 
-# In place of a feature's source.
+# These stand in for a feature's source if the feature has no single input column.
 _CONSTANT, _NO_COLUMN, _SEVERAL = -1, -2, -3
 
 
@@ -49,11 +51,11 @@ _CONSTANT, _NO_COLUMN, _SEVERAL = -1, -2, -3
 class RowTrial:
     """Refuses steps that reorder rows or read other rows, before their output is explained.
 
-    A short batch shows little, so the trial is repeated for one that is several times longer.
+    A short batch shows little, so the trial is repeated when a much longer batch arrives.
     """
 
-    heads: list[Any]  # the pipelines that have a step in doubt
-    used: list[Indices]  # the features that the trees after each of them split on
+    heads: list[Any]  # the pipelines that have a step that may mix rows
+    used: list[Indices]  # for each pipeline, the features that its trees split on
     most_rows_tried: int = 0
 
     @classmethod
@@ -73,8 +75,11 @@ class RowTrial:
         self.most_rows_tried = max(self.most_rows_tried, table.n_rows)
 
     def _try(self, batch: Table) -> bool:
-        """Returns whether the steps take the batch. One on which they fail or make other columns is
-        left alone, since it would be refused if it were explained."""
+        """Raises ``ValueError`` if the steps mix rows. Returns whether they accept the batch.
+
+        A batch for which the steps fail, or make other columns, is passed over, since such a batch
+        would be refused anyway if it were explained.
+        """
         n_rows = batch.n_rows
         if (whole := self._run(batch)) is None:
             return False
@@ -94,9 +99,9 @@ class RowTrial:
                     )
         return True
 
-    def _run(self, batch: Table) -> list[_Made] | None:
+    def _run(self, batch: Table) -> list[_StepOutput] | None:
         try:
-            return list(map(_Made.of, run_branches(self.heads, batch), self.used))
+            return list(map(_StepOutput.of, run_branches(self.heads, batch), self.used))
         except Exception:  # The user's steps have error types of their own.
             return None
 
@@ -107,8 +112,9 @@ class RowTrial:
 def sources_by_trial(head: Any, table: Table, used: Indices, guess: Indices) -> Indices:
     """Returns the input column behind each feature, or raises ``UntraceableError``.
 
-    ``guess`` has the sources that the features' names suggest, or -1. It serves for features that
-    are the same in every row, if it is right about all the others.
+    ``guess`` has the sources that the features' names suggest, or -1. A trial cannot trace a
+    feature that is the same in every row. The guess is used for such features, provided that it is
+    right about all the others.
     """
     doubted = " or ".join(may_mix_columns(head)) or "a step"
     table = table if table.n_rows > 1 else _made_up_like(table)
@@ -123,7 +129,8 @@ def sources_by_trial(head: Any, table: Table, used: Indices, guess: Indices) -> 
                 sources = _sources(head, table.take(rows).on_host(), used)
         except Exception:  # The user's steps have error types of their own.
             sources = np.empty(0, np.int64)
-        # An imputer reads other columns only for rows that have gaps, and later ones may.
+        # An imputer reads other columns only for rows that have gaps. The sample may have no gaps
+        # while later rows do, so the steps are also tried on rows with gaps.
         for holed in _with_gaps(sample) if len(sources) and sources.min() >= _CONSTANT else ():
             with suppress(Exception):
                 sources = _together(sources, _sources(head, holed, used))
@@ -139,26 +146,28 @@ def sources_by_trial(head: Any, table: Table, used: Indices, guess: Indices) -> 
             f"{doubted} may make a feature from several columns. To rule that out, pass rows like "
             "those of training as X"
         )
-    # The trees use none of the rest, so their values are zero. Each joins the feature before it.
+    # The trees use none of the features that are still untraced, so their values are zero. Each
+    # gets the source of the feature before it.
     before = np.maximum.accumulate(np.where(sources < 0, 0, np.arange(len(sources))))
     return sources[before].clip(0)
 
 
 def _sources(head: Any, rows: Table, used: Indices) -> Indices:
-    """Finds all the sources in as many runs as it takes bits to number the columns.
+    """Returns each feature's source, using one run of the steps for each bit of a column's number.
 
-    Each run gives the columns whose number has one bit set the next row's values. A feature of one
-    column then has either its own values or the next row's, and those answers spell the number.
+    In each run, the columns whose number has that bit set take their values from the next row. A
+    feature that depends on one column then has either its original values or those of the next row.
+    Over all runs, those outcomes spell out the column's number in binary.
     """
     features, following = run_steps(head, rows), np.roll(np.arange(rows.n_rows), -1)
     tried = np.arange(features.n_columns)
     if isinstance(features, SparseTable):
         tried = np.union1d(features.source.indices, used)
-    made, donors = _Made.of(features, tried), rows.take(following)
+    made, donors = _StepOutput.of(features, tried), rows.take(following)
     numbers, is_mixed = np.zeros(len(tried), np.int64), np.zeros(len(tried), bool)
     for bit in 2 ** np.arange(rows.n_columns.bit_length()):
         is_taken = (np.arange(1, rows.n_columns + 1) & bit) > 0
-        after = _Made.of(run_steps(head, _with_columns_of(donors, is_taken, rows)), tried)
+        after = _StepOutput.of(run_steps(head, _with_columns_of(donors, is_taken, rows)), tried)
         has_moved = made.differs(after, slice(None))
         numbers += bit * has_moved
         if (is_mixed := has_moved & made.differs(after, following)).any():
@@ -179,12 +188,12 @@ def _together(first: Indices, second: Indices) -> Indices:
 
 
 def _rows_that_vary(head: Any, table: Table, features: Indices) -> Indices:
-    """Returns rows among which each of the features has two values, if any in the table do."""
-    first = _Made.of(run_steps(head, table.take(slice(2))), features)
+    """Returns rows in which each of the features takes two values, if the table has such rows."""
+    first = _StepOutput.of(run_steps(head, table.take(slice(2))), features)
     rows = np.zeros(1 + len(features), np.int64)
     step = max(_BATCH_ROWS, _SLAB_CELLS // first.columns[0])
     for run, slab in table.slabs(step):
-        made = _Made.of(run_steps(head, slab), features)
+        made = _StepOutput.of(run_steps(head, slab), features)
         is_other = ~np.isclose(made.values, first.values[0], 0, 0, equal_nan=True)
         is_new = (rows[1:] == 0) & is_other.any(axis=0)
         rows[1:][is_new] = run.start + is_other.argmax(axis=0)[is_new]
@@ -197,15 +206,15 @@ def _rows_that_vary(head: Any, table: Table, features: Indices) -> Indices:
 
 
 @dataclass(frozen=True, eq=False)
-class _Made:
+class _StepOutput:
     """Some of the features that the steps made, as numbers that can be compared."""
 
-    columns: tuple[int, Any]  # the number of all the features, and their header
+    columns: tuple[int, Any]  # the width and the header of the steps' whole output
     values: Floats
     tolerance: Floats
 
     @classmethod
-    def of(cls, table: Table, columns: Indices) -> _Made:
+    def of(cls, table: Table, columns: Indices) -> _StepOutput:
         if isinstance(table, SparseTable):
             values = table.source[:, columns].toarray()
         elif isinstance(table, ArrayTable):
@@ -225,11 +234,11 @@ class _Made:
         tolerance = _SHARE_OF_RANGE * (high - low) + step * np.maximum(abs(low), abs(high))
         return cls((table.n_columns, table.header), values, np.nan_to_num(tolerance, neginf=0))
 
-    def differs(self, other: _Made, rows: slice | Indices) -> Flags:
-        """Returns by feature, whether ``other`` differs from these ``rows`` anywhere."""
-        own, theirs = self.values[rows], other.values
-        is_same = (own == theirs) | (np.isnan(own) & np.isnan(theirs))
-        return ~(is_same | (np.abs(own - theirs) <= self.tolerance)).all(axis=0)
+    def differs(self, other: _StepOutput, rows: slice | Indices) -> Flags:
+        """Returns, for each feature, whether ``other`` differs from the given ``rows`` of self."""
+        ours, theirs = self.values[rows], other.values
+        is_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+        return ~(is_same | (np.abs(ours - theirs) <= self.tolerance)).all(axis=0)
 
 
 def _as_number(cell: Any) -> float:
@@ -237,7 +246,7 @@ def _as_number(cell: Any) -> float:
 
 
 def _with_columns_of(donors: Table, is_taken: Flags, rows: Table) -> Table:
-    """Returns the rows with some of the donors' columns, each of the type that it had."""
+    """Returns ``rows`` with the columns in ``is_taken`` copied from ``donors``, types included."""
     taken, kept = np.flatnonzero(is_taken), np.flatnonzero(~is_taken)
     order = np.argsort(np.r_[kept, taken])
     if isinstance(rows, PandasTable):
@@ -254,8 +263,10 @@ def _with_columns_of(donors: Table, is_taken: Flags, rows: Table) -> Table:
 
 
 def _with_gaps(table: Table) -> Iterator[Table]:
-    """Yields some rows with gaps among their numbers, and then among their floats alone, for steps
-    that refuse a gap among integers."""
+    """Yields some rows with gaps in their numeric columns, and then in their float columns only.
+
+    The second form is for steps that refuse a gap in a column of integers.
+    """
     rows = table.take(slice(_ROWS_WITH_GAPS))
     is_gap = np.random.default_rng(0).random((rows.n_rows, rows.n_columns)) < 1 / 4
     if isinstance(rows, ArrayTable):
@@ -278,7 +289,7 @@ def _with_gaps(table: Table) -> Iterator[Table]:
 
 
 def _made_up_like(table: Table) -> Table:
-    """Returns positive numbers in the table's columns, which most steps on numbers take."""
+    """Returns made-up rows with the table's columns. Most numeric steps take positive numbers."""
     numbers = np.random.default_rng(0).uniform(0.1, 2, (_ROWS_WITH_GAPS, table.n_columns))
     if table.header is None or (pandas := sys.modules.get("pandas")) is None:
         return as_table(numbers)

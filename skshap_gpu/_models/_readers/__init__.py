@@ -40,7 +40,7 @@ def library_of(model: Any) -> Library | None:
 
 
 def is_fitted(model: Any) -> bool:
-    """Returns whether the model is trained. It is False for whatever is not a model."""
+    """Returns whether the model is trained, and False for an object that is not a model."""
     if library := library_of(model):
         return bool(library.is_fitted(model))
     try:
@@ -61,7 +61,8 @@ def supported_library(model: Any) -> Library:
             "Pass the model itself, and not a function such as its predict: the values come from "
             "its trees. Choose their units with model_output."
         )
-    # Another library's class may have the name of one of these, which would then only confuse.
+    # An unsupported class may have the same name as a supported one. Listing that name as supported
+    # would only confuse the user, so it is left out.
     name = type(model).__name__
     listed = ((each, [c for c in each.classes if c != name]) for each in LIBRARIES)
     supported = "; ".join(

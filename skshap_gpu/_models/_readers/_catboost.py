@@ -47,8 +47,9 @@ from skshap_gpu._models._readers._nodes import Nodes, build_forest, flatten
 
 MODEL_CLASSES = ("CatBoostClassifier", "CatBoostRegressor", "CatBoostRanker", "CatBoost")
 
-_GAPS_ARE_HIGH = 2  # a numeric feature's rule, by which NaN is read as infinity
-# A test sends a row right: above the border, or with a label that has the hash, if that is not -1.
+_GAPS_ARE_HIGH = 2  # the gap_rule of a numeric feature that reads NaN as infinity
+# A test sends a row right if the row's value is above the border. If the test's hash is not -1, it
+# instead sends a row right if the row's label has that hash.
 _TEST = np.dtype([("feature", "i8"), ("border", "f8"), ("missing_left", "?"), ("hash", "i8")])
 _LINKS = {
     "Logloss": LinkKind.LOGISTIC,
@@ -93,15 +94,17 @@ def read(model: Any, table: LabelSource) -> Member:
     forest = member.forest
     is_binary = isinstance(model, CatBoostClassifier) and forest.n_outputs == 1
     if is_binary and forest.link != logistic():
-        forest = replace(forest, link=logistic())  # whatever the loss, a custom one included
-    # Without labels of their own, two targets would be taken for a classifier's two classes.
+        # A binary classifier applies the sigmoid whatever its loss is, even a custom one.
+        forest = replace(forest, link=logistic())
+    # The outputs need labels, or two targets would be mistaken for a classifier's two classes.
     has_targets = forest.link.kind is LinkKind.LOGISTIC_PER_TARGET
     targets = tuple(range(forest.n_outputs)) if has_targets else None
     return replace(member, forest=forest, rounds=Rounds.of(forest), output_labels=targets)
 
 
 def _from_codes(member: Member, rows: Floats) -> Any:
-    # It hashes an integer as its digits, but takes none beyond int64.
+    # CatBoost hashes an integer as the text of its digits, but refuses integers beyond int64. So
+    # integer labels are passed as text.
     labels = {
         column: tuple(str(int(label)) if isinstance(label, int) else label for label in known)
         for column, known in member.rules.labels.items()
@@ -113,7 +116,7 @@ def predict_raw(model: Any, member: Member, X: Any) -> Any:
     from catboost import CatBoost, Pool
 
     pool = Pool(X, cat_features=model.get_cat_feature_indices(), thread_count=1)
-    # Through the base class, because a ranker's own method takes no prediction type.
+    # The base class's method is called because a ranker's predict takes no prediction type.
     return CatBoost.predict(model, pool, "RawFormulaVal", thread_count=1)
 
 
@@ -171,7 +174,10 @@ def _check_classes(classes: dict[str, Any], n_outputs: int) -> None:
 
 
 class _Features:
-    """Numeric and categorical features are numbered apart, and mapped here to columns."""
+    """Maps CatBoost's features to the table's columns, and lists every test that a split can use.
+
+    CatBoost numbers its numeric features and its categorical features separately.
+    """
 
     def __init__(self, trees: Record, counts: list[Record]) -> None:
         numeric, categorical = trees["numeric"], trees["categorical"]
@@ -182,7 +188,7 @@ class _Features:
         require(sorted(names) == list(range(self.count)), "one entry per feature")
         self.names: Names = given_names([names[c] or str(c) for c in range(self.count)], "")
 
-        # A split names its test by its number among all that the model has, in this order.
+        # A split refers to its test by a position in the list of all tests, which has this order.
         tests = [self._numeric_tests(entry["index"], entry["borders"]) for entry in numeric]
         for entry in trees["one_hot"]:
             hashes = entry["hashes"].astype(np.int64) % HASH_RANGE
@@ -192,17 +198,17 @@ class _Features:
             self.statistics, places = read_statistics(listed, counts, self._elements)
             for entry, place in zip(listed, places, strict=True):
                 tests.append(_tests(self.count + place, np.arange(len(entry["borders"]))))
-        tests.append(_tests(0, np.zeros(1)))  # which stands for a leaf's
+        tests.append(_tests(0, np.zeros(1)))  # a placeholder, which the leaves refer to
         self.tests = np.frombuffer(b"".join(map(np.ndarray.tobytes, tests)), _TEST)
 
     def _numeric_tests(self, index: int, borders: NDArray[Any]) -> NDArray[Any]:
         entry = self._numeric[index]
-        # Infinity is not above itself.
+        # Even where NaN is read as infinity, it is not above an infinite border, and goes left.
         missing_left = (entry["gap_rule"] != _GAPS_ARE_HIGH) | (borders == np.inf)
         return _tests(entry["column"], borders, missing_left)
 
     def _elements(self, projection: Record) -> tuple[Element, ...]:
-        """Returns its elements in the order in which CatBoost hashes them."""
+        """Returns a projection's elements, in the order in which CatBoost hashes them."""
         elements: list[Element] = [
             (LABEL, self.categorical[index], 0) for index in projection["labels"].tolist()
         ]
@@ -250,17 +256,21 @@ def _nodes(trees: Record, tests: NDArray[Any]) -> Nodes:
         value_scale=trees["scale"],
         is_categorical=is_one_hot if is_one_hot.any() else None,
         member_node=np.flatnonzero(is_one_hot),
-        member_code=hashes[is_one_hot],  # until the hashes are given codes
+        # ``_with_codes_for_hashes`` later replaces these hashes with codes.
+        member_code=hashes[is_one_hot],
     )
 
 
-# The next two return the trees' sizes, and for each node its children, its place among the model's
-# splits, and its place among the model's leaves. A node has only one of those last two.
+# The next two functions return the trees' sizes and four arrays over the nodes: the left child, the
+# right child, the position among the model's splits, and the position among the model's leaves.
+# Only one of the two positions is meaningful for any node.
 
 
 def _symmetric_trees(trees: Record, n_leaves: int) -> tuple[Indices, ...]:
-    """Unfolds symmetric trees into full binary ones, a level after another. CatBoost lists the
-    root's split last."""
+    """Unfolds symmetric trees into full binary trees, level by level.
+
+    CatBoost lists the splits of a tree from the deepest level up, so the root's split is last.
+    """
     depths = trees["sizes"].astype(np.int64)
     require(((depths >= 0) & (depths < 32)).all(), "depths within range")
     n_splits = 2**depths - 1
@@ -274,8 +284,11 @@ def _symmetric_trees(trees: Record, n_leaves: int) -> tuple[Indices, ...]:
 
 
 def _nested_trees(trees: Record, n_leaves: int) -> tuple[Indices, ...]:
-    """A stored node has a step to each child. A step of 0 ends at the node's own value, so each
-    is given a second node here, for when that happens on one side only."""
+    """Unfolds non-symmetric trees, in which a stored node has a step to each of its children.
+
+    A step of 0 means that a row on that side ends with the stored node's own value. That can happen
+    on one side only, so each stored node becomes two nodes here: a split, and a leaf for its value.
+    """
     sizes, steps = trees["sizes"].astype(np.int64), trees["steps"].astype(np.int64)
     require((sizes > 0).all() and sizes.sum() == len(steps), "steps for every node")
     stored = spread(sizes)[1][:, None]
@@ -293,7 +306,7 @@ def _nested_trees(trees: Record, n_leaves: int) -> tuple[Indices, ...]:
 
 
 def _column_labels(table: LabelSource, column: int, names: Names) -> Labels:
-    """The model keeps only hashes, so the labels that it is checked with are the table's."""
+    """Returns a categorical column's labels from the table, since the model stores only hashes."""
     try:
         levels = plain_labels(table.levels(column))
     except IndexError:
@@ -311,10 +324,10 @@ def _column_labels(table: LabelSource, column: int, names: Names) -> Labels:
 def _with_codes_for_hashes(
     nodes: Nodes, labels: dict[int, Labels], trained: dict[int, list[int]]
 ) -> tuple[Nodes, dict[int, dict[int, int]]]:
-    """Returns the trees with codes in their sets, and for each column the code of each hash.
+    """Returns the trees with codes in their category sets, and each column's code for each hash.
 
-    A hash that is tested for or was ``trained`` on, but that none of ``labels`` has, gets a code
-    after theirs.
+    A label's code is its position in ``labels``. A hash that a split tests or that is in
+    ``trained``, but that belongs to none of the labels, gets a code after the labels' codes.
     """
     member_column = nodes.feature[nodes.member_node].tolist()
     tests = list(zip(member_column, nodes.member_code.tolist(), strict=True))
@@ -347,7 +360,8 @@ def _with_codes_for_hashes(
 def _load(saved: bytes) -> Any:
     import catboost
 
-    # The trees follow a mark and their size, and CatBoost would read them past the end.
+    # The file starts with four marker bytes and the size of the trees. If the file is shorter than
+    # that size, CatBoost would read past its end.
     if len(saved) < 8 + int.from_bytes(saved[4:8], "little"):
         raise ValueError("it was cut short")
     return catboost.CatBoost().load_model(blob=saved)
@@ -381,9 +395,9 @@ CATBOOST = Library(
     offset="is added",
     predict=_predict,
     link_remedy=_link_remedy,
-    # Its get_params returns copies of lists and dicts, which scikit-learn's clone refuses.
+    # CatBoost's get_params returns copies of lists and dicts, which scikit-learn's clone refuses.
     clone=copy.deepcopy,
     always_takes_a_seed=True,
-    # It keeps the best round unless it is told otherwise.
+    # Given a validation set, CatBoost keeps the best round by default, so no patience is set.
     early_stopping=lambda _, X_val, y_val, patience: ({}, {"eval_set": (X_val, y_val)}),
 )

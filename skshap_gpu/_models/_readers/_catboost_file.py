@@ -1,7 +1,7 @@
-"""CatBoost's binary format: FlatBuffers, with the schema in its catboost/libs/model/flatbuffers.
+"""Reads CatBoost's binary format: FlatBuffers, with the schema in catboost/libs/model/flatbuffers.
 
-Its JSON export is far slower to write and to read, refuses infinite borders, and gives some
-different tables of statistics the same name.
+CatBoost's JSON export is not used because it is far slower to write and to read, refuses infinite
+borders, and sometimes gives the same name to different tables of statistics.
 """
 
 from __future__ import annotations
@@ -17,8 +17,10 @@ from numpy.typing import NDArray
 from skshap_gpu._models._readers._library import require
 
 _MARK = b"CBM1"
-# Each kind of table's fields, in order. A field is a number's format with its default, "text",
-# another kind of table, or a list of any but the first. A list of numbers has their NumPy type.
+# The fields of each kind of FlatBuffers table, in order. A number is described by its struct format
+# and its default, a string by "text", and a nested table by the name of its kind. A list is
+# described by its items in brackets, with a NumPy type for numbers. None marks a field that is
+# never read.
 _SCHEMA: dict[str, dict[str, Any]] = {
     "model": {"version": "text", "trees": "trees", "info": ["entry"], "parts": ["text"]},
     "entry": {"key": "text", "value": "text"},
@@ -103,7 +105,7 @@ class Record:
         return self._array("u1", *self._list(pointer)).tobytes().decode(errors="replace")
 
     def _list(self, pointer: int) -> tuple[int, int]:
-        """Returns where its items start, and how many there are."""
+        """Returns where the items of the list at ``pointer`` start, and how many there are."""
         at = self._follow(pointer)
         return at + 4, self._number("I", at)
 

@@ -1,4 +1,8 @@
-"""The target statistics (CTRs) in a CatBoost model, as ranks among each one's borders."""
+"""Reads the target statistics (CTRs) of a CatBoost model.
+
+Splits only compare a statistic with its borders, so each value is kept as a rank: the number of
+borders that the value is above.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from skshap_gpu._inputs._statistics import KEY_FACTOR, LABEL, NO_KEY, Statistics
 from skshap_gpu._models._readers._catboost_file import Record
 from skshap_gpu._models._readers._library import RefusedModelError, require
 
-Element = tuple[int, int, float]  # its kind, column and value
+Element = tuple[int, int, float]  # an element's kind, column and value
 _Counts = tuple[NDArray[np.uint64], NDArray[np.float64]]  # keys, and a row of counts for each
 
 # CatBoost's ECtrType.
@@ -25,7 +29,7 @@ _SUM_AND_COUNT = np.dtype([("sum", "<f4"), ("count", "<i4")])
 def read_statistics(
     listed: list[Record], tables: list[Record], elements_of: Callable[[Record], tuple[Element, ...]]
 ) -> tuple[Statistics, list[int]]:
-    """Also returns the place that each of those ``listed`` has among them."""
+    """Returns the statistics, and the position among them of each entry of ``listed``."""
 
     def name_of(base: Record) -> tuple[tuple[Element, ...], int, int]:
         return elements_of(base["projection"]), base["kind"], base["target_classifier"]
@@ -70,8 +74,10 @@ def read_statistics(
 
 
 def trained_hashes(statistics: Statistics) -> dict[int, list[int]]:
-    """Returns the hashes of the labels that training met, for each column with a statistic of its
-    own."""
+    """Returns, by column, the hashes of the labels that were seen in training.
+
+    Only columns that have a statistic of that column alone are included.
+    """
     undo = np.uint64(pow(KEY_FACTOR, -2, 2**64))
     hashes = {}
     for projection in np.flatnonzero((statistics.projections >= 0).sum(axis=1) == 1):
@@ -82,7 +88,11 @@ def trained_hashes(statistics: Statistics) -> dict[int, list[int]]:
 
 
 def players_of(statistics: Statistics, n_columns: int) -> Indices:
-    """Statistics that credit the same columns are one player: that column, if it is only one."""
+    """Returns, for each feature, the player that gets the credit for the feature's splits.
+
+    A statistic of one column credits that column. Statistics of the same several columns are one
+    player, which is named by the first of those statistics.
+    """
     firsts: dict[tuple[int, ...], int] = {}
     derived = [
         columns[0] if len(columns) == 1 else firsts.setdefault(columns, feature)
@@ -122,7 +132,8 @@ def _ranks(
             f"This CatBoost model has statistics of type number {kind}, which is not known. Train "
             "it with the default simple_ctr and combinations_ctr."
         )
-    # In float32 and in CatBoost's order, because borders lie within rounding of common values.
+    # This is computed in float32 and in CatBoost's order of operations, because common values lie
+    # within rounding of the borders.
     prior_part, prior_whole, shift, scale = (
         np.float32(statistic[name]) for name in ("prior_part", "prior_whole", "shift", "scale")
     )

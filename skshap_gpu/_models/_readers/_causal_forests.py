@@ -31,14 +31,14 @@ def _read_econml(model: Any, table: LabelSource) -> Member:
 
 
 def _read_causalml(model: Any, table: LabelSource) -> Member:
-    """A leaf holds the mean outcome of each group, and the control group comes first."""
+    """Reads a model whose leaves hold each group's mean outcome, with the control group first."""
 
     def predicted(each: Any) -> Floats:
         outcomes = each.tree_.value[:, :, 0]
         if "causalml.CausalTreeRegressor" in class_names(each):
             effects = outcomes[:, 1:] - outcomes[:, :1]
             return np.hstack([outcomes, effects]) if each._with_outcomes else effects
-        # An uplift tree may not have met every group, and counts 0 for those that a leaf lacks.
+        # An uplift tree may not have seen every group. A group that a leaf lacks counts as 0.
         shares = np.zeros((len(outcomes), len(model.classes_)))
         shares[:, list(map(list(model.classes_).index, each.classes_))] = np.nan_to_num(outcomes)
         return shares if each is model else shares[:, 1:] - shares[:, :1]

@@ -1,4 +1,4 @@
-"""GPBoost's trees, which it writes as LightGBM does. Its random effects are no trees."""
+"""GPBoost's trees, which are saved in LightGBM's format. Random effects are not explained."""
 
 from __future__ import annotations
 
@@ -23,7 +23,8 @@ def _booster(model: Any) -> Any:
 
 def read(model: Any, table: LabelSource) -> Member:
     booster, link = _booster(model), None
-    # With its random effects, it would predict for all its training rows, which it may have freed.
+    # Saving a model with random effects makes GPBoost predict for all of its training rows, which
+    # it may have freed. So the trees are saved from a stand-in that has no random effects.
     trees_alone = SimpleNamespace(**vars(booster) | {"has_gp_model": False})
     text = type(booster).model_to_string(trees_alone, num_iteration=-1)
     if "\n[use_nesterov_acc: 1]" in text:
@@ -46,7 +47,8 @@ def predict_raw(model: Any, member: Member, X: Any) -> Any:
     assert member.rounds is not None
     n_rounds = member.forest.n_trees // member.forest.n_outputs
     if model is not (booster := _booster(model)) and "pandas.DataFrame" not in class_names(X):
-        X = check_array(X, accept_sparse=True, ensure_all_finite=False)  # as its estimators do
+        # GPBoost's estimators convert X in the same way.
+        X = check_array(X, accept_sparse=True, ensure_all_finite=False)
     raw = inherited(booster, "predict", "gpboost")(
         X, num_iteration=n_rounds, pred_latent=True, ignore_gp_model=True, num_threads=1
     )

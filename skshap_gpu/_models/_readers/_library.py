@@ -1,5 +1,4 @@
-"""What a reader is, and what all readers share: their errors, and names and labels as plain
-values."""
+"""The interface of a reader, and what all readers share: errors, names and labels."""
 
 from __future__ import annotations
 
@@ -34,7 +33,7 @@ def plain_labels(labels: Iterable[Any]) -> Labels:
 
 
 def given_names(names: Sequence[str], *generated_prefixes: str) -> Names:
-    """Returns the names, unless they are only the numbering that stands in for names."""
+    """Returns the names, or None if they are only a library's placeholders, such as "f0", "f1"."""
     for prefix in generated_prefixes:
         if all(name == f"{prefix}{position}" for position, name in enumerate(names)):
             return None
@@ -46,8 +45,10 @@ def column_title(column: int, names: Names) -> str:
 
 
 def levels_as_trained(table: LabelSource, column: int, highest_code: int, names: Names) -> Labels:
-    """Returns the labels of a column for which the model knows only codes, up to
-    ``highest_code``."""
+    """Returns a column's labels from the table, for a model that stores only their codes.
+
+    The column must declare an order of levels, with a level for every code up to ``highest_code``.
+    """
     levels = table.declared_levels(column)
     if levels is not None and highest_code < len(levels):
         return plain_labels(levels)
@@ -74,7 +75,10 @@ def labelled_rows(rows: Floats, labels: Mapping[int, Labels], missing: object) -
 
 
 def inherited(model: Any, method: str, *packages: str) -> Callable[..., Any]:
-    """Returns the method as the model's library wrote it. A subclass's own is checked apart."""
+    """Returns the model's method as its library wrote it, bypassing any override in a subclass.
+
+    Overrides are checked separately, in ``_overrides.py``.
+    """
     bases = (base for base in type(model).__mro__ if package_of(base) in packages)
     return partial(getattr(next(base for base in bases if method in vars(base)), method), model)
 
@@ -87,63 +91,69 @@ class LabelSource(Protocol):
         """Positions of the columns that hold text or have a categorical dtype."""
 
     def declared_levels(self, column: int) -> Labels | None:
-        """Returns the levels of a categorical dtype, in its own order; None for any other
-        column."""
+        """Returns the levels of a categorical dtype in their order, or None for other columns."""
 
     def levels(self, column: int) -> Labels:
-        """Returns the declared levels, or else the column's distinct values, sorted, without
-        gaps."""
+        """Returns the declared levels, or else the column's sorted distinct values without gaps."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Library:
-    """All that is particular to one library's models. Each reader ends with one of these."""
+    """Everything that is particular to one library's models. Each reader defines a ``Library``."""
 
-    package: str  # that defines its classes
-    title: str  # for messages
+    package: str  # the package that defines the models' classes
+    title: str  # the library's name in messages
     classes: tuple[str, ...]
     is_fitted: Callable[[Any], bool]
-    columns: Callable[[Any], tuple[int, list[str]]]  # their number, and the names that it stores
+    # Returns the number of a model's columns, and the names that the model stores for them.
+    columns: Callable[[Any], tuple[int, list[str]]]
     read: Callable[[Any, LabelSource], Member]
-    # The library's raw output for the member's trees, from a table that it takes. None for a format
-    # that has no code to predict with.
+    # Returns the library's own raw output for the member's trees, given a table that the library
+    # accepts. This is None for a format that has no code to predict with.
     predict_raw: Callable[[Any, Member, Any], Any] | None
-    # Makes such a table of float64 rows that have codes for labels.
+    # Makes a table for ``predict_raw`` from float64 rows that have codes in place of labels.
     from_codes: Callable[[Member, Floats], Any] = lambda member, rows: rows
 
-    takes: Callable[[Any], bool] = lambda model: True  # if its class alone does not tell
-    states_width: bool = True  # if not, a table may have more columns than it counts
-    # By the suffix of a file, what loads its bytes.
+    # Returns whether the reader takes a model, where the model's class alone does not decide that.
+    takes: Callable[[Any], bool] = lambda model: True
+    # Whether a model records its number of columns. If it does not, ``columns`` gives a lower
+    # bound.
+    states_width: bool = True
+    # For each file suffix, the function that loads a model from the file's bytes.
     loaders: Mapping[str, Callable[[bytes], Any]] = field(default_factory=dict)
-    renames_spaces: bool = False  # it stores the name "a b" as "a_b"
-    lives_in_a_session: bool = False  # so that its models cannot be pickled
-    # A table may have this column although the trees were not trained on it.
+    renames_spaces: bool = False  # whether the library stores the name "a b" as "a_b"
+    # Whether the models are handles to objects outside Python, and so cannot be pickled.
+    lives_in_a_session: bool = False
+    # Returns the position of a column that a table may have although the trees do not see it.
     ignored_column: Callable[[Any, Header], int | None] = lambda model, header: None
-    offset: Literal["is added", "replaces the intercept"] | None = None  # None if it takes none
+    # How the library applies an offset to the raw output, or None if it takes no offset.
+    offset: Literal["is added", "replaces the intercept"] | None = None
 
-    # For checking a link. The first takes the model, the outermost object, its method and X.
+    # The next fields serve the check of a link. ``predict`` takes the tree model, the outermost
+    # object, the name of that object's method, X and the units.
     predict: Callable[[Any, Any, str, Any, Units], Any] = lambda _, outer, method, X, units: (
         getattr(outer, method)(X)
     )
     predicts_all_trees: Callable[[Any], bool] = lambda model: True
-    # What to tell a user whose model does not predict as its link says, if that is to be expected.
+    # Returns advice for a user whose model is known not to predict through its link, or "".
     link_remedy: Callable[[Any, Link], str] = lambda model, link: ""
 
-    # For training.
+    # The remaining fields serve training.
     illegal_in_names: re.Pattern[str] | None = None
-    splits_on_categories: bool = False  # of a frame, without being told to
-    clone: Callable[[Any], Any] | None = None  # if scikit-learn's fails on its models
-    always_takes_a_seed: bool = False  # although get_params may not list one
+    # Whether the library splits on a frame's categorical columns without being told to.
+    splits_on_categories: bool = False
+    clone: Callable[[Any], Any] | None = None  # for models on which scikit-learn's clone fails
+    always_takes_a_seed: bool = False  # whether a model takes a seed that get_params may not list
     needs_class_codes: Callable[[bool], bool] = lambda has_validation_set: False
-    # These return parameters for the model and for its fit. The first takes the model, X_val, y_val
-    # and a patience to set. The second takes the categorical columns, the number of columns, their
-    # names, and whether the table is a pandas frame.
+    # These two return parameters for the model and parameters for its fit. ``early_stopping`` takes
+    # the model, X_val, y_val and a patience to set. ``declare_categories`` takes the categorical
+    # columns, the number of columns, their names, and whether the table is a pandas frame.
     early_stopping: Callable[[Any, Any, Any, int | None], ModelSettings] | None = None
     declare_categories: Callable[[list[int], int, Names, bool], ModelSettings] | None = None
 
 
 class RefusedModelError(ValueError):
-    """A sound model that cannot be explained exactly, or not with the table at hand."""
+    """The model is undamaged, but cannot be explained exactly, or not with the given table."""
 
 
 def require(condition: object, expectation: str) -> None:
@@ -153,8 +163,7 @@ def require(condition: object, expectation: str) -> None:
 
 @dataclass(frozen=True)
 class Release:
-    """The version of a library, or of its format, that a model states, and the newest that the
-    library's reader was written for."""
+    """The version that a model states for its library or format, and the newest that we know."""
 
     stated: Version
     newest_known: Version
@@ -213,4 +222,4 @@ def parsing(library: str, release: Release | None = None) -> Iterator[None]:
 
 
 class ForeignFileError(ValueError):
-    """A sound file that cannot be loaded, because another library or a newer release wrote it."""
+    """An undamaged file cannot be loaded, because another library or a newer release wrote it."""

@@ -56,7 +56,7 @@ _LINKS = {
 }
 _PARAMETERS = re.compile(r"\nparameters:\n(\[\w+: .*\]\n|\n)*end of parameters\n")
 _MAX_OUTPUTS = 2**20
-# The parts of decision_type.
+# The flags in a split's decision_type, and the values of its bits for the kind of missing value.
 _CATEGORICAL, _DEFAULT_LEFT = 1, 2
 _NOTHING_IS_MISSING, _ZERO_IS_MISSING = 0, 1
 
@@ -75,7 +75,7 @@ def read(model: Any, table: LabelSource) -> Member:
 
     booster, rounded = model, [OBJECT_ARRAY]
     if not _is_booster(model):
-        # Before 4.7, an estimator makes an array of any frame but pandas'.
+        # Before 4.7, an estimator converts every frame that is not from pandas to an array.
         makes_array = major_and_minor(lightgbm.__version__) < (4, 7)
         booster, rounded = model.booster_, [OTHER_FRAME] * makes_array
     _warn_of_cut_predictions(model)
@@ -107,8 +107,11 @@ def convert(
     link: Link | None = None,
     rounded: Iterable[Holder] = (),
 ) -> Member:
-    """``link`` replaces the objective's. ``rounded`` has the kinds of table, besides arrays and
-    lists, that the model rounds to float32 unless they hold floats."""
+    """Returns the member for a model's saved text, with every round that the model stores.
+
+    ``link``, if given, replaces the objective's link. ``rounded`` lists the kinds of table, besides
+    arrays and lists, that the model rounds to float32 unless they hold floats.
+    """
     stated = re.search(r"^version=v(\d+)$", text[: text.find("\n\n")], re.MULTILINE)
     with parsing(library, stated and Release((int(stated[1]),), _NEWEST_KNOWN)):
         body, footer = text.split("\nend of trees\n", 1)
@@ -132,7 +135,7 @@ def convert(
 
 
 def _may_skip_trees(model: Any) -> bool:
-    # A Booster's predict takes nothing from its parameters.
+    # A Booster's predict ignores the parameters that the Booster was trained with.
     params = {} if _is_booster(model) else model.get_params()
     return str(params.get("pred_early_stop")).lower() in ("true", "+")
 
@@ -159,7 +162,7 @@ def _header(text: str) -> Fields:
 
 
 class _Trees:
-    """The trees' text, read a field at a time."""
+    """Reads the text of a model's trees, one field of all the trees at a time."""
 
     def __init__(self, text: str) -> None:
         self._text, self._count = text, text.count("\nTree=")
@@ -171,8 +174,10 @@ class _Trees:
         return re.findall(f"\n{key}=(.*)", self._text)
 
     def numbers(self, key: str, counts: Indices, dtype: type = int) -> NDArray[Any]:
-        """Returns one field of the trees that have it, end to end. ``counts`` has an entry for
-        each."""
+        """Returns the numbers of one field, end to end over the trees that have the field.
+
+        ``counts`` says how many numbers each of those trees must have.
+        """
         lines = self.lines(key)
         require(len(lines) == len(counts), f"{key} in every tree")
         lines, counts = list(compress(lines, counts.tolist())), counts[counts != 0]
@@ -215,7 +220,10 @@ def _forest(header: Fields, trees: _Trees, link: Link) -> Forest:
 
 
 def _divisor(header: Fields, n_trees: int) -> int:
-    """In random-forest mode, ``predict`` averages the rounds that ``raw_score`` sums."""
+    """Returns what to divide the leaves by, since random-forest mode averages the rounds.
+
+    LightGBM's ``raw_score`` sums the rounds even in that mode, but its ``predict`` averages them.
+    """
     rounds = n_trees // int(header["num_tree_per_iteration"])
     return max(rounds, 1) if "average_output" in header else 1
 
@@ -243,11 +251,12 @@ def _nodes(trees: _Trees, divisor: int) -> Nodes:
     decision, threshold = splits("decision_type", int), splits("threshold", float)
     is_categorical = (decision & _CATEGORICAL) != 0
     missing_type = (decision >> 2) & 3
-    # Where nothing counts as missing, NaN is read as zero. At a category set, it goes right.
+    # At a split where nothing counts as missing, NaN is read as zero. At a categorical split, NaN
+    # goes right.
     missing_left = ~is_categorical & np.where(
         missing_type == _NOTHING_IS_MISSING, threshold >= 0, (decision & _DEFAULT_LEFT) != 0
     )
-    # 4.0 saves no count for a tree that is a single leaf.
+    # LightGBM 4.0 saves no count for a tree that is a single leaf.
     leaf_count = np.ones(len(leaf_value))
     leaf_count[np.repeat(n_splits > 0, n_leaves)] = trees.numbers(
         "leaf_count", np.where(n_splits > 0, n_leaves, 0), float
@@ -270,7 +279,7 @@ def _nodes(trees: _Trees, divisor: int) -> Nodes:
 
 
 def _outside_zero_band(threshold: Floats) -> Floats:
-    """Thresholds that send all tiny values the way of zero, which LightGBM turns them into."""
+    """Moves thresholds so that every tiny value goes where zero goes, as it does in LightGBM."""
     edge = np.where(threshold >= 0, ZERO_BAND, np.nextafter(-ZERO_BAND, -1))
     return np.where(np.abs(threshold) <= ZERO_BAND, edge, threshold)
 
@@ -301,7 +310,8 @@ def _labels(
     in_table = sorted(column for column in table.label_columns if column < len(ranges))
     categorical = declared | {c for c, seen in enumerate(ranges) if seen[0] not in "[n"}
     if label_lists is None:
-        # FittedModel on an array: LightGBM reads a categorical dtype by its own codes.
+        # The model was trained on an array, so LightGBM reads a categorical column by that column's
+        # own codes.
         return {
             column: levels_as_trained(table, column, _highest_seen(ranges[column]), names)
             for column in in_table
@@ -326,7 +336,8 @@ def _labels(
         ):
             return dict(zip(columns, lists, strict=True))
     if not in_table:
-        return {}  # Codes need no labels.
+        # The table holds only codes, which need no labels.
+        return {}
     raise RefusedModelError(
         f"This LightGBM model was trained with {len(lists)} categorical column(s), which cannot "
         f"be matched to those of X ({', '.join(column_title(c, names) for c in in_table)}). Pass "
@@ -341,14 +352,19 @@ def _hashable(label: Any) -> Any:
 
 
 def _declared_categorical(footer: str) -> set[int]:
-    """Returns the columns trained as categories, which include those too uniform to have a
-    range."""
+    """Returns the columns that were declared categorical in training.
+
+    The features' ranges do not show them all, since a nearly constant column has no range.
+    """
     listed = footer.partition("\n[categorical_feature: ")[2].partition("]")[0]
     return {int(word) for word in listed.split(",") if word.isdecimal()}
 
 
 def _seen_values(seen: str) -> list[float]:
-    """Reads a feature's "[lowest:highest]", its "code:code:..." with -1 for missing, or "none"."""
+    """Returns the values that a feature's entry in ``feature_infos`` mentions.
+
+    The entry is "[lowest:highest]", or "code:code:..." with -1 for missing, or "none".
+    """
     if seen == "none":
         return []
     values = [float(word) for word in seen.strip("[]").split(":")]
@@ -364,8 +380,10 @@ def _holds_codes(seen: str, n_labels: int) -> bool:
 
 
 def _only_possible_columns(sizes: list[int], ranges: list[str]) -> list[int]:
-    """Returns the columns that could hold the codes of these lists, if there is just one such
-    choice."""
+    """Returns the columns that could hold the codes of lists of labels with these ``sizes``.
+
+    The result is empty unless exactly one choice of columns fits.
+    """
 
     def first_fit(sizes: Iterable[int], columns: Iterable[int]) -> list[int]:
         remaining = iter(columns)
@@ -382,8 +400,9 @@ def _only_possible_columns(sizes: list[int], ranges: list[str]) -> list[int]:
 def _load(saved: bytes) -> Any:
     import lightgbm
 
-    # LightGBM ends the process at a broken list of parameters, or if its trees are not at the byte
-    # offsets that tree_sizes gives, as after a change of line endings. It can do without those.
+    # LightGBM ends the process if the list of parameters is broken, or if the trees are not at the
+    # byte offsets that tree_sizes gives, as after a change of line endings. LightGBM can load a
+    # model without tree_sizes, so that line is removed.
     text = re.sub(r"\ntree_sizes=.*", "", saved.decode().replace("\r\n", "\n"), count=1)
     require(
         "\nend of trees\n" in text and "\0" not in text and _PARAMETERS.search(text), "a whole file"

@@ -1,4 +1,4 @@
-"""NGBoost. Each parameter of its distribution is an output, on the scale that it is boosted in."""
+"""NGBoost. Each parameter of the distribution is an output, on the scale used for boosting."""
 
 from __future__ import annotations
 
@@ -50,8 +50,11 @@ def read(model: Any, table: LabelSource) -> Member:
 
 
 def _link(distribution: Any, n_parameters: int) -> Link:
-    """A regressor predicts its distribution's mean. If that has one parameter, a trial tells how
-    the mean follows from it."""
+    """Returns the link from the distribution's parameters to the prediction.
+
+    A regressor predicts the distribution's mean. If the distribution has one parameter, a few trial
+    values show how the mean depends on that parameter.
+    """
     if distribution.__name__ == "Categorical":
         return logistic() if n_parameters == 1 else Link(LinkKind.SOFTMAX)
     if n_parameters == 1:
@@ -65,7 +68,8 @@ def _link(distribution: Any, n_parameters: int) -> Link:
 
 
 def predict_raw(model: Any, member: Member, X: Any) -> Any:
-    X = check_array(X, accept_sparse=True, ensure_all_finite="allow-nan")  # as its predict does
+    # NGBoost's predict converts X in the same way.
+    X = check_array(X, accept_sparse=True, ensure_all_finite="allow-nan")
     raw = model.pred_param(X)
     return np.pad(raw, ((0, 0), (member.forest.n_outputs - raw.shape[1], 0)))
 

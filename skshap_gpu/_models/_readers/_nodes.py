@@ -14,10 +14,11 @@ from skshap_gpu._forest._trees import LEAF, Forest, check_size
 from skshap_gpu._machine._native import host_module, record
 from skshap_gpu._machine._resources import reading_threads
 
-# An entry for each node: as one array, or as a list that has each tree's, of the right type.
+# A field has an entry for each node. It is either one array for all trees, or a list with an array
+# for each tree. The arrays in a list must already have the type that native code reads.
 Field = Any
 
-# The type that native code reads each field in, and the one that it writes.
+# For each field, the type in which native code reads it, and the type in which it is written.
 _FIELDS = {
     "left": (np.int64, np.int32),
     "right": (np.int64, np.int32),
@@ -35,7 +36,10 @@ def _no_indices() -> Indices:
 
 @dataclass(frozen=True, kw_only=True)
 class Nodes:
-    """Trees, end to end. Fields mean what they do in ``Forest``, except as noted."""
+    """The nodes of a library's trees, laid end to end, from which ``build_forest`` makes a forest.
+
+    The fields mean what they mean in ``Forest``, except where a comment says otherwise.
+    """
 
     tree_sizes: ArrayLike
     # Children count from their own tree's root. At a leaf, only ``left`` has to be LEAF.
@@ -46,10 +50,12 @@ class Nodes:
     missing_left: Field
     cover: Field
     value: Field
-    # A leaf holds these of the numbers that ``value`` has for it, times the scale.
+    # The forest's leaves keep these columns of ``value``, multiplied by ``value_scale``.
     value_columns: Sequence[int] = (0,)
     value_scale: float = 1.0
-    sums_covers: bool = False  # only leaves have theirs, and children come after their parents
+    # Whether only the leaves have covers, so that the splits' covers must be summed from them.
+    # Children must then come after their parents.
+    sums_covers: bool = False
 
     is_categorical: Flags | None = None
     zero_is_missing: Flags | None = None
@@ -71,8 +77,7 @@ class Nodes:
 
 
 def build_forest(nodes: Nodes, **forest_fields: Any) -> Forest:
-    """Returns a ``Forest`` of these trees, cleared of whatever the library left in unused
-    fields."""
+    """Returns a ``Forest`` of these trees, without whatever the library left in unused fields."""
     tree_start = starts_of(nodes.tree_sizes)
     if (tree_start[1:] <= tree_start[:-1]).any():
         raise ValueError("The model's trees are not valid: a tree has no nodes.")
@@ -101,7 +106,7 @@ def build_forest(nodes: Nodes, **forest_fields: Any) -> Forest:
 
 
 def _joined(nodes: Nodes, tree_start: Indices) -> dict[str, Any]:
-    """Returns a forest's arrays of the fields, which csrc/forest/join.h fills."""
+    """Returns the nodes' fields as the arrays of a ``Forest``, which csrc/forest/join.h fills."""
     n_nodes, columns = int(tree_start[-1]), np.array(nodes.value_columns, np.int64)
     target = np.zeros(1, record("Forest"))
     target["tree_start"], target["n_trees"] = tree_start.ctypes.data, len(tree_start) - 1
@@ -127,8 +132,10 @@ def flatten(arrays: Sequence[ArrayLike], dtype: type) -> NDArray[Any]:
 
 
 def bitset_members(words: NDArray[Any], first_words: Indices) -> tuple[Indices, Indices]:
-    """Returns the (set, member) pairs of 32-bit bitsets, where set s starts at
-    ``first_words[s]``."""
+    """Returns the (set, member) pairs of bitsets that are stored in 32-bit words.
+
+    Set s starts at the word ``first_words[s]``.
+    """
     occupied = np.flatnonzero(words)
     bits = np.unpackbits(words[occupied].astype("<u4").view(np.uint8), bitorder="little")
     position, bit = np.divmod(np.flatnonzero(bits), 32)

@@ -1,4 +1,4 @@
-"""pyod's isolation forest, which holds one of scikit-learn's."""
+"""pyod's isolation forest, which wraps an isolation forest of scikit-learn."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from skshap_gpu._models._readers._library import LabelSource, Library
 
 def read(model: Any, table: LabelSource) -> Member:
     member = sklearn.read(model.detector_, table)
-    # pyod refuses these before scikit-learn sees them.
+    # pyod refuses NaN and infinity before scikit-learn sees them.
     return replace(member, rules=replace(member.rules, accepts_nan=False, accepts_inf=False))
 
 

@@ -57,7 +57,7 @@ def columns(model: Any) -> tuple[int, list[str]]:
 
 
 def read(model: Any, table: LabelSource) -> Member:
-    """The table is not needed, because these models keep their own labels."""
+    """Reads a model. The table is not needed, because these models store their own labels."""
     kind = nearest_class(model, "sklearn", _READERS)
     assert kind is not None
     with parsing("scikit-learn", Release(major_and_minor(sklearn.__version__), _NEWEST_KNOWN)):
@@ -90,8 +90,10 @@ def _read_averaged_trees(model: Any) -> Member:
 def mean_of_trees(
     model: Any, values_of: Callable[[Any], Floats], float32_input: bool = True, **rules: Any
 ) -> Member:
-    """Reads a tree or a forest of a library that builds on scikit-learn's trees. ``values_of``
-    takes one of its estimators to what that predicts, as (nodes, outputs)."""
+    """Reads a tree or a forest of a library that builds on scikit-learn's trees.
+
+    ``values_of`` takes one tree estimator, and returns its predictions as (nodes, outputs).
+    """
     estimators = getattr(model, "estimators_", [model])
     value = np.concatenate(list(map(values_of, estimators))) / len(estimators)
     nodes = nodes_of(_each(estimators, "tree_"))
@@ -141,12 +143,12 @@ def _read_histogram_boosting(model: Any) -> Member:
 
 
 def _read_isolation_forest(model: Any) -> Member:
-    """The output is the mean path length, of which ``score_samples`` is a rising function."""
+    """Reads a forest whose output is the mean path length. ``score_samples`` rises with it."""
     trees = _each(model.estimators_, "tree_")
     depths = flatten(list(map(methodcaller("compute_node_depths"), trees)), float)
     length = depths - 1 + _mean_search_length(flatten(_each(trees, "n_node_samples"), int))
     nodes = replace(nodes_of(trees), value=length, value_scale=1 / len(trees))
-    # Trees that drew every column were trained on the table as it stood.
+    # A tree that drew all the columns was trained on them in their original order.
     if (drawn := np.array(model.estimators_features_)).shape[1] < model.n_features_in_:
         tree = np.repeat(np.arange(len(trees)), _each(trees, "node_count"))
         nodes = replace(nodes, feature=drawn[tree, flatten(nodes.feature, int).clip(0)])
@@ -206,7 +208,8 @@ def predict_raw(model: Any, member: Member, X: Any) -> Any:
 
 
 def member_of(rounds: Rounds, rules: InputRules) -> Member:
-    if rounds.forest.float32_input and not rules.labels:  # its encoder of labels makes all float64
+    # If a model has labels, its encoder converts the whole table to float64 first.
+    if rounds.forest.float32_input and not rules.labels:
         rules = replace(rules, integers_as_float32=frozenset({"array", "columns"}))
     return Member(rounds.forest, rules, rounds=rounds)
 
@@ -236,8 +239,10 @@ def _labels(model: Any, encoder: Any) -> dict[int, Labels]:
 
 
 def _outputs(model: Any) -> tuple[list[int], list[int], Labels | None]:
-    """Returns the target and the class of each output, and the outputs' labels if they need their
-    own."""
+    """Returns each output's target and class, and the outputs' labels if a classifier needs them.
+
+    Only a classifier of several targets needs labels for its outputs.
+    """
     if not is_classifier(model):
         return list(range(model.n_outputs_)), [0] * model.n_outputs_, None
     classes = model.classes_ if model.n_outputs_ > 1 else [model.classes_]
@@ -252,7 +257,7 @@ def _outputs(model: Any) -> tuple[list[int], list[int], Labels | None]:
 
 
 def _boosting_link(model: Any) -> Link:
-    """Returns the link of the loss that it was trained with, since ``loss`` may be an object."""
+    """Returns the link of the fitted loss, since the ``loss`` parameter may be a user's object."""
     name = type(model._loss.link).__name__
     return _LINKS.get(name, Link.other(name))
 
@@ -285,7 +290,7 @@ def _each(objects: Iterable[Any], attribute: str) -> list[Any]:
 
 
 def nodes_of(trees: list[Any]) -> Nodes:
-    """Its fields are views of the trees' own memory, so only the forest copies them."""
+    """Returns the nodes as views of the trees' memory, which only ``build_forest`` copies."""
     return Nodes(
         tree_sizes=_each(trees, "node_count"),
         left=_each(trees, "children_left"),
@@ -299,7 +304,11 @@ def nodes_of(trees: list[Any]) -> Nodes:
 
 
 def _missing_left(tree: Any) -> Any:
-    """The libraries that copied scikit-learn's tree before it took gaps have no side for them."""
+    """Returns whether each node sends a missing value left.
+
+    Some libraries copied scikit-learn's tree before it supported missing values, and lack the
+    field.
+    """
     sides = getattr(tree, "missing_go_to_left", None)
     return np.zeros(tree.node_count, bool) if sides is None else sides
 
@@ -327,8 +336,8 @@ def _histogram_nodes(predictors: list[Any], columns: Indices) -> Nodes:
     is_categorical = is_split & (nodes["is_categorical"] != 0)
     listed = np.flatnonzero(is_categorical)
     first_bitset = np.repeat(starts_of(list(map(len, bitsets)))[:-1], sizes)
-    own_bitsets = np.concatenate(bitsets)[first_bitset[listed] + nodes["bitset_idx"][listed]]
-    member_node, member_code = _listed_members(listed, own_bitsets)
+    split_bitsets = np.concatenate(bitsets)[first_bitset[listed] + nodes["bitset_idx"][listed]]
+    member_node, member_code = _listed_members(listed, split_bitsets)
     return Nodes(
         tree_sizes=sizes,
         left=np.where(is_split, nodes["left"].astype(np.int64), LEAF),
@@ -352,7 +361,10 @@ def _listed_members(nodes: Indices, bitsets: NDArray[np.uint32]) -> tuple[Indice
 def _hashed_members(
     nodes: Indices, seeds: NDArray[np.uint32], n_labels: int
 ) -> tuple[Indices, Indices]:
-    """An extra tree sends a code left if its hash, mixed with the node's seed, is odd."""
+    """Returns the (node, code) pairs for the codes that go left at hashed categorical splits.
+
+    An extra tree sends a code left if the hash of the code and the node's seed is odd.
+    """
     mixed = seeds[:, None] ^ np.arange(n_labels, dtype=np.uint32)
     mixed = (mixed ^ (mixed >> 16)) * np.uint32(0x7FEB352D)
     mixed = (mixed ^ (mixed >> 15)) * np.uint32(0x846CA68B)

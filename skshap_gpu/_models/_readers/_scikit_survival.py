@@ -26,14 +26,18 @@ def read(model: Any, table: LabelSource) -> Member:
 
 
 def _risk(tree: Any) -> Floats:
-    """The cumulative hazard, summed over the times of events. With low_memory it is stored so."""
+    """Returns each node's risk score: the cumulative hazard, summed over the times of events.
+
+    A tree that was trained with ``low_memory`` stores that sum already.
+    """
     hazard = tree.tree_.value[:, :, 0]
     return hazard if tree.low_memory else hazard.sum(1, where=tree.is_event_time_, keepdims=True)
 
 
 def _read_boosting(model: Any) -> Member:
     trees = [each.tree_ for each in model.estimators_[:, 0]]
-    scales = model.learning_rate * getattr(model, "_scale", np.ones(len(trees)))  # of dropout
+    # Dropout gives each tree a scale of its own.
+    scales = model.learning_rate * getattr(model, "_scale", np.ones(len(trees)))
     values = [tree.value * scale for tree, scale in zip(trees, scales, strict=False)]
     forest = build_forest(
         replace(sklearn.nodes_of(trees), value=flatten(values, float)),

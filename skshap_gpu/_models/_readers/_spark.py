@@ -66,7 +66,11 @@ def predict_raw(model: Any, member: Member, X: Any) -> Any:
 
 
 def _labels(trees: list[list[Record]]) -> dict[int, Labels]:
-    """Spark matches a category exactly. As labels, 1.5 is unknown, and is not taken for 1."""
+    """Returns each categorical column's codes as its labels.
+
+    Spark matches a category exactly. As a label, 1.5 is unknown, where as a code it would count as
+    1.
+    """
     splits = (node["split"] for nodes in trees for node in nodes)
     counts = {s["featureIndex"]: s["numCategories"] for s in splits if s["numCategories"] >= 0}
     return {column: tuple(range(count)) for column, count in sorted(counts.items())}
@@ -75,7 +79,8 @@ def _labels(trees: list[list[Record]]) -> dict[int, Labels]:
 def _nodes(trees: list[list[Record]], weights: list[float], has_shares: bool) -> Nodes:
     nodes, sizes = list(chain.from_iterable(trees)), np.array(list(map(len, trees)))
     require(np.array_equal([node["id"] for node in nodes], spread(sizes)[1]), "numbered nodes")
-    # The weight of each class, or else the total weight and then sums of the target.
+    # A node's statistics are the weight of each class or, in a regression tree, the total weight
+    # followed by sums of the target.
     totals = np.array([node["impurityStats"] for node in nodes], np.float64)
     if has_shares:
         cover = totals.sum(axis=1)
@@ -87,7 +92,8 @@ def _nodes(trees: list[list[Record]], weights: list[float], has_shares: bool) ->
     listed = [np.array(split["leftCategoriesOrThreshold"], np.float64) for split in splits]
     n_categories = np.array([split["numCategories"] for split in splits])
     is_categorical = n_categories >= 0
-    # Spark keeps the smaller side's set, and whatever is not in that goes the other way.
+    # Spark tests for the smaller of the two sets of categories, so an unknown value goes to the
+    # side of the larger set.
     keeps_right = is_categorical & (np.array(list(map(len, listed))) > n_categories // 2)
     sets = [
         np.setdiff1d(np.arange(n_categories[n]), listed[n]) if keeps_right[n] else listed[n]
@@ -119,7 +125,8 @@ SPARK = Library(
     read=read,
     predict_raw=predict_raw,
     lives_in_a_session=True,
-    predicts_all_trees=lambda model: False,  # as its models take no table
+    # Spark's models cannot predict on a local table
+    predicts_all_trees=lambda model: False,
 )
 
 
@@ -132,14 +139,13 @@ def export(model: Any, is_ensemble: bool) -> list[list[Record]]:
 
 
 def _from_the_driver(model: Any, is_ensemble: bool) -> list[list[Record]]:
-    """Fetches a tree at a time, as JSON. Asking for each node's fields would take a call for
-    each."""
+    """Fetches each tree from the JVM as JSON, since a call for each field of each node is slow."""
     from pyspark.sql import SparkSession
 
     jvm: Any = SparkSession.active().sparkContext._jvm
     jackson = jvm.com.fasterxml.jackson
     mapper = jackson.databind.ObjectMapper()
-    # Fields alone: Jackson would also call getSplit, which fails at a leaf.
+    # Jackson must read fields only. By default it would also call getSplit, which fails at a leaf.
     accessor = jackson.annotation.PropertyAccessor
     visibility = getattr(jackson.annotation, "JsonAutoDetect$Visibility")
     mapper.setVisibility(accessor.GETTER, visibility.NONE)
@@ -154,7 +160,7 @@ def _from_the_driver(model: Any, is_ensemble: bool) -> list[list[Record]]:
 
 
 def _saved(model: Any, is_ensemble: bool) -> list[list[Record]]:
-    """Spark Connect shows a model's nodes only by saving it."""
+    """Returns the nodes from a saved copy of the model, the only way that Spark Connect offers."""
     from pyspark.sql import SparkSession
 
     # MLlib's own setting for a folder that the client and the whole cluster share.

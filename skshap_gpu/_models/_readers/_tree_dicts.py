@@ -22,7 +22,9 @@ _INDICES = ("children_left", "children_right", "children_default", "features")
 _OLDER_KEYS = {"features": "feature", "thresholds": "threshold", "values": "value"}
 _KEYS = ("trees", "base_offset", "input_dtype", "internal_dtype", "objective", "tree_output")
 _COVER = "node_sample_weight"
-_COVER_ROUNDING = 1e-3  # of a split's weight, as a dump may have printed few of its digits
+# A split's weight may differ by this share from the sum of its leaves' weights, since a dump may
+# have printed only a few digits.
+_COVER_ROUNDING = 1e-3
 _SQUARED_ERROR, _LOG_LOSS = "squared_error", "binary_crossentropy"
 
 Tree = dict[str, NDArray[Any]]
@@ -66,7 +68,7 @@ def read(model: Any, table: LabelSource) -> Member:
 
 
 def check_loss(model: Any) -> None:
-    """Raises ``ValueError`` if the model is a dict whose objective is another loss than ours."""
+    """Raises ``ValueError`` if the model is a dict whose objective is not a supported loss."""
     objective = model.get("objective") if isinstance(model, dict) else None
     if objective not in (None, _SQUARED_ERROR, _LOG_LOSS):
         raise ValueError(
@@ -76,14 +78,21 @@ def check_loss(model: Any) -> None:
 
 
 def without_squared_error(model: Any) -> Any:
-    """That objective makes a dict a regressor, but shap takes probabilities from tree_output."""
+    """Returns a dict of trees without its squared-error objective, and any other model unchanged.
+
+    That objective makes the dict a regressor here, but shap takes probabilities from
+    ``tree_output`` whatever the objective is.
+    """
     is_regressor = isinstance(model, dict) and model.get("objective") == _SQUARED_ERROR
     return model | {"objective": None} if is_regressor else model
 
 
 def _with_all_covers(forest: Forest) -> Forest:
-    """A split without a weight has that of its leaves. One with another weight contradicts them,
-    and then only a background can weigh the branches."""
+    """Returns the forest with each split that has no weight given the sum of its leaves' weights.
+
+    If a split's weight contradicts its leaves, the covers are marked unusable, and only a
+    background can weigh the branches.
+    """
     given, summed = forest.cover, summed_covers(forest, forest.cover)
     agrees = (given == 0) | (np.abs(given - summed) <= _COVER_ROUNDING * summed)
     cover = np.where(given == 0, summed, given)
@@ -121,7 +130,7 @@ def _tree(given: Any, title: str) -> Tree:
         if key in _INDICES:
             is_whole = (np.abs(array) < 2**31 - 1) & (array == np.round(array))
             _expect(is_whole.all(), f"{key} of {title} must hold 32-bit integers")
-    for side in _INDICES[:2]:  # shap takes any negative child for none
+    for side in _INDICES[:2]:  # shap reads any negative child as "no child"
         tree[side] = np.maximum(tree[side], LEAF)
     left, right, default, _ = (tree[key] for key in _INDICES)
     _expect(((left == LEAF) == (right == LEAF)).all(), f"a leaf of {title} must have no child")
@@ -131,7 +140,10 @@ def _tree(given: Any, title: str) -> Tree:
 
 
 def _check_keys(given: Mapping[Any, Any], known: Collection[str], title: str) -> None:
-    """No prediction could show that a key was missed, so none is passed over."""
+    """Raises ``ValueError`` for an unknown key.
+
+    A dict has no prediction of its own, so no later check could show that a key was ignored.
+    """
     for key in (key for key in given if key not in known):
         meant = difflib.get_close_matches(str(key), set(known) - given.keys(), 1, 0.8)
         remedy = f"Rename it to {meant[0]!r}" if meant else "Remove it if it changes no prediction"
@@ -149,7 +161,7 @@ def _least_width(trees: list[Tree]) -> int:
 def _numbers(cells: Any, title: str) -> NDArray[np.float64]:
     try:
         array = np.asarray(cells)
-    except ValueError:  # its rows differ in length
+    except ValueError:  # the rows of ``cells`` differ in length
         array = np.array(None)
     _expect(array.dtype.kind in "iuf", f"{title} must hold numbers")
     return array.astype(np.float64)
@@ -163,14 +175,15 @@ def _float_type(model: Any, key: str) -> np.dtype[Any]:
 
 
 def _link(model: Any, width: int) -> Link:
-    """As in shap, the loss is that of the objective, whatever tree_output says."""
+    """Returns the dict's link. As in shap, the objective decides the loss, and not tree_output."""
     objective, units = model.get("objective"), str(model.get("tree_output") or "raw_value")
     log_odds = logistic() if width == 1 else Link(LinkKind.LOGISTIC_PER_CLASS)
     if objective == _SQUARED_ERROR:
         return IDENTITY
     if objective == _LOG_LOSS and units == "raw_value":
         return log_odds
-    if objective is not None and units == "raw_value":  # which may have any link, and any loss
+    # An objective that is not known here may have any link and any loss.
+    if objective is not None and units == "raw_value":
         return Link.other(f"that of {objective}")
     links = {"raw_value": IDENTITY, "probability": PROBABILITY, "log_odds": log_odds}
     return links.get(units, Link.other(f"that of {units}"))
@@ -191,5 +204,5 @@ TREE_DICTS = Library(
     states_width=False,
     read=read,
     predict_raw=None,
-    predicts_all_trees=lambda model: False,  # as it has no predict
+    predicts_all_trees=lambda model: False,  # a dict has no predict method
 )

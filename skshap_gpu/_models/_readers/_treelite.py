@@ -40,6 +40,8 @@ _LINKS = {
 
 
 class _Trees:
+    """Reads the fields of a treelite model's trees, each as one array over all the nodes."""
+
     def __init__(self, model: Any) -> None:
         self._trees = [model.get_tree_accessor(number) for number in range(model.num_tree)]
         self.sizes = np.array(list(map(len, self._each("cleft"))), np.int64)
@@ -53,7 +55,7 @@ class _Trees:
         return flatten(found, dtype)
 
     def lists(self, name: str, where: Flags, dtype: type) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Returns the items of those nodes' lists, and the node that has each."""
+        """Returns the items of a list field at the nodes in ``where``, and each item's node."""
         stored = self._each(name)
         lengths = np.array(list(map(len, stored)), np.int64)
         begin, end = self.field(f"{name}_begin")[where], self.field(f"{name}_end")[where]
@@ -75,7 +77,7 @@ def read(model: Any, table: LabelSource) -> Member:
     with parsing("treelite", Release((int(header("major_ver")[0]),), _NEWEST_KNOWN)):
         trees = _Trees(model)
         exists, (n_targets, n_classes) = _outputs(model), header("leaf_vector_shape")
-        # A tree whose leaves hold every target or every class has -1 for it.
+        # A tree whose leaves hold every target has the target -1, and likewise for classes.
         targets, classes = header("target_id").clip(0), header("class_id").clip(0)
         tree_output = starts_of(header("num_class"))[targets] + classes
         held = exists[:n_targets, :n_classes].ravel()
@@ -98,7 +100,7 @@ def read(model: Any, table: LabelSource) -> Member:
 
 
 def _outputs(model: Any) -> Flags:
-    """treelite pads every target to the same number of classes. Returns which ones are real."""
+    """Returns which (target, class) pairs exist, as treelite pads targets to one length."""
     counts = model.get_header_accessor().get_field("num_class")
     return np.arange(counts.max()) < counts[:, None]
 
@@ -134,7 +136,7 @@ def _nodes(trees: _Trees, value: Floats, cover: Floats) -> Nodes:
         )
     threshold = trees.field("threshold", float)
     is_strict = np.isin(test, (_LESS, _AT_LEAST))
-    # Nothing is below -inf, so there all that is not missing goes the other way.
+    # Nothing is below -inf, so such a split gets an infinite threshold and has its sides exchanged.
     never_below = is_numeric & is_strict & (threshold == -np.inf)
     threshold = np.where(is_strict, np.nextafter(threshold, -np.inf), threshold)
     codes, owners = trees.lists("category_list", is_categorical, int)

@@ -17,16 +17,16 @@ _DTYPES = {ord(marker): np.dtype(code) for marker, code in _FORMATS.items()}
 
 
 class Joined(NamedTuple):
-    """The arrays that a table's objects have under one key, end to end."""
+    """The arrays that a list of objects has under one key, end to end, with each one's length."""
 
     values: NDArray[Any]
     lengths: Indices
 
 
 def loads(data: bytes, table_key: str | None = None) -> Any:
-    """Returns the document. Raises ``ValueError`` if it is not valid.
+    """Returns the parsed document, or raises ``ValueError`` if the data is not valid.
 
-    A list of objects under ``table_key`` becomes one object, with ``Joined`` arrays.
+    A list of objects under ``table_key`` becomes one object, whose values are ``Joined`` arrays.
     """
     return host_module().read_ubjson(data, _make_array, table_key)
 

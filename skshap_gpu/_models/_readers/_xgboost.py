@@ -41,7 +41,8 @@ MODEL_CLASSES = ("XGBClassifier", "XGBRegressor", "XGBRanker", "XGBModel", "Boos
 
 _NEWEST_KNOWN = (3, 5)
 
-# The intercept is stored after the link for some objectives, so an unlisted one cannot be read.
+# Some objectives store the intercept in the units of the prediction and not of the raw output. So a
+# model cannot be read unless its objective is listed here.
 _OBJECTIVES_BY_LINK = {
     LinkKind.LOGISTIC: "binary:logistic reg:logistic",
     LinkKind.LOG: "count:poisson reg:gamma reg:tweedie survival:cox survival:aft",
@@ -56,8 +57,8 @@ _OBJECTIVES_BY_LINK = {
 }
 _LINKS = {name: kind for kind, names in _OBJECTIVES_BY_LINK.items() for name in names.split()}
 _EPSILON = np.float32(1e-6)
-_INTERCEPTS_KEPT_POSITIVE = ("count:poisson", "reg:tweedie", "survival:cox")  # from 3.5
-# By a key that only that library's JSON has.
+_INTERCEPTS_KEPT_POSITIVE = ("count:poisson", "reg:tweedie", "survival:cox")  # since XGBoost 3.5
+# Advice for a JSON file of another library, listed under a key that only that library writes.
 _OTHER_EXPORTS = {
     "features_info": 'CatBoost\'s JSON export. Save it with save_model("model.cbm") instead.',
     "tree_info": 'LightGBM\'s JSON dump. Save it with save_model("model.txt") instead.',
@@ -82,7 +83,7 @@ def read(model: Any, table: LabelSource) -> Member:
         saved = bytes(booster.save_raw("ubj"))
     member = convert(parse(saved), table, float(missing), hasattr(model, "predict_proba"))
     assert member.rounds is not None
-    # Only the wrapper stops at the best round.
+    # The scikit-learn estimator predicts up to the best round, but a Booster uses every round.
     return member.with_rounds(member.rounds.best) if _is_wrapper(model) else member
 
 
@@ -98,7 +99,7 @@ def predict_raw(model: Any, member: Member, rows: Any) -> Any:
 
 
 def parse(saved: bytes) -> Document:
-    """Returns a saved model, with its trees as one object that has each field of them all."""
+    """Parses a saved model. Its trees become one object, with each field joined over all trees."""
     with parsing("XGBoost"):
         return _ubjson.loads(saved, "trees")
 
@@ -106,7 +107,7 @@ def parse(saved: bytes) -> Document:
 def convert(
     document: Document, table: LabelSource, missing: float = np.nan, is_classifier: bool = False
 ) -> Member:
-    """Returns every round of a saved model."""
+    """Returns the member for a parsed model, with every round that the model stores."""
     with parsing("XGBoost"):
         version = _version(document)
     with parsing("XGBoost", Release(version, _NEWEST_KNOWN)):
@@ -127,7 +128,7 @@ def convert(
         sparse_absent="missing",
         integers_as_float32=frozenset({"array", "list", "columns", "columns with floats"}),
     )
-    # Without labels of their own, two targets would be taken for a classifier's two classes.
+    # The outputs need labels, or two targets would be mistaken for a classifier's two classes.
     has_targets = forest.n_outputs > 1 and forest.link.kind is not LinkKind.SOFTMAX
     targets = tuple(range(forest.n_outputs)) if has_targets else None
     return Member(forest, rules, rounds=rounds, output_labels=targets, sums_in_float32=True)
@@ -154,7 +155,7 @@ def _is_wrapper(model: Any) -> bool:
 
 
 def _ensemble(booster: Document) -> tuple[Document, Floats]:
-    """Returns the part that holds the trees, and each tree's dropout weight."""
+    """Returns the part of the document that holds the trees, and each tree's dropout weight."""
     if booster["name"] not in ("gbtree", "dart"):
         raise RefusedModelError(
             f"This XGBoost model has booster={booster['name']!r}, which has no trees to explain. "
@@ -274,7 +275,8 @@ def _nodes(trees: _Trees, tree_weights: Floats) -> Nodes:
     value = condition[:, None] if trees.leaf_width() == 1 else _leaf_vectors(trees, left, right)
     value = value * np.repeat(tree_weights, trees.sizes)[:, None]
     value[feature == _DELETED] = 0
-    # XGBoost tests x < t. Nothing is below -inf: there, all that is not missing goes the other way.
+    # XGBoost tests x < t, which equals x <= the float32 before t. Nothing is below -inf, so such a
+    # split gets an infinite threshold and has its two sides exchanged.
     never_left = condition == -np.inf
     threshold = np.nextafter(condition, np.float32(-np.inf))
     threshold[never_left] = np.inf
@@ -297,9 +299,10 @@ def _nodes(trees: _Trees, tree_weights: Floats) -> Nodes:
 
 def _leaf_vectors(trees: _Trees, left: Indices, right: Indices) -> Floats:
     width = trees.leaf_width()
-    if not trees.has("leaf_weights"):  # up to 3.1
+    # XGBoost 3.1 and earlier keep the vectors in base_weights
+    if not trees.has("leaf_weights"):
         return trees.per_node("base_weights", float, width).reshape(-1, width)
-    # A leaf's right child is the number of its vector among its tree's.
+    # At a leaf, the field for the right child holds the position of the leaf's vector in its tree.
     vectors, lengths = trees.field("leaf_weights", float)
     n_vectors, vector = lengths // width, np.where(left == LEAF, right, 0)
     require(
@@ -350,12 +353,15 @@ def _load(parse: Callable[[bytes], Any], saved: bytes) -> Any:
                 f"{xgboost.__version__} cannot load it. Upgrade XGBoost."
             ) from None
         raise
-    return _as_its_saver_predicts(booster)
+    return _with_rounds_as_saved(booster)
 
 
-def _as_its_saver_predicts(booster: Any) -> Any:
-    """After early stopping, an estimator predicts up to its best round and a Booster with every
-    round. An estimator marks the files that it saves."""
+def _with_rounds_as_saved(booster: Any) -> Any:
+    """Returns the booster with the rounds that the object that saved the file predicts with.
+
+    After early stopping, a scikit-learn estimator predicts up to its best round, but a Booster uses
+    every round. An estimator marks the files that it saves, so the two can be told apart.
+    """
     best = booster.attr("best_iteration")
     if best is None or int(best) + 1 >= booster.num_boosted_rounds():
         return booster
@@ -370,7 +376,7 @@ def _as_its_saver_predicts(booster: Any) -> Any:
 
 
 def _query_column(model: Any, header: Header) -> int | None:
-    """An XGBRanker takes a frame's "qid" column for the queries, and keeps it from its trees."""
+    """Returns the position of a "qid" column, which an XGBRanker does not pass to its trees."""
     is_ranker = "xgboost.XGBRanker" in class_names(model)
     is_extra = is_ranker and "qid" in header and len(header) == columns(model)[0] + 1
     return header.index("qid") if is_extra else None

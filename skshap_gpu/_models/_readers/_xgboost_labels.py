@@ -26,7 +26,8 @@ _UNSIGNED_BITS = {10: 8, 12: 16, 14: 32, 16: 64}
 
 
 def stored_encoders(ensemble: Document, n_features: int) -> dict[int, Document]:
-    encoders = ensemble.get("cats", {}).get("enc", ())  # from 3.1, if trained on a frame
+    # XGBoost stores encoders from release 3.1 on, if the model was trained on a frame.
+    encoders = ensemble.get("cats", {}).get("enc", ())
     require(len(encoders) in (0, n_features), "one category encoder per feature")
     return {
         column: encoder
@@ -78,14 +79,15 @@ def _integer_labels(encoder: Document) -> Labels:
 
 def _text_labels(encoder: Document, version: Version, levels: Labels) -> Labels | None:
     """Returns the labels, or None if they are damaged and ``levels`` are not the originals."""
-    key = "utf8_bytes" if "utf8_bytes" in encoder else "values"  # its name before 3.5
+    key = "utf8_bytes" if "utf8_bytes" in encoder else "values"  # the key was "values" before 3.5
     data = flatten([encoder[key]], np.uint8).tobytes()
     offsets = flatten([encoder["offsets"]], int).tolist()
     require(offsets == sorted(offsets) and offsets[0] == 0, "label offsets that count up")
     if levels and all(isinstance(level, bytes) for level in levels):
         return tuple(data[start:end] for start, end in pairwise(offsets))
     if not data.isascii():
-        # Before 3.4, offsets from pandas count characters, and the bytes stop at the last one.
+        # Before 3.4, the offsets of labels from pandas count characters and not bytes, and the
+        # stored bytes are cut off at the last offset.
         originals = tuple(str(level) for level in levels)
         if starts_of([len(label) for label in originals]).tolist() == offsets and (
             "".join(originals).encode()[: offsets[-1]] == data
@@ -95,6 +97,7 @@ def _text_labels(encoder: Document, version: Version, levels: Labels) -> Labels 
         labels = tuple(data[start:end].decode() for start, end in pairwise(offsets))
     except UnicodeDecodeError:
         return None
-    # Damaged bytes can decode by luck, so an old version's labels need the table's support.
+    # Damaged bytes can decode by luck. So labels from an old version are trusted only if the table
+    # has them too.
     trusted = data.isascii() or version >= (3, 4) or set(labels) <= set(levels)
     return labels if trusted else None

@@ -39,7 +39,7 @@ def followed_by(name: str, inner: Link, stages: Stages) -> Link:
 
 
 def inverse_link(name: str, transformer: Any, inner: Ensemble) -> Link:
-    if inner.n_outputs > 1:  # the transformer may mix them
+    if inner.n_outputs > 1:  # the transformer may mix the targets
         return Link.other(f"{name}, for several targets")
     return Link.other(name, _after(inner.link, (Inverse(copy.deepcopy(transformer)),)))
 
@@ -49,8 +49,12 @@ def _after(inner: Link, stages: Stages) -> Stages | None:
 
 
 def calibrated_link(name: str, fold: Any, inner: Ensemble) -> Link:
-    """Which of a member's outputs a calibrator is given depends on scikit-learn's version and on
-    the member. So each candidate is compared with the fold itself, on made-up raw outputs."""
+    """Returns the link from a member's raw output to one fold's calibrated probabilities.
+
+    A calibrator's input may be a margin, a probability or a logit, depending on the member and on
+    scikit-learn's version. So each candidate link is compared with the fold itself, on made-up raw
+    outputs, and the best one is kept if it agrees.
+    """
     to_probability = inner.link.stages
     if to_probability is None or not inner.link.gives_probabilities:
         # A member that has a decision function needs no probabilities.
@@ -70,7 +74,7 @@ def calibrated_link(name: str, fold: Any, inner: Ensemble) -> Link:
         return np.nan_to_num(np.abs(trace(stages, raw)[-1] - theirs), nan=1)
 
     best = None
-    if theirs.shape == raw.shape:  # or the fold has not met every class
+    if theirs.shape == raw.shape:  # the shapes differ if the fold has not seen every class
         inputs = list(_calibrator_inputs(to_probability, float(np.finfo(dtype).eps)))
         candidates = [first + last for first in inputs for last in _calibrators(fold, raw.shape[1])]
         best = min(candidates, key=lambda stages: errors(stages).mean(), default=None)
@@ -98,7 +102,8 @@ def _calibrator_inputs(to_probability: Stages, eps: float) -> Iterator[Stages]:
         else:
             yield (*to_probability, Clip(least, 1 - least), LOGIT)
     yield (*to_probability, Clip(eps, 1 - eps), LOG)
-    # A forest's shares are zero or far above this, and at zero a clip has the gentler slope.
+    # A forest's probabilities are either zero or far above this constant, so a clip gives the same
+    # values as the addition, and has a gentler slope at zero.
     lifted = Affine(1.0, _ADDED_BEFORE_LOG) if to_probability else Clip(_ADDED_BEFORE_LOG, 2.0)
     yield (*to_probability, lifted, LOG)
 
@@ -118,7 +123,7 @@ def _calibrators(fold: Any, n_outputs: int) -> Iterator[Stages]:
 
 
 class _GivenOutputs(ClassifierMixin, BaseEstimator):
-    """Answers as ``model`` would if the rows that it is given were its raw outputs."""
+    """A stand-in for ``model`` that takes raw outputs as its X, and predicts from those."""
 
     def __init__(self, model: Any, to_probability: Stages, dtype: Any) -> None:
         self.model, self.to_probability, self.dtype = model, to_probability, dtype

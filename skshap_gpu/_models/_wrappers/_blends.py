@@ -17,13 +17,13 @@ from skshap_gpu._models._pipelines._steps import ArrayColumns, Steps, pipeline_o
 from skshap_gpu._models._unwrap import unwrap
 from skshap_gpu._models._wrappers._kinds import Blend, Wrapper
 
-# Through these, the mean of the predictions is the prediction of the mean.
+# With these links, the mean of the predictions equals the prediction of the mean raw output.
 LINEAR_LINKS = (IDENTITY, PROBABILITY)
 _LINKS_BY_OUTPUT = (*LINEAR_LINKS, Link(LinkKind.LOG))
 
 
 def drawing_steps(model: Any, wrapper: Wrapper, blend: Blend) -> tuple[Steps, list[Steps]]:
-    """Returns what the wrapper does to a table: for all its members, and then for each."""
+    """Returns what a wrapper does to a table: the shared steps, and then each member's steps."""
     if not wrapper.makes_array:
         return [], [[] for _ in blend.members]
     count, names = model.n_features_in_, getattr(model, "feature_names_in_", None)
@@ -86,7 +86,11 @@ def _mean(parts: list[Ensemble], blend: Blend, name: str) -> Ensemble:
 
 
 def _on_drawn_columns(ensemble: Ensemble, steps: Steps) -> Ensemble:
-    """Where it can, this renumbers the features, so that the members can become one forest."""
+    """Returns a bagged member's ensemble, adapted to read its drawn columns from the whole table.
+
+    Where possible the features are renumbered instead of adding a step, so that the members can
+    later be joined into one forest.
+    """
     if not steps or ensemble.has_steps or any(m.rules.labels for m in ensemble.members):
         return after_steps(steps, ensemble)
     ((_, step),) = steps
@@ -99,7 +103,10 @@ def _on_drawn_columns(ensemble: Ensemble, steps: Steps) -> Ensemble:
 
 
 def _votes(ensemble: Ensemble, tree: Any, classes: Any) -> Ensemble:
-    """A tree gives 1 to its class, and takes as much from the others in equal parts."""
+    """Returns an AdaBoost tree with votes in its leaves.
+
+    A leaf gives 1 to its winning class, and takes 1 from the other classes in equal parts.
+    """
     (member,), count = ensemble.members, len(classes)
     winner = classes.searchsorted(tree.classes_[tree.tree_.value[:, 0].argmax(axis=1)])
     votes = np.where(winner[:, None] == np.arange(count), 1, -1 / max(count - 1, 1))
@@ -109,7 +116,10 @@ def _votes(ensemble: Ensemble, tree: Any, classes: Any) -> Ensemble:
 
 
 def _for_classes(ensemble: Ensemble, classes: Any, bagging: Any) -> Ensemble:
-    """A bagged member knows classes by their positions, and may not have met them all."""
+    """Returns a bagged member's ensemble with an output for each class of the whole bagging.
+
+    A member knows the classes by their positions, and may not have seen all of them.
+    """
     if len(classes) == (n_classes := len(bagging.classes_)):
         return ensemble
     if ensemble.link != PROBABILITY:
@@ -120,14 +130,17 @@ def _for_classes(ensemble: Ensemble, classes: Any, bagging: Any) -> Ensemble:
             "with a larger max_samples or with the rarest classes merged."
         )
     factors, offset = np.eye(n_classes)[np.asarray(classes, np.int64)], np.zeros(n_classes)
-    if len(classes) == 2:  # only the second has an output
+    if len(classes) == 2:  # a binary member has an output for its second class only
         factors, offset = np.diff(factors, axis=0), factors[0]
     first = int(n_classes == 2)
     return with_outputs(ensemble, factors[:, first:], offset[first:])
 
 
 def _check_inputs(parts: list[Ensemble], name: str) -> None:
-    """A table checks this too, but only if there is one, and if it has names."""
+    """Raises ``ValueError`` unless the members take the same columns.
+
+    Checking a table would show a mismatch too, but there may be no table, or one without names.
+    """
     direct = [member for part in parts for member in part.members if member.steps is None]
     if len(counts := {member.n_features for member in direct}) > 1:
         raise ValueError(
@@ -163,13 +176,19 @@ def after_steps(steps: list[tuple[str, Any]], ensemble: Ensemble) -> Ensemble:
 
 
 def through(link: Link, ensemble: Ensemble) -> Ensemble:
-    """Returns the ensemble with ``link`` for the whole way from its raw output. Its forests keep
-    their own."""
+    """Returns the ensemble as one term, with ``link`` from its raw output to its prediction.
+
+    The links that the forests themselves record are left unchanged.
+    """
     return replace(ensemble, terms=(Term(ensemble.members, link, range(ensemble.n_outputs)),))
 
 
 def weighted_sum(parts: Sequence[Ensemble], weights: Sequence[float], pools: bool) -> Ensemble:
-    """With ``pools``, parts that have one link go through it together, and otherwise each alone."""
+    """Returns the ensemble that adds up the ``parts``, each times its weight.
+
+    With ``pools``, parts that have the same library link are added first, and the sum goes through
+    that link. Otherwise each part goes through its link before the parts are added.
+    """
     terms = [
         replace(
             term,
@@ -180,9 +199,10 @@ def weighted_sum(parts: Sequence[Ensemble], weights: Sequence[float], pools: boo
         for term in part.terms
     ]
     link = terms[0].link
-    # A link that a wrapper added has parameters of its own, which its name does not tell.
+    # A link that a wrapper added cannot be shared, since two such links compare equal even if their
+    # fitted parameters differ.
     is_shared = len(terms) == len(parts) and all(
-        term.link == link and (link in LINEAR_LINKS or (pools and _is_native(term)))
+        term.link == link and (link in LINEAR_LINKS or (pools and _has_library_link(term)))
         for term in terms
     )
     return _ensemble(parts, terms, link if is_shared else None)
@@ -211,8 +231,10 @@ def side_by_side(parts: Sequence[Ensemble]) -> Ensemble:
 
 
 def with_outputs(ensemble: Ensemble, factors: Floats, offset: Floats) -> Ensemble:
-    """Returns the ensemble with its outputs times a matrix, plus ``offset``. Each leaf must hold
-    every output."""
+    """Returns the ensemble with its outputs multiplied by the matrix ``factors``, plus ``offset``.
+
+    Each leaf must hold every output.
+    """
 
     def mapped(member: Member) -> Member:
         forest, is_first = member.forest, member is ensemble.members[0]
@@ -222,7 +244,7 @@ def with_outputs(ensemble: Ensemble, factors: Floats, offset: Floats) -> Ensembl
     return through(ensemble.link, ensemble.with_each(mapped))
 
 
-def _is_native(term: Term) -> bool:
+def _has_library_link(term: Term) -> bool:
     return all(member.forest.link == term.link for member in term.members)
 
 
@@ -235,7 +257,7 @@ def _ensemble(parts: Sequence[Ensemble], terms: list[Term], shared: Link | None)
 
 
 def _joined(members: list[Member]) -> tuple[Member, ...]:
-    """Those that read a table alike become one forest, which runs much faster than many."""
+    """Joins members that read a table alike into one forest, which runs much faster than many."""
     alike: dict[Hashable, list[list[Member]]] = {}
     groups: list[list[Member]] = []
     for member in members:

@@ -1,7 +1,7 @@
-"""Each model that is made of other models: what its members are and how it blends them, or why it
-cannot be explained.
+"""The supported wrappers, which are models made of other models, and how each blends its members.
 
-A new one needs a function that returns its ``Blend``, and an entry in ``_WRAPPERS``.
+To support another wrapper, write a function that returns its ``Blend``, and add an entry to
+``_WRAPPERS``.
 """
 
 from __future__ import annotations
@@ -21,19 +21,24 @@ from skshap_gpu._models._wrappers._added_links import calibrated_link, followed_
 
 @dataclass(frozen=True)
 class Blend:
-    members: Sequence[Any]
-    # "pool" is the mean of the raw outputs, "mean" that of the predictions, and "vote" that of
-    # the predicted classes.
-    how: Literal["pool", "mean", "vote", "side by side"] = "mean"
-    weights: Sequence[float] | None = None  # in proportion
-    member_link: Callable[[int, Ensemble], Link] | None = None  # in place of that member's
-    link: Callable[[Ensemble], Link] | None = None  # in place of the whole's
-    output_labels: Labels | None = None
-    columns: Sequence[Indices] | None = None  # that each member sees, if the wrapper makes an array
+    """How a fitted wrapper combines its members into its prediction."""
 
-    # For the probe: the wrapper's method that predicts, if it has one. Where a link hides the
-    # raw output, that must equal the blend of the same method of the members, or of
-    # ``predictors``, put through ``finish``.
+    members: Sequence[Any]
+    # "pool" averages the raw outputs, "mean" the predictions, and "vote" the predicted classes.
+    # With "side by side", each member gives different outputs.
+    how: Literal["pool", "mean", "vote", "side by side"] = "mean"
+    weights: Sequence[float] | None = None  # relative weights, which need not add up to 1
+    # Returns the link that replaces a member's link, given the member's position and ensemble.
+    member_link: Callable[[int, Ensemble], Link] | None = None
+    link: Callable[[Ensemble], Link] | None = None  # returns the link for the blended ensemble
+    output_labels: Labels | None = None
+    # The columns that each member sees, if the wrapper turns the table into an array.
+    columns: Sequence[Indices] | None = None
+
+    # The remaining fields serve ``check_blend``. ``method`` names the wrapper's method that
+    # predicts, if it has one. Where a link hides the raw output, that method's result must equal
+    # ``finish`` of the blend of the same method's results for ``predictors``, or else for the
+    # members.
     method: str | None = "predict"
     predictors: Sequence[Any] | None = None
     finish: Callable[[Floats], Any] = np.asarray
@@ -147,13 +152,16 @@ def _named(model: Any) -> list[Any]:
 
 @dataclass(frozen=True)
 class Wrapper:
-    blend: Callable[[Any], Blend]  # of a fitted one
+    """What is known about one class of wrapper, before and after it is fitted."""
+
+    blend: Callable[[Any], Blend]  # describes a fitted wrapper
+    # Returns the models that the user gave the wrapper, which need not be fitted.
     given: Callable[[Any], Iterable[Any]] = _inner("estimator")  # noqa: RUF009
-    is_collection: bool = False  # of fitted models, with no training of its own
-    makes_array: bool = False  # of the table, before the members see it
+    is_collection: bool = False  # whether it only holds fitted models, and is never trained
+    makes_array: bool = False  # whether it turns the table into an array for its members
 
 
-# By the package that defines a class, and its name.
+# Each key is the package that defines a class, and the name of the class.
 _WRAPPERS = {
     "sklearn.CalibratedClassifierCV": Wrapper(_calibrated),
     "sklearn.FixedThresholdClassifier": Wrapper(_threshold),

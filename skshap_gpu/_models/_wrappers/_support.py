@@ -1,4 +1,4 @@
-"""Refuses what cannot be explained, by its type alone and so before any training."""
+"""Refuses a model that cannot be explained. Only types are examined, so no training is needed."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _REFUSALS = {
 
 
 def check_explainable(estimator: Any) -> None:
-    """Raises ``TypeError`` unless it is made of tree models, in ways that keep it a sum."""
+    """Raises ``TypeError`` unless the estimator combines tree models into a sum of trees."""
     model = unwrap(estimator)[1]
     if library_of(model) or is_path(model):
         return
@@ -64,7 +64,7 @@ def check_explainable(estimator: Any) -> None:
 
 
 def tree_models(estimator: Any) -> Iterator[Any]:
-    """Yields the tree models that it was given, however deep."""
+    """Yields the tree models that were given to the estimator, however deeply they are wrapped."""
     model = unwrap(estimator)[1]
     if (wrapper := wrapper_of(model)) is None:
         yield model
