@@ -11,6 +11,7 @@ from scipy import sparse
 from transformer_helpers import assert_close, classes_of, run_without, small_model, totals
 
 from skshap_gpu import ShapTransformer
+from skshap_gpu._workers import Snapshot
 
 catboost = pytest.importorskip("catboost")
 
@@ -175,8 +176,8 @@ def test_cells_that_catboost_refuses(cell, message):
 
 def test_a_pickle_needs_no_catboost_to_work_out_statistics(tmp_path):
     shap = ShapTransformer(trained("regressor"), device="cpu").fit(X)
-    shap.estimator = shap.estimator_ = None  # as on a cluster's workers
-    (tmp_path / "all").write_bytes(pickle.dumps((shap, NEW[:9])))
+    for_workers = pickle.loads(Snapshot(shap, pickle.dumps).payload)[0]
+    (tmp_path / "all").write_bytes(pickle.dumps((for_workers, NEW[:9])))
     code = (
         f"import pickle; shap, rows = pickle.load(open({str(tmp_path / 'all')!r}, 'rb'));"
         "print(shap.transform(rows).tolist())"
