@@ -197,7 +197,7 @@ def tables(bench: Bench) -> Rows:
 
 
 def programs_of(shap: ShapTransformer) -> list[Any]:
-    return list(shap._explainer.solver.planners[0].programs(shap._explainer.selection.columns, 1))
+    return list(shap._explainer.solver.planners[0].programs(shap._explainer.selection.columns))
 
 
 def count_splits(booster: Any) -> int:

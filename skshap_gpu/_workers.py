@@ -68,7 +68,8 @@ class Snapshot:
         )
         lean._fitted_with = {}
         del lean.estimator_
-        lean._explainer = replace(lean._explainer, importances=Importances())
+        mean = t._explainer.expected_value(runtime_of(t))
+        lean._explainer = replace(t._explainer, importances=Importances(), known_mean=mean)
         # A Pipeline fitted under a global transform_output may work only under the same one.
         self.payload = dumps((lean, sklearn.get_config()["transform_output"]))
         self.token = hashlib.sha256(self.payload).hexdigest()[:32]

@@ -8,12 +8,13 @@ import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from skshap_gpu._common import warn
-from skshap_gpu._engines._engine import CpuEngine, Engine
+from skshap_gpu._engines._engine import CpuEngine, Engine, Runtime
 
 _GPU_NAME = re.compile(r"cuda(?::(\d+))?")
 _NO_DRIVER, _NO_DEVICE = 35, 100  # CUDA's error codes
@@ -53,15 +54,21 @@ def parse_device(device: Any) -> tuple[int | None, ...]:
     return tuple(int(match[1]) if match[1] else None for match in matches if match)
 
 
+def start(runtime: Runtime, meanwhile: Callable[[], object] | None = None) -> Runtime:
+    """Gives the runtime its engine. ``meanwhile`` is work that may be done while a GPU starts."""
+    runtime.started = choose_engine(runtime.device, meanwhile)
+    return runtime
+
+
 def choose_engine(device: Any, meanwhile: Callable[[], object] | None = None) -> Engine:
-    """Starting CUDA takes a process a third of a second, which goes to ``meanwhile``."""
+    """Starting CUDA takes a process a third of a second, in which ``meanwhile`` is called."""
     if isinstance(device, str) and device == "cpu":
         return CpuEngine()
     if meanwhile and os.getpid() not in _processes_that_started:
         _processes_that_started.add(os.getpid())
         if not any(parse_device(device)):
-            with ThreadPoolExecutor(1) as helper, suppress(Exception):  # each is met again later
-                helper.submit(meanwhile)
+            with ThreadPoolExecutor(1) as helper, suppress(Exception):  # Errors recur below.
+                helper.submit(copy_context().run, meanwhile)
                 _start_current_device()
     wanted, gpus = parse_device(device), find_gpus()
     if max(filter(None, wanted), default=0) >= gpus.count > 0:

@@ -1,9 +1,9 @@
-"""What an engine is, and the one that runs the methods on SIMD lanes, with batches on threads."""
+"""How a call may run, what an engine is, and the engine of the CPU."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any, Protocol
@@ -11,10 +11,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from skshap_gpu._common import round_up
+from skshap_gpu._engines._progress import progress_bar
 from skshap_gpu._inputs._table import EncodedRows
 from skshap_gpu._layout._program import Program
 from skshap_gpu._machine._native import cpu_module
-from skshap_gpu._machine._resources import share_out
+from skshap_gpu._machine._resources import reading_on, reading_threads, share_out
 
 # In row-splits, each of which takes about a nanosecond. The most sets how soon Ctrl-C is heard.
 _MOST_BATCH_WORK = 3e7
@@ -23,32 +24,59 @@ _MOST_BATCH_BYTES = 2**21
 
 
 @dataclass(slots=True)  # freezing would add a twentieth to the time for one row
-class RunOptions:
-    """How a call may use the machine. Nothing here but the engine affects the result."""
+class Runtime:
+    """How one call may use the machine. Only the device can affect the result, by rounding."""
 
-    engine: Engine
+    device: Any
     n_threads: int
     most_rows: int | None = None  # in a batch
+    verbose: bool = False
     advance: Callable[[float], object] | None = None  # hears of each finished batch
+    started: Engine | None = None  # set by _devices.start, once there is work for an engine
+
+    @property
+    def engine(self) -> Engine:
+        assert self.started is not None
+        return self.started
+
+    def preparing(self) -> AbstractContextManager[None]:
+        """Lets whatever reads, checks or lays out a model in the block use this call's threads."""
+        return reading_on(self.n_threads)
 
     def report(self, rows: float) -> None:
         if self.advance is not None:
             self.advance(rows)
 
-    def shared_among(self, n_passes: int) -> RunOptions:
-        """Returns the options for one of several passes over the same rows."""
+    def shared_among(self, n_passes: int) -> Runtime:
+        """Returns the runtime for one of several passes over the same rows."""
         return replace(self, advance=lambda rows: self.report(rows / n_passes))
+
+    @contextmanager
+    def with_progress(self, n_rows: int) -> Iterator[Runtime]:
+        """Yields a runtime whose calls all advance one bar, if this one is verbose."""
+        if not self.verbose:
+            yield self
+            return
+        with progress_bar(n_rows) as advance:
+            yield replace(self, verbose=False, advance=advance)
+
+
+def on_the_cpu() -> Runtime:
+    """Returns a runtime for the work of preparing, which has to be the same on every machine."""
+    return Runtime("cpu", reading_threads(), started=CpuEngine())
 
 
 class Engine(Protocol):
+    """Runs programs on one kind of device."""
+
     reads_gpu_memory: bool
     scratch_bytes: int  # the most that a temporary block should take
 
     def scratch(
         self, shape: tuple[int, int], dtype: np.dtype[Any], on_gpu: bool
     ) -> AbstractContextManager[Any]:
-        """Yields a temporary block, where this engine makes values. ``on_gpu`` is true of the
-        table."""
+        """Yields a temporary block, where this engine makes values. ``on_gpu`` says whether the
+        user's table is on a GPU."""
 
     def workspace(self, block: Any) -> AbstractContextManager[ModuleType]:
         """Yields the array module for temporary arrays that several programs read or add to, with
@@ -59,7 +87,7 @@ class Engine(Protocol):
         output: Any,
         program: Program,
         encoded: EncodedRows,
-        options: RunOptions,
+        runtime: Runtime,
         weights: Any = None,
     ) -> None:
         """``output`` is a C-ordered (rows, columns) array, on a GPU if ``encoded`` is.
@@ -70,6 +98,8 @@ class Engine(Protocol):
 
 
 class CpuEngine:
+    """Runs a program on SIMD lanes, with batches of rows shared among threads."""
+
     reads_gpu_memory = False
     scratch_bytes = 2**25
 
@@ -86,17 +116,17 @@ class CpuEngine:
         output: Any,
         program: Program,
         encoded: EncodedRows,
-        options: RunOptions,
+        runtime: Runtime,
         weights: Any = None,
     ) -> None:
         if not isinstance(output, np.ndarray):  # the result of a table that is on a GPU
             assert weights is None
             on_host = np.empty(output.shape, output.dtype)
-            self.fill(on_host, program, encoded, options)
+            self.fill(on_host, program, encoded, runtime)
             output.set(on_host)
             return
         native, n_rows = cpu_module(), encoded.n_rows
-        n_threads, step = (1, 1) if n_rows == 1 else _divide(program, encoded, options)
+        n_threads, step = (1, 1) if n_rows == 1 else _divide(program, encoded, runtime)
         packed, only_used = program.on_host, encoded.only_used_features
 
         def work(start: int) -> None:
@@ -110,15 +140,15 @@ class CpuEngine:
             else:
                 some_weights = None if weights is None else weights[start:stop]
                 native.explain_rows(packed, rows, only_used, block, some_weights)
-            options.report(stop - start)
+            runtime.report(stop - start)
 
         share_out(range(0, n_rows, step), n_threads, work)
 
 
-def _divide(program: Program, encoded: EncodedRows, options: RunOptions) -> tuple[int, int]:
+def _divide(program: Program, encoded: EncodedRows, runtime: Runtime) -> tuple[int, int]:
     """Returns the number of threads, and of rows in a batch."""
     n_rows = encoded.n_rows
-    n_threads = max(1, min(options.n_threads, int(n_rows * program.work / _LEAST_THREAD_WORK)))
+    n_threads = max(1, min(runtime.n_threads, int(n_rows * program.work / _LEAST_THREAD_WORK)))
     step = min(
         _MOST_BATCH_WORK / program.work,
         _MOST_BATCH_BYTES / encoded.row_bytes,
@@ -128,4 +158,7 @@ def _divide(program: Program, encoded: EncodedRows, options: RunOptions) -> tupl
     multiple = cpu_module().TILE_ROWS
     if least_rows := program.methods[-1].least_rows:
         multiple = min(least_rows, -(-n_rows // n_threads))
-    return n_threads, min(round_up(max(1, int(step)), multiple), options.most_rows or n_rows)
+    return n_threads, min(round_up(max(1, int(step)), multiple), runtime.most_rows or n_rows)
+
+
+RunOptions = Runtime

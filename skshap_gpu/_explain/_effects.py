@@ -9,28 +9,29 @@ from typing import Any, Literal
 
 import numpy as np
 
-from skshap_gpu._common import Flags, Floats, Indices, warn
-from skshap_gpu._engines._engine import RunOptions
+from skshap_gpu._common import Flags, Floats, Indices
+from skshap_gpu._engines._devices import start
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._bins import check_bins, find_bins
 from skshap_gpu._explain._column_trials import StepSearch, seeds_of, takes_for_labels
-from skshap_gpu._explain._explainer import Explainer, Runtime
+from skshap_gpu._explain._explainer import Explainer
 from skshap_gpu._explain._grids import Axis, Dates, Labels, Numbers, Variable, kind_of_variable
-from skshap_gpu._explain._importances import Importances
-from skshap_gpu._explain._predictor import LaidOut, Predictor, encode_for, side_by_side
-from skshap_gpu._explain._request import Request, RequestError, check_units
+from skshap_gpu._explain._origin import Origin
+from skshap_gpu._explain._predictor import LaidOut, encode_for, side_by_side
+from skshap_gpu._explain._request import RequestError, check_units
 from skshap_gpu._explain._results import Individual, Result, Summary, allocate
 from skshap_gpu._explain._selection import Selection
-from skshap_gpu._explain._solver import RawSolver
 from skshap_gpu._inputs._arrays import UsedValuesTable
 from skshap_gpu._inputs._segments import Segments
 from skshap_gpu._inputs._table import Table
-from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._curves import MOST_POINTS, lay_out_curves
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
-from skshap_gpu._models._features import describe_features, why_columns_may_mix
+from skshap_gpu._models._features import describe_features
 from skshap_gpu._models._output import OutputTransform, check_finite
 from skshap_gpu._models._pipelines._provenance import may_mix_columns
 from skshap_gpu._models._verify import DisagreementError
+from skshap_gpu._planning._cache import Cache
+from skshap_gpu._planning._request import Request
 
 MOST_GRID_POINTS = 2**20
 _USUAL_ROWS = 64
@@ -49,11 +50,7 @@ def checked_units(model: FittedModel, wanted: Units | Literal["auto"]) -> Units:
                 raise
         return checked_units(model, "raw")
     _check_units(model, wanted)
-    if wanted not in model.verified and not model.verify(wanted):
-        warn(
-            f"This {type(model.estimator).__name__} could not predict for these rows, so the "
-            "curves are those of its trees, which have not been checked against its prediction."
-        )
+    Origin.of(model, wanted)
     return wanted
 
 
@@ -81,54 +78,56 @@ class Effects:
     """The curves of one model over the rows of one table."""
 
     def __init__(
-        self,
-        ensemble: Ensemble,
-        outputs: Indices,
-        units: Units,
-        table: Table,
-        weights: Floats | None,
-        n_threads: int,
+        self, explainer: Explainer, units: Units, table: Table, weights: Floats | None
     ) -> None:
-        self.ensemble, self.outputs, self.units = ensemble, outputs, units
-        self.table, self.weights = table, weights
-        self.features = describe_features(ensemble, table)
-        self.why_columns_may_mix = why_columns_may_mix(ensemble, self.features)
-        self.predictor, self._n_threads = Predictor(ensemble), n_threads
+        """The explainer gives the trees and the outputs. No values are asked of it."""
+        self.explainer, self.units, self.table, self.weights = explainer, units, table, weights
+        ensemble = self.ensemble = explainer.ensemble
+        self.outputs = explainer.request.outputs
+        self.features, self.predictor = explainer.selection.features, explainer.solver.predictor
         is_linked = check_units(ensemble, units, None)
         self._transform = (OutputTransform.of if is_linked else OutputTransform.raw)(ensemble)
         self._usual = ensemble.used_values(
             table.take(np.arange(0, table.n_rows, 1 + table.n_rows // _USUAL_ROWS))
         )
-        self._variables: dict[int, Variable] = {}
+        self._variables: Cache[int, Variable] = Cache()
 
-    def as_explainer(self) -> Explainer:
-        """Returns the trees and the outputs in the form that is pickled. Curves need no mean
-        output, and a model without branch weights has none, so zeros stand for it."""
-        n_features, n_outputs = self.ensemble.n_features, len(self.outputs)
-        solver = RawSolver(self.ensemble, Request(self.outputs), np.zeros(n_outputs))
-        columns = Columns(np.arange(n_features), n_features, n_outputs)
-        labels = tuple(self.outputs.tolist())
-        selection = Selection(columns, self.features, self.features.names, labels)
-        return Explainer(solver, selection, Importances())
+    @classmethod
+    def of(
+        cls,
+        ensemble: Ensemble,
+        outputs: Indices,
+        units: Units,
+        table: Table,
+        weights: Floats | None,
+    ) -> Effects:
+        selection = Selection.of_features(
+            describe_features(ensemble, table), tuple(outputs.tolist())
+        )
+        # Curves need no mean output, and a model without branch weights has none.
+        no_mean = np.zeros(len(outputs))
+        explainer = Explainer(ensemble, Request(outputs), selection, known_mean=no_mean)
+        return cls(explainer, units, table, weights)
 
     # ---- Grids ----
 
     def variable(self, column: int) -> Variable:
-        if column not in self._variables:
+        def find() -> Variable:
             variable = kind_of_variable(self.table, column)(self.table, column)
             if type(variable) is Labels or (
                 isinstance(variable, Numbers) and self._takes_for_labels(variable)
             ):
-                variable = Labels(self.table, column, self._learnt_none(column))
-            self._variables[column] = variable
-        return self._variables[column]
+                return Labels(self.table, column, self._learnt_none(column))
+            return variable
+
+        return self._variables.get(column, find)
 
     def axis(self, column: int, resolution: int | None, percentiles: Any) -> Axis:
         variable = self.variable(column)
         if isinstance(variable, Labels):
             return variable.whole_axis()
         if resolution is not None:
-            return variable.even_axis(resolution, percentiles, self._n_threads)
+            return variable.even_axis(resolution, percentiles)
         why = self._why_no_walk if self.ensemble.n_used else ""
         if isinstance(variable, Dates):
             why = f"{variable} holds dates, of which a pipeline may make any number of steps"
@@ -209,7 +208,7 @@ class Effects:
                 f"{variable} holds categories, which have no order to accumulate along. Use "
                 "partial_dependence for it."
             )
-        edges, of_row = find_bins(variable.numbers(self._n_threads), self.weights, bins)
+        edges, of_row = find_bins(variable.numbers(), self.weights, bins)
         if not len(edges):
             raise ValueError(f"{variable} has only gaps. Pass rows that have values.")
         axis, counts = variable.axis_at(edges), np.bincount(of_row, minlength=len(edges))
@@ -232,7 +231,7 @@ class Effects:
         lower, at_edges = np.minimum(np.asarray(bins.of_row), each[-1]), []
         for places in (lower, lower + 1):
             summary = Summary(self.table, len(self.outputs), bins, self.weights)
-            self._predict([edges], [places], summary, runtime.options())
+            self._predict([edges], [places], summary, start(runtime))
             at_edges.append(summary.moments()[0][each])
             check_finite(at_edges[-1], "row of X at an edge of its bin")
         return at_edges[1] - at_edges[0]
@@ -251,9 +250,9 @@ class Effects:
         on_axes = np.unravel_index(points, list(map(len, axes)))
         if not self._can_walk:
             by_row = [np.broadcast_to(own, self.table.n_rows) for own in on_axes]
-            self._predict(axes, by_row, result, runtime.options())
+            self._predict(axes, by_row, result, start(runtime))
             return np.zeros(len(self.outputs))
-        options, laid_out = runtime.options(lambda: self._laid_out), self._laid_out
+        runtime, laid_out = start(runtime, lambda: self._laid_out), self._laid_out
         grid = np.zeros((len(points), self.ensemble.n_used))
         for axis, places in zip(axes, on_axes, strict=True):
             positions = laid_out.trees.encoding.columns["position"][self._is_varied([axis.column])]
@@ -262,28 +261,30 @@ class Effects:
         program = lay_out_curves(laid_out.trees, laid_out.model, is_varied, grid, laid_out.scales)
 
         def fill(block: Any, slab: Table, _: slice) -> None:
-            rows = side_by_side(self.ensemble, list(encode_for(options, self.ensemble, slab)))
-            options.engine.fill(block, program, rows, options)
+            rows = side_by_side(self.ensemble, list(encode_for(runtime, self.ensemble, slab)))
+            runtime.engine.fill(block, program, rows, runtime)
 
-        result.collect(self._rows, self.ensemble.slab_rows(self._rows), fill, options)
+        result.collect(self._rows, self.ensemble.slab_rows(self._rows), fill, runtime)
         return laid_out.centres
 
     def _predict(
-        self, axes: Sequence[Axis], points: list[Indices], result: Result, options: RunOptions
+        self, axes: Sequence[Axis], points: list[Indices], result: Result, runtime: Runtime
     ) -> None:
         """Runs a pipeline's steps on the rows, each at its own point of each axis."""
         table = self.table.on_host()
         for rows, slab in table.slabs(self.ensemble.slab_rows(table)):
             for axis, places in zip(axes, points, strict=True):
                 slab = axis.put_into(slab, places[rows].astype(np.int64))
-            predicted = self.predictor.predict(slab, self._transform, options)
-            result.take(rows, np.ascontiguousarray(predicted[:, self.outputs]), options)
+            predicted = self.predictor.predict(slab, self._transform, runtime)
+            result.take(rows, np.ascontiguousarray(predicted[:, self.outputs]), runtime)
 
     @cached_property
     def _why_no_walk(self) -> str:
         if any(member.has_combinations for member in self.ensemble.members):
             return "this CatBoost model splits on statistics of combinations of columns"
-        return self.why_columns_may_mix or self.predictor.why_leaves_swamp(self._usual_raw)
+        return self.features.why_no_sources or self.predictor.why_leaves_are_too_large(
+            self._usual_raw
+        )
 
     @property
     def _can_walk(self) -> bool:
@@ -298,11 +299,11 @@ class Effects:
     @cached_property
     def _laid_out(self) -> LaidOut:
         usual = self._usual_raw
-        return self.predictor.lay_out(self._transform, self.outputs, usual, self._n_threads)
+        return self.predictor.lay_out(self._transform, self.outputs, usual)
 
     @cached_property
     def _usual_raw(self) -> list[Floats]:
-        return self.predictor.raw_of_used(self._usual, self._n_threads)
+        return self.predictor.raw_of_used(self._usual)
 
     @cached_property
     def _rows(self) -> Table:

@@ -3,31 +3,37 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from skshap_gpu._common import Floats
-from skshap_gpu._engines._engine import RunOptions
+from skshap_gpu._common import Floats, Indices, cut
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._linked import LinkedSolver
 from skshap_gpu._explain._predictor import LaidOut, side_by_side
-from skshap_gpu._explain._request import Request, RequestError
+from skshap_gpu._explain._request import RequestError
 from skshap_gpu._inputs._table import EncodedRows
-from skshap_gpu._layout._background import Background
 from skshap_gpu._layout._columns import Columns
-from skshap_gpu._layout._cubes import MOST_PLAYERS, lay_out_cubes
+from skshap_gpu._layout._cubes import MOST_PLAYERS, cube_work, lay_out_cubes
 from skshap_gpu._layout._program import Part, Program
 from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._output import Targets
+from skshap_gpu._planning._cache import Cache
+from skshap_gpu._planning._plan import MethodName, Plan, Step
+from skshap_gpu._planning._request import Request, Tuning
 
 _LOST_IN_ROUNDING = 1e-12  # of a row's largest value
 
 
 class ExactSolver(LinkedSolver):
+    """Tries every coalition of the players. The link mixes the members, so the cubes take the whole
+    ensemble at once, and the plan has a part for each run of the background."""
+
     def __init__(
-        self, ensemble: Ensemble, request: Request, expected: Floats | None = None
+        self, ensemble: Ensemble, request: Request, tuning: Tuning, expected: Floats | None = None
     ) -> None:
-        super().__init__(ensemble, request, expected)
+        super().__init__(ensemble, request, tuning, expected)
         credited = ensemble.credited
         players = credited if request.players is None else request.players[credited]
         _, firsts, numbers = np.unique(players, return_index=True, return_inverse=True)
@@ -39,17 +45,19 @@ class ExactSolver(LinkedSolver):
                 f'{MOST_PLAYERS} with feature_groups and group_method="joint", or use '
                 'link_method="rescale".'
             )
-        self._features = credited[firsts]  # one of each player
+        self._features = credited[firsts]  # one feature of each player
         self._player_of = np.zeros(ensemble.n_features, np.int64)
         self._player_of[credited] = numbers
-        self._laid_out: tuple[LaidOut, list[Part]] | None = None
-        self._programs: dict[Columns, list[Program]] = {}
+        self._programs: Cache[Columns, list[Program]] = Cache()
 
-    def work(self, columns: Columns, n_threads: int) -> float:
-        return sum(program.work for program in self._programs_for(columns, n_threads)) or 1
+    def plan(self, columns: Columns) -> Plan:
+        return self._plan
 
-    def lay_out(self, columns: Columns, n_threads: int) -> None:
-        self._programs_for(columns, n_threads)
+    def work(self, columns: Columns) -> float:
+        return sum(program.work for program in self._programs_for(columns)) or 1
+
+    def lay_out(self, columns: Columns) -> None:
+        self._programs_for(columns)
 
     def _check_pairs(self) -> None:
         raise RequestError(
@@ -58,16 +66,16 @@ class ExactSolver(LinkedSolver):
         )
 
     def _values(
-        self, rows: list[EncodedRows], labels: Targets, columns: Columns, options: RunOptions
+        self, rows: list[EncodedRows], labels: Targets, columns: Columns, runtime: Runtime
     ) -> Any:
         xp, n_rows = rows[0].xp, rows[0].n_rows
-        programs = self._programs_for(columns, options.n_threads)
-        picks = () if labels is None else (self._picks(labels, options.n_threads),)
+        programs = self._programs_for(columns)
+        picks = () if labels is None else (self._picks(labels),)
         encoded = side_by_side(self.ensemble, rows, *picks)
         values, ones = xp.zeros((n_rows, columns.count)), xp.ones(n_rows)
         for program in programs:
-            options.engine.fill(values, program, encoded, options.shared_among(len(programs)), ones)
-        options.report(n_rows * (not programs))
+            runtime.engine.fill(values, program, encoded, runtime.shared_among(len(programs)), ones)
+        runtime.report(n_rows * (not programs))
         if not xp.isfinite(values).all():
             raise ValueError(
                 "The model's prediction for some row of X, or for a mixture of it and a background "
@@ -80,45 +88,75 @@ class ExactSolver(LinkedSolver):
             abs(values) > _LOST_IN_ROUNDING * abs(values).max(2, keepdims=True), values, 0
         )
 
-    def _picks(self, labels: Any, n_threads: int) -> Floats:
+    def _picks(self, labels: Any) -> Floats:
         """Returns each row's Pick of csrc/model/link.h."""
         assert self._transform.loss is not None
         picks = np.empty((3, len(labels)))
         output, picks[1], picks[2] = self._transform.loss.pick(labels, self.ensemble.n_outputs)
-        picks[0] = self._parts(n_threads)[0].registers[output]
+        picks[0] = self._laid_out.registers[output]
         return picks.T
 
-    def _programs_for(self, columns: Columns, n_threads: int) -> list[Program]:
-        if columns not in self._programs:
+    def _programs_for(self, columns: Columns) -> list[Program]:
+        def build() -> list[Program]:
             if columns.has_pairs:
                 self._check_pairs()
-            laid_out, parts = self._parts(n_threads)
-            own = replace(columns, group_of=columns.group_of[self._features], outputs_last=False)
-            self._programs[columns] = [
-                Program(laid_out.trees.encoding, part, own) for part in parts
-            ]
-        return self._programs[columns]
+            group_of = columns.group_of[self._features]
+            by_player = replace(columns, group_of=group_of, outputs_last=False)
+            return [Program(self._laid_out.trees.encoding, part, by_player) for part in self._parts]
 
-    def _parts(self, n_threads: int) -> tuple[LaidOut, list[Part]]:
-        if self._laid_out is None:
-            request, usual = self.request, [raw[0] for raw in self._background(n_threads).by_route]
-            if why := self.predictor.why_leaves_swamp(usual):
-                raise RequestError(
-                    f'link_method="exact" cannot be used, because {why}. Train it with a smaller '
-                    'learning rate or more regularization, or use link_method="rescale".'
-                )
-            laid_out = self.predictor.lay_out(self._transform, request.outputs, usual, n_threads)
-            assert request.background is not None
-            parts = []
-            if laid_out.model.n_trees:
-                parts = lay_out_cubes(
-                    laid_out.trees,
-                    laid_out.model,
-                    self._player_of[laid_out.trees.players],
-                    Background.weighted(request.background, request.weights),
-                    presence=request.presence,
-                    scales=laid_out.scales,
-                    has_picks=request.loss is not None,
-                )
-            self._laid_out = laid_out, parts
-        return self._laid_out
+        return self._programs.get(columns, build)
+
+    @cached_property
+    def _laid_out(self) -> LaidOut:
+        usual = [raw[0] for raw in self._background.by_route]
+        if why := self.predictor.why_leaves_are_too_large(usual):
+            raise RequestError(
+                f'link_method="exact" cannot be used, because {why}. Train it with a smaller '
+                'learning rate or more regularization, or use link_method="rescale".'
+            )
+        return self.predictor.lay_out(self._transform, self.request.outputs, usual)
+
+    @cached_property
+    def _players(self) -> Indices:
+        """The player of each key column."""
+        return self._player_of[self._laid_out.trees.players]
+
+    @cached_property
+    def _plan(self) -> Plan:
+        trees, model = self._laid_out.trees, self._laid_out.model
+        if not model.n_trees:
+            return Plan()
+        work = cube_work(trees, model, int(self._players.max()) + 1)
+
+        def cubes(rows: range) -> Step:
+            n_keys = len(rows) * trees.encoding.n_columns
+            return Step(
+                method=MethodName.CUBES,
+                trees=range(model.n_trees),
+                background_rows=rows,
+                build_work=n_keys,
+                row_work=work * len(rows),
+                n_bytes=model.nbytes + 4 * n_keys,
+            )
+
+        runs = cut(np.full(len(self._weights), work), self.tuning.cube_part_work)
+        return Plan(tuple((cubes(rows),) for rows in runs))
+
+    @cached_property
+    def _parts(self) -> list[Part]:
+        """All the parts are kept, as they share the model and add only their rows' keys."""
+        laid_out, background = self._laid_out, self.request.weighted_background()
+
+        def build(rows: range) -> Part:
+            cubes = lay_out_cubes(
+                laid_out.trees,
+                laid_out.model,
+                self._players,
+                background.take(slice(rows.start, rows.stop)),
+                presence=self.request.presence,
+                has_picks=self.request.loss is not None,
+                least_chunk_work=self.tuning.cube_chunk_work,
+            )
+            return Part((cubes,), laid_out.scales)
+
+        return [build(step.background_rows) for (step,) in self._plan.parts]

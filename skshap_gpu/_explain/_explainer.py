@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import threading
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,12 +11,13 @@ from numpy.typing import NDArray
 from sklearn.utils import Bunch
 
 from skshap_gpu._common import Floats
-from skshap_gpu._engines._devices import choose_engine
-from skshap_gpu._engines._engine import RunOptions
+from skshap_gpu._engines._devices import start
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._exact import ExactSolver
 from skshap_gpu._explain._importances import Importances
 from skshap_gpu._explain._linked import LinkedSolver
-from skshap_gpu._explain._request import Request, check_units, loss_request
+from skshap_gpu._explain._origin import Origin
+from skshap_gpu._explain._request import check_units, loss_request
 from skshap_gpu._explain._rescaling import RescalingSolver
 from skshap_gpu._explain._results import (
     Dense,
@@ -48,7 +45,9 @@ from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble, Units
 from skshap_gpu._models._given import table_for_model
 from skshap_gpu._models._output import OutputTransform, Targets
-from skshap_gpu._models._read import verify_again
+from skshap_gpu._planning._cache import Cache
+from skshap_gpu._planning._plan import Plan
+from skshap_gpu._planning._request import Request, Tuning
 
 # Of the features that a model never uses, a ranking keeps this many to fill up with.
 _SPARE_COLUMNS = 64
@@ -59,59 +58,42 @@ _SPREAD_RATIO, _LEAST_SPREAD_CELLS = 4, 2**21
 _Result = TypeVar("_Result", bound=Result)
 
 
-@dataclass(slots=True)  # freezing would add a twentieth to the time for one row
-class Runtime:
-    """The options that a user may change between calls. Only the device affects the result."""
-
-    device: Any
-    n_threads: int
-    most_rows: int | None = None  # in a batch
-    verbose: bool = False
-    advance: Callable[[float], object] | None = None  # hears of each finished batch
-
-    def options(self, meanwhile: Callable[[], object] | None = None) -> RunOptions:
-        """``meanwhile`` is work that may be done while a GPU starts."""
-        engine = choose_engine(self.device, meanwhile)
-        return RunOptions(engine, self.n_threads, self.most_rows, self.advance)
-
-    @contextmanager
-    def with_progress(self, n_rows: int) -> Iterator[Runtime]:
-        """Yields a runtime whose calls all advance one bar, if this one is verbose."""
-        if not self.verbose:
-            yield self
-            return
-        with _progress_bar(n_rows) as advance:
-            yield replace(self, verbose=False, advance=advance)
-
-
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Explainer:
     """A model that is ready to be explained in one way. No call changes its answers, so threads
-    and copies of a public object share it."""
+    and copies of a public object share it.
 
-    solver: Solver
+    It chooses the columns and the kind of result for each call, and its solver does the work.
+    """
+
+    ensemble: Ensemble
+    request: Request
     selection: Selection
-    importances: Importances
-    estimator: Any = None  # the user's object, if there is one to ask for its predictions
-    paths: Any = None  # from which that was loaded
-    classes: Any = None
-    # The units in which its predictions have been checked, and those in which they are still to be.
-    verified: set[Units] = field(default_factory=set)
-    pending: set[Units] = field(default_factory=set)
-    _loss_solver: LinkedSolver | None = field(default=None, init=False)
+    origin: Origin = field(default_factory=Origin)
+    importances: Importances = field(default_factory=Importances)
+    known_mean: Floats | None = None  # of each output, as a pickle has it
+    tuning: Tuning = field(default_factory=Tuning)
+    solver: Solver = field(init=False)
+
+    def __post_init__(self) -> None:
+        solver = make_solver(self.ensemble, self.request, self.tuning, self.known_mean)
+        object.__setattr__(self, "solver", solver)
 
     def __deepcopy__(self, _memo: object) -> Explainer:
         return self
 
-    @property
-    def ensemble(self) -> Ensemble:
-        return self.solver.ensemble
+    def plan(self, runtime: Runtime, columns: Columns | None = None) -> Plan:
+        """Returns how the selection's columns, or these, will be worked out. It can be printed."""
+        with runtime.preparing():
+            return self.solver.plan(columns or self.selection.columns)
 
-    def expected_value(self, n_threads: int) -> Floats:
-        return self.solver.expected_value(self.selection.columns, n_threads)
+    def expected_value(self, runtime: Runtime) -> Floats:
+        with runtime.preparing():
+            return self.solver.expected_value(self.selection.columns)
 
-    def feature_importances(self, n_threads: int) -> Floats | None:
-        return self.importances.get(self.solver, self.selection.features, n_threads)
+    def feature_importances(self, runtime: Runtime) -> Floats | None:
+        with runtime.preparing():
+            return self.importances.get(self.solver, self.selection.features)
 
     def as_table(self, X: Any) -> Table:
         table = table_for_model(X, self.ensemble, self.selection.features)
@@ -127,19 +109,20 @@ class Explainer:
         if is_small and table.xp is np and not runtime.verbose:
             # The loop's bookkeeping would take longer than the row does.
             values = np.empty((1, columns.count), table.output_dtype)
-            options = self._start(self.solver, table, columns, runtime)
-            self.solver.fill(values, table, columns, options)
+            with runtime.preparing():
+                started = self._start(self.solver, table, columns, runtime)
+                self.solver.fill(values, table, columns, started)
             return values
         is_mostly_zero = _SPREAD_RATIO * len(self.ensemble.credited) < columns.n_groups
         if is_mostly_zero and table.xp is np and table.n_rows * columns.count > _LEAST_SPREAD_CELLS:
-            stored = self.solver.credited(columns, 1, runtime.n_threads)
+            stored = self._credited(columns, 1, runtime)
             return self._run(table, stored, Spread(table, stored), runtime).values
         return self._run(table, columns, Dense(table, columns.count), runtime).values
 
     def sparse(self, table: Table, runtime: Runtime, columns: Columns | None = None) -> Any:
-        """Returns the same as a CSR matrix, which stores the columns that can differ from zero."""
+        """Returns what ``dense`` does as a CSR matrix, of the columns that can differ from zero."""
         table = table.on_host()
-        stored = self.solver.credited(columns or self.selection.columns, 0, runtime.n_threads)
+        stored = self._credited(columns or self.selection.columns, 0, runtime)
         return self._run(table, stored, Sparse(table, stored), runtime).matrix()
 
     def values(
@@ -165,7 +148,7 @@ class Explainer:
         columns, names = self.selection.by_group, self.selection.group_names
         excluded = excluded_groups(exclude, self.selection)
         if k + len(excluded) <= _SPARE_COLUMNS < columns.n_groups:
-            columns = self.solver.credited(columns, _SPARE_COLUMNS, runtime.n_threads)
+            columns = self._credited(columns, _SPARE_COLUMNS, runtime)
             assert columns.kept is not None
             names = [names[group] for group in columns.kept.tolist()]
             excluded = np.flatnonzero(np.isin(columns.kept, excluded))
@@ -179,7 +162,7 @@ class Explainer:
             raise ValueError("X has no rows, so there is no mean to take. Pass at least one.")
         warn_of_other_index(table, by, "by")
         segments, weights = segments_of(table, by), as_weights(sample_weight, table)
-        columns = self.solver.credited(self.selection.columns, 1, runtime.n_threads)
+        columns = self._credited(self.selection.columns, 1, runtime)
         check_summary_fits(len(segments.labels), columns.count, self.selection.columns.count)
         summary = Summary(table, columns.count, segments, weights)
         self._run(table, columns, summary, runtime)
@@ -194,19 +177,20 @@ class Explainer:
 
     def predict(self, table: Table, runtime: Runtime, units: Units | None = None) -> Any:
         """Returns the chosen outputs as (rows, outputs), by default in the units of the values."""
-        ensemble, is_linked = self.ensemble, self.solver.request.is_linked
+        ensemble, is_linked = self.ensemble, self.request.is_linked
         if units is not None:
-            is_linked = check_units(ensemble, units, self.classes)
-        for own in [*self.pending, *filter(None, [units])]:
-            self._verify(table, own)
+            is_linked = check_units(ensemble, units, self.origin.classes)
+        self.origin.verify(table, units)
         transform = (OutputTransform.of if is_linked else OutputTransform.raw)(ensemble)
-        found = self._predict(table, runtime, transform)[:, self.solver.request.outputs]
+        found = self._predict(table, runtime, transform)[:, self.request.outputs]
         with table.device():
             return table.xp.asarray(found)
 
     def predict_losses(self, table: Table, y: Any, runtime: Runtime) -> Floats:
         """Returns each row's loss on the host: log loss if the model predicts probabilities."""
-        classes = loss_classes(self.ensemble, self.estimator, self.classes, by_objective=True)
+        classes = loss_classes(
+            self.ensemble, self.origin.estimator, self.origin.classes, by_objective=True
+        )
         check_units(self.ensemble, "response" if classes is None else "probability", None)
         transform = OutputTransform.of(self.ensemble, "squared" if classes is None else "log")
         assert transform.loss is not None
@@ -221,9 +205,11 @@ class Explainer:
 
         ``by_objective`` gives log loss to whatever predicts probabilities, even to a regressor.
         """
-        classes = loss_classes(self.ensemble, self.estimator, self.classes, by_objective)
-        solver, columns = self._solver_for_loss(classes), self.selection.of_loss
-        if by_objective and self.classes is None and classes == [0, 1] and are_shares(y):
+        classes = loss_classes(
+            self.ensemble, self.origin.estimator, self.origin.classes, by_objective
+        )
+        solver, columns = self._loss_solver(classes is not None), self.selection.of_loss
+        if by_objective and self.origin.classes is None and classes == [0, 1] and are_shares(y):
             # Such a model may be trained on shares, and its loss is linear in the label.
             with table.device():
                 share = table.xp.asarray(loss_labels(y, table, None))
@@ -233,38 +219,37 @@ class Explainer:
                 )
                 return no + share[:, None] * (yes - no), base_no + share * (base_yes - base_no)
         labels = loss_labels(y, table, classes)
-        self._verify(table, "response" if classes is None else "probability")
+        self.origin.verify(table, "response" if classes is None else "probability")
         result = self._run(table, columns, Dense(table, columns.count), runtime, solver, labels)
-        with table.device():
-            return result.values, table.xp.asarray(solver.base_losses(labels, runtime.n_threads))
+        with table.device(), runtime.preparing():
+            return result.values, table.xp.asarray(solver.base_losses(labels))
 
-    # ---- The way to them ----
+    # ---- What the answers share ----
+
+    def _credited(self, columns: Columns, n_spare: int, runtime: Runtime) -> Columns:
+        with runtime.preparing():
+            return self.solver.credited(columns, n_spare)
 
     def _predict(self, table: Table, runtime: Runtime, transform: OutputTransform) -> Floats:
         predictor = self.solver.predictor
-        with runtime.with_progress(table.n_rows) as shown:
-            options = shown.options(partial(predictor.prepare, runtime.n_threads))
-            return predictor.predict(table, transform, options)
+        with runtime.with_progress(table.n_rows) as shown, runtime.preparing():
+            return predictor.predict(table, transform, start(shown, predictor.prepare))
 
-    def _solver_for_loss(self, classes: list[Any] | None) -> LinkedSolver:
-        if self._loss_solver is None:
-            request = loss_request(self.ensemble, self.solver.request, classes is not None)
-            self._loss_solver = _linked_solver(request)(self.ensemble, request)
-        return self._loss_solver
+    def _loss_solver(self, is_classifier: bool) -> LinkedSolver:
+        def make() -> LinkedSolver:
+            request = loss_request(self.ensemble, self.request, is_classifier)
+            return _linked_solver(request)(self.ensemble, request, self.tuning)
 
-    def _verify(self, table: Table, units: Units) -> None:
-        if units in self.verified or not table.n_rows:
-            return
-        verify_again(self.estimator, table, units, self.paths)
-        self.verified.add(units)
-        self.pending.discard(units)
+        return self._loss_solvers.get(is_classifier, make)
 
-    def _start(
-        self, solver: Solver, table: Table, columns: Columns, runtime: Runtime
-    ) -> RunOptions:
-        if self.pending:
-            self._verify(table, min(self.pending))
-        return runtime.options(partial(solver.lay_out, columns, runtime.n_threads))
+    @cached_property
+    def _loss_solvers(self) -> Cache[bool, LinkedSolver]:
+        return Cache()
+
+    def _start(self, solver: Solver, table: Table, columns: Columns, runtime: Runtime) -> Runtime:
+        if self.origin.pending:
+            self.origin.verify(table)
+        return start(runtime, partial(solver.lay_out, columns))
 
     def _run(
         self,
@@ -276,16 +261,17 @@ class Explainer:
         labels: Targets = None,
     ) -> _Result:
         solver = solver or self.solver
-        with runtime.with_progress(table.n_rows) as shown:
-            solver.explain(
-                table, columns, result, self._start(solver, table, columns, shown), labels
-            )
+        with runtime.with_progress(table.n_rows) as shown, runtime.preparing():
+            started = self._start(solver, table, columns, shown)
+            solver.explain(table, columns, result, started, labels)
         return result
 
 
-def make_solver(ensemble: Ensemble, request: Request, expected: Floats | None = None) -> Solver:
+def make_solver(
+    ensemble: Ensemble, request: Request, tuning: Tuning, expected: Floats | None = None
+) -> Solver:
     kind = _linked_solver(request) if request.is_linked else RawSolver
-    return kind(ensemble, request, expected)
+    return kind(ensemble, request, tuning, expected)
 
 
 def _linked_solver(request: Request) -> type[LinkedSolver]:
@@ -297,25 +283,3 @@ def _outputs_last(values: Any) -> Any:
     if values.shape[1] == 1:
         return values[:, 0]
     return values.transpose(0, *range(2, values.ndim), 1)
-
-
-@contextmanager
-def _progress_bar(n_rows: int) -> Iterator[Callable[[float], None]]:
-    """Yields a function that any thread can tell of finished rows."""
-    from tqdm import TqdmWarning
-
-    with warnings.catch_warnings():
-        # Without ipywidgets a notebook gets a text bar, which needs no apology.
-        warnings.simplefilter("ignore", TqdmWarning)
-        from tqdm.auto import tqdm
-
-    lock, done = threading.Lock(), 0.0
-    with tqdm(total=n_rows, desc="SHAP", unit="row") as bar:
-
-        def advance(rows: float) -> None:
-            nonlocal done
-            with lock:
-                done += rows
-                bar.update(round(done) - bar.n)
-
-        yield advance

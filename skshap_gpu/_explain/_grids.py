@@ -22,7 +22,7 @@ from skshap_gpu._inputs._records import ObjectTable, factorize
 from skshap_gpu._inputs._replace import with_column
 from skshap_gpu._inputs._segments import Segments, find_segments
 from skshap_gpu._inputs._table import Table
-from skshap_gpu._machine._resources import Copier
+from skshap_gpu._machine._resources import Copier, reading_threads
 
 _DATE_TYPES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
 
@@ -64,7 +64,7 @@ class Variable(ABC):
         return self.table.describe(self.column)
 
     @abstractmethod
-    def numbers(self, n_threads: int = 1) -> NDArray[Any]:
+    def numbers(self) -> NDArray[Any]:
         """Returns a new array that is ordered as the column is, with NaN for gaps."""
 
     @abstractmethod
@@ -86,10 +86,10 @@ class Variable(ABC):
         is_gap = factorize(values.tolist(), str(self)).codes < 0
         return self._axis_of(values, is_gap | np.ma.getmask(given))
 
-    def even_axis(self, resolution: int, percentiles: Any, n_threads: int) -> Axis:
+    def even_axis(self, resolution: int, percentiles: Any) -> Axis:
         """scikit-learn's grid: a column's values if it has few, and else even steps between two
         percentiles."""
-        (numbers := self.numbers(n_threads)).sort()
+        (numbers := self.numbers()).sort()
         n_present = int(numbers.searchsorted(np.nan)) if numbers.dtype.kind == "f" else len(numbers)
         some = numbers[: n_present + 1]  # of the gaps, one
         if np.count_nonzero(is_new := some[1:] != some[:-1]) + 1 < resolution:
@@ -114,11 +114,11 @@ class Variable(ABC):
 class Numbers(Variable):
     """A column that can hold any number."""
 
-    def numbers(self, n_threads: int = 1) -> NDArray[Any]:
+    def numbers(self) -> NDArray[Any]:
         cells = self.table.values(self.column)
         if cells.dtype not in (np.float32, np.float64):
             return cells.astype(cells.dtype if cells.dtype.kind in "iu" else np.float64)
-        with Copier(n_threads, len(cells) * abs(cells.strides[0])) as copier:
+        with Copier(reading_threads(), len(cells) * abs(cells.strides[0])) as copier:
             copier.concatenate([cells[None]], numbers := np.empty(len(cells), cells.dtype))
         return numbers
 
@@ -164,7 +164,7 @@ class Labels(Variable):
     def whole_axis(self) -> Axis:
         return self.axis_at(np.arange(len(self._every_label)))
 
-    def numbers(self, n_threads: int = 1) -> Floats:
+    def numbers(self) -> Floats:
         labels, _, of_row = self._segments
         return np.where([label is None for label in labels], np.nan, range(len(labels)))[of_row]
 
@@ -207,7 +207,7 @@ class Dates(Variable):
         series = nw.from_native(self.table.column(self.column), series_only=True)
         return series.rank("dense").cast(nw.Float64).to_numpy()
 
-    def numbers(self, n_threads: int = 1) -> Floats:
+    def numbers(self) -> Floats:
         return self._ranks.copy()
 
     def axis_at(self, numbers: NDArray[Any]) -> Axis:

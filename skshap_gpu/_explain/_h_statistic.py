@@ -14,12 +14,14 @@ import numpy as np
 from scipy import sparse
 
 from skshap_gpu._common import Floats, Indices
+from skshap_gpu._engines._devices import start
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._effects import Effects
-from skshap_gpu._explain._explainer import Runtime
 from skshap_gpu._explain._importances import meeting_columns
-from skshap_gpu._explain._request import Request, check_pairs
+from skshap_gpu._explain._request import check_pairs
 from skshap_gpu._explain._solver import RawSolver
 from skshap_gpu._models._output import OutputTransform
+from skshap_gpu._planning._request import Request
 
 _SLAB_CELLS = 2**21
 
@@ -42,15 +44,18 @@ def find_interactions(effects: Effects, among: Indices | None, runtime: Runtime)
             "Take its members one by one."
         )
     check_pairs(ensemble)
-    if sources is None or effects.why_columns_may_mix:
+    if sources is None:
         raise ValueError(
-            f"h_statistic cannot follow this pipeline: {effects.why_columns_may_mix}. Pass its "
+            f"h_statistic cannot follow this pipeline: {effects.features.why_no_sources}. Pass its "
             "last step, with the rows that the others make."
         )
     background, weights = ensemble.used_values(table), effects.weights
     request = Request(effects.outputs, background, weights=weights, players=sources)
-    alone, last = (RawSolver(ensemble, replace(request, presence=known)) for known in (0.0, 1.0))
-    meeting, groups, columns = meeting_columns(alone, sources, runtime.n_threads, among)
+    alone, last = (
+        RawSolver(ensemble, replace(request, presence=known), effects.explainer.tuning)
+        for known in (0.0, 1.0)
+    )
+    meeting, groups, columns = meeting_columns(alone, sources, among)
     n_outputs, n_groups, singles = len(effects.outputs), len(groups), replace(columns, pairs=())
     overall = np.zeros((table.n_columns, n_outputs))
     if not n_groups:
@@ -60,20 +65,20 @@ def find_interactions(effects: Effects, among: Indices | None, runtime: Runtime)
     cells = np.append(first, second), np.tile(np.arange(len(first)), 2)
     halves = sparse.csr_array((np.full(2 * len(first), 0.5), cells), (n_groups, len(first)))
 
-    options, raw = runtime.options(), OutputTransform.raw(ensemble)
+    runtime, raw = start(runtime), OutputTransform.raw(ensemble)
     interaction, joint, rest, whole = (_Variance() for _ in range(4))
     for rows, slab in table.slabs(min(ensemble.slab_rows(table), 1 + _SLAB_CELLS // columns.count)):
         shares = np.full(slab.n_rows, 1 / table.n_rows) if weights is None else weights[rows]
         found, when_last = (np.empty((slab.n_rows, own.count)) for own in (columns, singles))
-        alone.fill(found, slab, columns, options)
-        last.fill(when_last, slab, singles, options)
+        alone.fill(found, slab, columns, runtime)
+        last.fill(when_last, slab, singles, runtime)
         found = found.reshape(-1, columns.block_width)
         of_pairs = found[:, n_groups:]
         of_one = found[:, :n_groups] + of_pairs @ halves.T
         interaction.add(of_pairs, shares)
         joint.add(of_one[:, first] + of_one[:, second] + of_pairs, shares)
         rest.add(when_last.reshape(of_one.shape) - of_one, shares)
-        whole.add(effects.predictor.predict(slab, raw, options)[:, effects.outputs], shares)
+        whole.add(effects.predictor.predict(slab, raw, runtime)[:, effects.outputs], shares)
 
     overall[groups] = _share(rest.of(n_outputs), whole.of(n_outputs))
     variances = interaction.of(n_outputs)
@@ -83,7 +88,7 @@ def find_interactions(effects: Effects, among: Indices | None, runtime: Runtime)
 
 
 class _Variance:
-    """Of each column, from slabs of rows whose weights sum to 1 in all."""
+    """Adds up each column's variance, from slabs of rows whose weights sum to 1 in all."""
 
     def __init__(self) -> None:
         self._first: Floats | None = None
@@ -96,7 +101,7 @@ class _Variance:
         self._mean, self._square = self._mean + weights @ values, self._square + weights @ values**2
 
     def of(self, n_outputs: int) -> Floats:
-        """Returns them as (columns of a block, outputs)."""
+        """Returns the variances as (columns of a block, outputs)."""
         return (self._square - self._mean**2).clip(0).reshape(n_outputs, -1).T
 
 

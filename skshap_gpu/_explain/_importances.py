@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats, Indices
-from skshap_gpu._engines._engine import CpuEngine, RunOptions
+from skshap_gpu._engines._engine import on_the_cpu
 from skshap_gpu._explain._results import Summary
 from skshap_gpu._explain._solver import Solver
 from skshap_gpu._inputs._arrays import UsedValuesTable
@@ -29,24 +29,24 @@ _SAMPLE_WORK = 2e9  # row-splits
 
 
 def draw_sample(ensemble: Ensemble, table: Table) -> NDArray[Any]:
-    """Returns the used features of some rows, in random order. The same rows every time."""
+    """Returns the used features of some rows, in random order. Every call draws the same rows."""
     size = min(table.n_rows, _SAMPLE_ROWS, max(64, _SAMPLE_CELLS // max(1, ensemble.n_used)))
     rows = np.random.default_rng(0).choice(table.n_rows, size, False)
-    # A pipeline's steps get them in the table's order, on which some rely.
+    # A pipeline's steps get the rows in the table's order, on which some steps rely.
     in_order = np.sort(rows)
     return ensemble.used_values(table.take(in_order))[in_order.searchsorted(rows)]
 
 
 @dataclass(eq=False)
 class Importances:
-    """Worked out when first wanted, and then the sample is let go."""
+    """The mean absolute value of each input column. It is worked out from the sample when first
+    wanted, and the sample is then let go."""
 
     sample: NDArray[Any] | None = None
     known: Floats | None = None
 
-    def get(self, solver: Solver, features: Features, n_threads: int) -> Floats | None:
-        """Returns them by input column, or None if the model's features cannot be traced to
-        those."""
+    def get(self, solver: Solver, features: Features) -> Floats | None:
+        """Returns None if there was no sample, or if the features cannot be traced to inputs."""
         sample, sources = self.sample, features.sources
         if sample is not None and sources is not None:
             ensemble, importances = solver.ensemble, np.zeros(len(features.input_names))
@@ -56,23 +56,22 @@ class Importances:
                 columns = Columns(group_of, len(teams), len(solver.request.outputs))
                 inputs, firsts = np.unique(sources[ensemble.credited], return_index=True)
                 team = group_of[ensemble.credited[firsts]]
-                sizes = _mean_sizes(solver, sample, columns, n_threads)
+                sizes = _mean_sizes(solver, sample, columns)
                 importances[inputs] = (sizes / np.bincount(team))[team]
             self.known = importances
         self.sample = None
         return self.known
 
 
-def strongest_pairs(
-    solver: Solver, columns: Columns, sample: NDArray[Any], n_threads: int, count: int
-) -> Pairs:
-    """Returns the strongest pairs of the groups in ``columns``, strongest first."""
-    # A solver of its own, so that the layout for all the candidates is not kept.
-    trial = type(solver)(solver.ensemble, solver.request)
-    meeting, groups, lean = meeting_columns(trial, columns.group_of, n_threads)
+def strongest_pairs(solver: Solver, columns: Columns, sample: NDArray[Any], count: int) -> Pairs:
+    """Returns the strongest pairs of the groups in ``columns``, strongest first.
+
+    The solver lays out all the candidates, so it should not be one that is kept.
+    """
+    meeting, groups, lean = meeting_columns(solver, columns.group_of)
     chosen: list[tuple[int, int]] = []
     if meeting.size:
-        sizes = _mean_sizes(trial, sample, lean, n_threads)[len(groups) :]
+        sizes = _mean_sizes(solver, sample, lean)[len(groups) :]
         chosen = [(a, b) for a, b in meeting.T[np.argsort(-sizes, kind="stable")[:count]].tolist()]
     # Pairs that never meet are all zero, but they keep the number of columns predictable.
     taken = set(chosen)
@@ -81,11 +80,11 @@ def strongest_pairs(
 
 
 def meeting_columns(
-    solver: Solver, group_of: Indices, n_threads: int, among: Indices | None = None
+    solver: Solver, group_of: Indices, among: Indices | None = None
 ) -> tuple[Indices, Indices, Columns]:
     """Returns the pairs of groups that share a path, as (2, pairs), the groups that the trees use,
     and the columns of those groups and pairs. ``among`` limits the groups that pair."""
-    meeting = group_of[solver.meeting_pairs(n_threads)]
+    meeting = group_of[solver.meeting_pairs()]
     is_wanted = (meeting[0] != meeting[1]) & (among is None or np.isin(meeting, among).all(axis=0))
     meeting = np.unique(np.sort(meeting[:, is_wanted], axis=0), axis=1)
     groups, places = _credited_groups(solver.ensemble, group_of)
@@ -111,10 +110,10 @@ def _credited_groups(ensemble: Ensemble, group_of: Indices) -> tuple[Indices, In
     return groups, places
 
 
-def _mean_sizes(solver: Solver, sample: NDArray[Any], columns: Columns, n_threads: int) -> Floats:
+def _mean_sizes(solver: Solver, sample: NDArray[Any], columns: Columns) -> Floats:
     """Returns each column's mean absolute value, averaged over the outputs."""
-    sample = sample[: max(32, int(_SAMPLE_WORK / solver.work(columns, n_threads)))]
+    sample = sample[: max(32, int(_SAMPLE_WORK / solver.work(columns)))]
     table = UsedValuesTable(sample, np)
     summary = Summary(table, columns.count)
-    solver.explain(table, columns, summary, RunOptions(CpuEngine(), n_threads))
+    solver.explain(table, columns, summary, on_the_cpu())
     return summary.moments()[1].reshape(columns.n_outputs, -1).mean(axis=0)

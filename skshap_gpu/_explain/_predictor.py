@@ -5,14 +5,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from skshap_gpu._common import Floats, Indices
-from skshap_gpu._engines._engine import CpuEngine, RunOptions
-from skshap_gpu._explain._planner import Planner
-from skshap_gpu._explain._request import Request
+from skshap_gpu._engines._engine import Runtime, on_the_cpu
 from skshap_gpu._forest._links import PROBABILITY
 from skshap_gpu._forest._trees import predict_raw
 from skshap_gpu._inputs import to_host
@@ -22,6 +21,8 @@ from skshap_gpu._layout._link_steps import LinkSteps
 from skshap_gpu._layout._whole_model import Addition, JoinedTrees, WholeModel
 from skshap_gpu._models._ensemble import Ensemble, Term
 from skshap_gpu._models._output import ROUNDED_ZERO, OutputTransform
+from skshap_gpu._planning._groundwork import OrderedForest
+from skshap_gpu._planning._request import Request
 
 _SLAB_CELLS = 2**20  # of outputs, each of which a link copies several times
 # The engines add a leaf and take it off again, which costs the others 1e-16 of it. A boosted
@@ -31,8 +32,8 @@ _HUGE_LEAF = 1e10
 
 @dataclass(frozen=True)
 class LaidOut:
-    """A model's results are its prediction less ``centres``, over ``scales``, so that float32 holds
-    them well."""
+    """An ensemble with its link, as the cubes and the curves read it. Its results are the
+    prediction less ``centres`` and divided by ``scales``, so that float32 holds them well."""
 
     trees: JoinedTrees
     model: WholeModel
@@ -42,46 +43,47 @@ class LaidOut:
 
 
 class Predictor:
-    """Threads may share it. At worst, two of them work the same thing out."""
+    """Gives an ensemble's own outputs, from the same ordered trees as its values. Threads may share
+    it."""
 
-    def __init__(self, ensemble: Ensemble, planners: Sequence[Planner] | None = None) -> None:
-        """``planners`` are by member, and for every output."""
+    def __init__(self, ensemble: Ensemble, forests: Sequence[OrderedForest] | None = None) -> None:
+        """``forests`` are the members', if they have been ordered for every output already."""
         self.ensemble, request = ensemble, Request(np.arange(ensemble.n_outputs))
-        self._planners = planners or [Planner(each.forest, request) for each in ensemble.members]
-        self._trees: JoinedTrees | None = None
+        self._forests = forests or [OrderedForest(m.forest, request) for m in ensemble.members]
 
-    def prepare(self, n_threads: int) -> None:
-        for planner in self._planners:
-            planner.prediction(n_threads)
+    def prepare(self) -> None:
+        """Lays out what the first rows will need."""
+        for forest in self._forests:
+            _ = forest.prediction
 
-    def predict(self, table: Table, transform: OutputTransform, options: RunOptions) -> Floats:
+    def predict(self, table: Table, transform: OutputTransform, runtime: Runtime) -> Floats:
         """Returns every output, as (rows, outputs) on the host."""
-        ensemble, quiet = self.ensemble, replace(options, advance=None)
+        ensemble, quiet = self.ensemble, replace(runtime, advance=None)
         found = np.empty((table.n_rows, ensemble.n_outputs))
         step = min(ensemble.slab_rows(table), 1 + _SLAB_CELLS // ensemble.n_outputs)
         with table.device():
             for rows, slab in table.slabs(step):
-                raw = self.raw(encode_for(options, ensemble, slab), quiet)
+                raw = self.raw(encode_for(runtime, ensemble, slab), quiet)
                 found[rows] = transform.points(raw).prediction
-                options.report(slab.n_rows)
+                runtime.report(slab.n_rows)
         return found
 
-    def raw(self, by_member: Iterable[EncodedRows], options: RunOptions) -> list[Floats]:
+    def raw(self, by_member: Iterable[EncodedRows], runtime: Runtime) -> list[Floats]:
         """Returns each term's raw outputs."""
-        members, raw = zip(self._planners, by_member, strict=True), []
+        members, raw = zip(self._forests, by_member, strict=True), []
         for term in self.ensemble.terms:
-            total = sum(_predict(*next(members), options) for _ in term.members)
+            total = sum(_predict(*next(members), runtime) for _ in term.members)
             raw.append(own := np.asarray(total)[:, term.outputs.start : term.outputs.stop])
             for exact in _exact_outputs(term):
                 own[np.abs(own - exact) < ROUNDED_ZERO] = exact
         return raw
 
-    def raw_of_used(self, values: Any, n_threads: int) -> list[Floats]:
-        """The same on the CPU, for rows as the ensemble's ``used_values`` gives them."""
+    def raw_of_used(self, values: Any) -> list[Floats]:
+        """Returns each term's raw outputs on the CPU, for rows that ``used_values`` has given."""
         rows = [ArrayRows(values[:, run], np, values.dtype) for run in self.ensemble.used_runs]
-        return self.raw(rows, RunOptions(CpuEngine(), n_threads))
+        return self.raw(rows, on_the_cpu())
 
-    def why_leaves_swamp(self, usual: list[Floats]) -> str:
+    def why_leaves_are_too_large(self, usual: list[Floats]) -> str:
         """Returns a clause if a leaf is too large, beside these raw outputs, for ``lay_out``."""
         for term, raw in zip(self.ensemble.terms, usual, strict=True):
             largest = max(member.forest.largest_leaf for member in term.members)
@@ -90,9 +92,7 @@ class Predictor:
                 return f"the model has a leaf of {largest:.1g}, which would swamp its others"
         return ""
 
-    def lay_out(
-        self, transform: OutputTransform, outputs: Indices, usual: list[Floats], n_threads: int
-    ) -> LaidOut:
+    def lay_out(self, transform: OutputTransform, outputs: Indices, usual: list[Floats]) -> LaidOut:
         """Returns the model whose results are those ``outputs``, or the loss. ``usual`` has each
         term's raw outputs for some rows."""
         link, first = LinkSteps(), 0
@@ -100,8 +100,9 @@ class Predictor:
         for term, route, raw in zip(self.ensemble.terms, transform.routes, usual, strict=True):
             own = range(first, first := first + len(term.outputs))
             for register in own:
+                # These methods add up more terms than a prediction does, and so round more.
                 for exact in _exact_outputs(term):
-                    link.add("kSnap", register, exact, 100 * ROUNDED_ZERO)  # which sums more terms
+                    link.add("kSnap", register, exact, 100 * ROUNDED_ZERO)
             link.add_stages(route.stages, own, raw, term.reach[:, term.outputs])
             for output, register in zip(term.outputs, own, strict=True):
                 if homes[output] < 0:
@@ -123,27 +124,26 @@ class Predictor:
             centres, scales = np.zeros(1), transform.loss.scale(scales)
         for register, centre, scale in zip(results, centres, scales, strict=True):
             link.add("kAffine", register, 1 / scale, -centre / scale)
-        trees = self._joined_trees(n_threads)
+        trees = self._joined_trees
         return LaidOut(trees, trees.with_link(link, results.tolist()), centres, scales, homes)
 
-    def _joined_trees(self, n_threads: int) -> JoinedTrees:
-        if self._trees is None:
-            ensemble, forests, bases = self.ensemble, list[Addition](), list[float]()
-            for term in ensemble.terms:
-                register_of = np.arange(ensemble.n_outputs) + len(bases) - term.outputs.start
-                members = range(len(forests), len(forests) + len(term.members))
-                for m in members:
-                    splits, first = self._planners[m].splits(n_threads), ensemble.used_runs[m].start
-                    forests.append(Addition(splits, register_of, first, ensemble.places_of(m)))
-                bases.extend(np.sum([self._planners[m].centre() for m in members], 0)[term.outputs])
-            self._trees = JoinedTrees(forests, np.array(bases), n_threads)
-        return self._trees
+    @cached_property
+    def _joined_trees(self) -> JoinedTrees:
+        ensemble, additions, bases = self.ensemble, list[Addition](), list[float]()
+        for term in ensemble.terms:
+            register_of = np.arange(ensemble.n_outputs) + len(bases) - term.outputs.start
+            members = range(len(additions), len(additions) + len(term.members))
+            for m in members:
+                splits, first = self._forests[m].splits(), ensemble.used_runs[m].start
+                additions.append(Addition(splits, register_of, first, ensemble.places_of(m)))
+            bases.extend(np.sum([self._forests[m].centre for m in members], 0)[term.outputs])
+        return JoinedTrees(additions, np.array(bases))
 
 
-def encode_for(options: RunOptions, ensemble: Ensemble, slab: Table) -> Iterator[EncodedRows]:
+def encode_for(runtime: Runtime, ensemble: Ensemble, slab: Table) -> Iterator[EncodedRows]:
     """Yields each member's rows, where the engine can read them."""
-    stays = options.engine.reads_gpu_memory and ensemble.reads_gpu_memory
-    return ensemble.encode(slab if stays else slab.on_host(), options.most_rows)
+    stays = runtime.engine.reads_gpu_memory and ensemble.reads_gpu_memory
+    return ensemble.encode(slab if stays else slab.on_host(), runtime.most_rows)
 
 
 def side_by_side(ensemble: Ensemble, by_member: list[EncodedRows], *more: Any) -> EncodedRows:
@@ -163,15 +163,15 @@ def _exact_outputs(term: Term) -> tuple[float, ...]:
     return (0, term.weight) if are_shares else ()
 
 
-def _predict(planner: Planner, rows: EncodedRows, options: RunOptions) -> Floats:
-    if (forest := planner.forest).largest_leaf > _HUGE_LEAF:
+def _predict(ordered: OrderedForest, rows: EncodedRows, runtime: Runtime) -> Floats:
+    if (forest := ordered.forest).largest_leaf > _HUGE_LEAF:
         used = forest.used_features
         return predict_raw(forest, to_host(rows.used_values(used)), used)
-    program, centre = planner.prediction(options.n_threads), planner.centre()
+    program, centre = ordered.prediction, ordered.centre
     if program is None:
-        rows.read(0, rows.n_rows)  # as bad input is still an error
+        rows.read(0, rows.n_rows)  # Bad input is still an error.
         return np.tile(centre, (rows.n_rows, 1))
     parts = rows.xp.empty((rows.n_rows, program.columns.count))
-    options.engine.fill(parts, program, rows, options)
+    runtime.engine.fill(parts, program, rows, runtime)
     parts = (parts if rows.xp is np else parts.get()).reshape(rows.n_rows, len(centre), -1)
     return sum((parts[..., part] for part in range(parts.shape[2])), centre)

@@ -11,25 +11,25 @@ from sklearn.utils import check_random_state
 from skshap_gpu._common import Floats, Indices, is_integer
 from skshap_gpu._explain._explainer import Explainer, make_solver
 from skshap_gpu._explain._importances import Importances, draw_sample, strongest_pairs
+from skshap_gpu._explain._origin import Origin
 from skshap_gpu._explain._request import make_request
 from skshap_gpu._explain._selection import Selection, chosen_outputs, chosen_pairs, group_features
-from skshap_gpu._explain._solver import Solver
 from skshap_gpu._forest._rules import ColumnsError, check_header, odd_columns
 from skshap_gpu._inputs._arrays import NoRows
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns, Pairs
-from skshap_gpu._machine._resources import reading_on
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
-from skshap_gpu._models._features import describe_features, stated_columns, why_columns_may_mix
+from skshap_gpu._models._features import describe_features, stated_columns
 from skshap_gpu._models._given import columns_of_steps, table_for_fit
 from skshap_gpu._models._read import given_offset, read
+from skshap_gpu._planning._request import Request, Tuning
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """How a model is to be explained. The transformer's parameters of these names say more."""
+    """How a model is to be explained, in the user's own terms. ``prepare`` resolves these into a
+    ``Request`` and a ``Selection``. The transformer's parameters of the same names say more."""
 
-    n_threads: int
     background: Any = None
     background_weights: Floats | None = None  # for each of its rows, with a sum of 1
     attribution: str = "shapley"
@@ -48,27 +48,26 @@ def read_fitted(
     estimator: Any, table: Table | None, settings: Settings, paths: Any = None
 ) -> tuple[FittedModel, Table]:
     """Returns the model, and ``table`` or else one that has the model's columns and no rows."""
-    with reading_on(settings.n_threads):
-        if table is not None:
-            return read(estimator, table, paths), table
-        for name in ("background", "interactions"):
-            if is_integer(count := getattr(settings, name)) and count:
-                raise ValueError(
-                    f"{name}={count} chooses by the rows of X, and fit was given none. Pass X to "
-                    f"fit, or list the {'rows' if name == 'background' else 'pairs'} themselves."
-                )
-        if settings.background is None:
-            model = read(estimator, None, paths)
-            stated = stated_columns(model.ensemble)
-            assert stated is not None  # or it could not have been read
-            return model, stated
-        # A background shows the columns and their labels as well as X would.
-        background = _as_rows(settings.background, "background", estimator)
-        return _read_with_background(estimator, background, paths), NoRows.like(background)
+    if table is not None:
+        return read(estimator, table, paths), table
+    for name in ("background", "interactions"):
+        if is_integer(count := getattr(settings, name)) and count:
+            raise ValueError(
+                f"{name}={count} chooses by the rows of X, and fit was given none. Pass X to "
+                f"fit, or list the {'rows' if name == 'background' else 'pairs'} themselves."
+            )
+    if settings.background is None:
+        model = read(estimator, None, paths)
+        stated = stated_columns(model.ensemble)
+        assert stated is not None  # or it could not have been read
+        return model, stated
+    # A background shows the columns and their labels as well as X would.
+    background = _as_rows(settings.background, "background", estimator)
+    return _read_with_background(estimator, background, paths), NoRows.like(background)
 
 
 def _read_with_background(estimator: Any, background: Table, paths: Any) -> FittedModel:
-    """Its faults would otherwise be blamed on an X that was never given."""
+    """Names the background in any error, which would otherwise blame an X that was never given."""
     stated = columns_of_steps(estimator)
     names = None if stated is None else stated.names
     if odd := odd_columns(background.header, names):
@@ -94,7 +93,7 @@ def prepare(model: FittedModel, table: Table, settings: Settings, paths: Any = N
     ``paths`` are those that the model was loaded from, if any.
     """
     model = given_offset(model) if settings.with_offset else model
-    ensemble, labels, n_threads = model.ensemble, model.output_labels, settings.n_threads
+    ensemble, labels = model.ensemble, model.output_labels
     sample = draw_sample(ensemble, table) if table.n_rows else None
     outputs = chosen_outputs(settings.outputs, labels, model.classes)
     if settings.outputs is None and settings.model_output == "raw":
@@ -102,35 +101,28 @@ def prepare(model: FittedModel, table: Table, settings: Settings, paths: Any = N
     features = describe_features(ensemble, table)
     group_of, names = group_features(settings.feature_groups, features)
     inputs_play = settings.group_method == "joint" and settings.feature_groups == "input"
-    if inputs_play and (why := why_columns_may_mix(ensemble, features)):
+    if inputs_play and (why := features.why_no_sources):
         raise ValueError(
             f'group_method="joint" cannot let the input columns play, because {why}. To let groups '
             "of the features that the steps make play instead, pass feature_groups as a mapping."
         )
-    solver = prepare_solver(model, table, settings, outputs, group_of)
+    request = prepare_request(model, table, settings, outputs, group_of)
+    origin = Origin.of(model, settings.model_output, paths)
     columns = Columns(group_of, len(names), len(outputs), (), bool(settings.include_bias))
 
     def strongest(count: int) -> Pairs:
         assert sample is not None
-        return strongest_pairs(solver, columns, sample, n_threads, count)
+        return strongest_pairs(make_solver(ensemble, request, Tuning()), columns, sample, count)
 
     columns = replace(columns, pairs=chosen_pairs(settings.interactions, names, strongest))
     labels = labels and tuple(labels[output] for output in outputs)
-    return Explainer(
-        solver,
-        Selection(columns, features, names, labels),
-        Importances(sample),
-        model.estimator,
-        paths,
-        model.classes,
-        verified=set(model.verified),
-        pending={settings.model_output} - model.verified,
-    )
+    selection = Selection(columns, features, names, labels)
+    return Explainer(ensemble, request, selection, origin, Importances(sample))
 
 
-def prepare_solver(
+def prepare_request(
     model: FittedModel, table: Table, settings: Settings, outputs: Indices, group_of: Indices
-) -> Solver:
+) -> Request:
     ensemble, background, units = model.ensemble, settings.background, settings.model_output
     if is_integer(background):
         if background < table.n_rows:
@@ -141,12 +133,9 @@ def prepare_solver(
         background = table_like(background, "background", table, model.estimator, ensemble)
     is_exact = settings.link_method == "exact"
     request = make_request(model, outputs, background, settings.attribution, units, is_exact)
-    if units not in model.verified and model.verify(units):
-        model.verified.add(units)
     is_joint = settings.group_method == "joint" and settings.feature_groups is not None
     players = group_of if is_joint else None
-    request = replace(request, weights=settings.background_weights, players=players)
-    return make_solver(ensemble, request)
+    return replace(request, weights=settings.background_weights, players=players)
 
 
 def check_not_empty(table: Table) -> None:

@@ -1,18 +1,18 @@
-"""Which values are wanted from a model."""
+"""Makes the request for a model, or says why the model cannot give those values."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._common import Floats, Indices
+from skshap_gpu._common import Indices
 from skshap_gpu._forest._links import IDENTITY
 from skshap_gpu._inputs._table import Table
-from skshap_gpu._layout._program import Presence
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member
+from skshap_gpu._planning._request import Request
 
 BANZHAF = 0.5
 _PASS_A_BACKGROUND = "Pass a table, or a number of rows such as background=100."
@@ -20,21 +20,6 @@ _PASS_A_BACKGROUND = "Pass a table, or a number of rows such as background=100."
 
 class RequestError(ValueError):
     """The model cannot give those units, or not with that background."""
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    outputs: Indices
-    background: NDArray[Any] | None = None  # as the ensemble's used_values gives it
-    presence: Presence = None
-    is_linked: bool = False  # whether values are carried through the links, or left raw
-    weights: Floats | None = None  # of the background's rows, with a sum of 1; None for equal ones
-    has_offset: bool = False
-    loss: Literal["log", "squared"] | None = None  # after the links; it is then the only output
-    is_exact: bool = False  # values through a link are those of its own game, and not rescaled
-    # By feature, a number that it shares with those that play as one. In the request for a member,
-    # that is the feature that gets their credit.
-    players: Indices | None = None
 
 
 def check_units(ensemble: Ensemble, model_output: str, classes: Any) -> bool:

@@ -1,8 +1,13 @@
-"""Rescaled values: raw values against each background row, times that pair's slope."""
+"""Rescaled values: raw values against each background row, times the link's slope between the two
+rows' outputs.
+
+There are two ways to get them. The descent can weigh every pair of rows with its own slope. Or a
+few stand-ins for the background's outputs each get one set of fixed weights: see _skeleton.py.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,10 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats, Indices
-from skshap_gpu._engines._engine import RunOptions
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._linked import LinkedSolver
-from skshap_gpu._explain._planner import Plan, Weighting
-from skshap_gpu._explain._request import Request
 from skshap_gpu._explain._skeleton import Skeleton, find_skeleton
 from skshap_gpu._inputs import array_module, to_host
 from skshap_gpu._inputs._arrays import ArrayRows
@@ -31,68 +34,72 @@ from skshap_gpu._models._output import (
     check_finite,
     finite,
 )
+from skshap_gpu._planning._cache import Cache
+from skshap_gpu._planning._plan import Plan
+from skshap_gpu._planning._planner import Planner
+from skshap_gpu._planning._request import Request, Tuning
 
 _ROWS_PER_TASK = 2**14
 _MOST_GAP = 1e-3
 
-_TABLE_BUDGETS = 3  # that all the weightings may take together
-
 # Each pair of rows has a weight for each raw output and target.
 _RUN_ROWS = 512  # of the background, in one pass
 _WEIGHTS_AT_ONCE = 2**25
-_MOST_SLOTS = 2**19  # raw outputs times features times targets; more targets go in several passes
 _SLOPES_PER_TASK = 2**16
 
 
 class RescalingSolver(LinkedSolver):
-    def __init__(
-        self, ensemble: Ensemble, request: Request, expected: Floats | None = None
-    ) -> None:
-        super().__init__(ensemble, request, expected)
-        self._candidates: list[Source] | None = None
-        self._chosen: dict[Hashable, list[Source]] = {}  # by the choice of pairs
+    """Stretches raw values until they add up to the prediction or the loss, as shap does."""
 
-    def _columns_for_members(self, columns: Columns) -> Columns:
+    def __init__(
+        self, ensemble: Ensemble, request: Request, tuning: Tuning, expected: Floats | None = None
+    ) -> None:
+        super().__init__(ensemble, request, tuning, expected)
+        self._ways_by_pairs: Cache[Hashable, list[Way]] = Cache()
+
+    def _columns_of_programs(self, columns: Columns) -> Columns:
         return replace(columns, n_outputs=1, outputs_last=False)
 
-    def lay_out(self, columns: Columns, n_threads: int) -> None:
-        self._sources(self._plan(columns), n_threads)
+    def plan(self, columns: Columns) -> Plan:
+        by_member = self._by_member(columns)
+        return Plan.joining(way.plan(by_member) for way in self._ways(by_member))
 
-    def work(self, columns: Columns, n_threads: int) -> float:
-        plan = self._plan(columns)
-        return sum(
-            source.work(source.fixed or source.runs, plan, n_threads)
-            for source in self._sources(plan, n_threads)
-        )
+    def lay_out(self, columns: Columns) -> None:
+        self._ways(self._by_member(columns))
+
+    def work(self, columns: Columns) -> float:
+        by_member = self._by_member(columns)
+        return sum(way.work(by_member) for way in self._ways(by_member))
 
     def _values(
-        self, rows: list[EncodedRows], labels: Targets, columns: Columns, options: RunOptions
+        self, rows: list[EncodedRows], labels: Targets, columns: Columns, runtime: Runtime
     ) -> Any:
-        plan, quiet = self._plan(columns), replace(options, advance=None)
-        sources = self._sources(plan, options.n_threads)
-        slab = Slab(rows, self.predictor.raw(rows, quiet), self._transform, labels, plan, quiet)
+        by_member, quiet = self._by_member(columns), replace(runtime, advance=None)
+        ways, raw = self._ways(by_member), self.predictor.raw(rows, quiet)
+        slab = Slab(rows, raw, self._transform, labels, by_member, quiet)
         sums = rows[0].xp.zeros((len(self.request.outputs), rows[0].n_rows, columns.block_width))
-        for source in sources:
-            if source.skeleton:
-                _add_skeleton(sums, source, slab)
+        for way in ways:
+            if way.skeleton:
+                _add_stand_ins(sums, way, way.skeleton, slab)
             else:
-                self._add_each_pair(sums, source, slab)
-        if any(source.skeleton is None or source.skeleton.is_steep for source in sources):
-            self._check_totals(to_host(sums.sum(axis=2)).T, slab)
-        options.report(rows[0].n_rows)
+                self._add_each_pair(sums, way, slab)
+        if any(way.skeleton is None or way.skeleton.is_steep for way in ways):
+            self._check_totals(to_host(sums.sum(axis=2)).T, slab, columns)
+        runtime.report(rows[0].n_rows)
         return sums
 
-    def _add_each_pair(self, sums: Any, source: Source, slab: Slab) -> None:
+    def _add_each_pair(self, sums: Any, way: Way, slab: Slab) -> None:
         """Adds the values of one descent for each run of the background, for all targets."""
-        xp, options, members = array_module(sums), slab.options, self.ensemble.members
+        source = way.source
+        xp, runtime, members = array_module(sums), slab.runtime, self.ensemble.members
         used = {m: slab.rows[m].used_values(members[m].used) for m in source.members}
         transform, route = self._transform, source.route
         points = finite(slab.points, "row of X")
-        others = self._background(options.n_threads)
+        others = self._background
         if transform.is_separable:
-            transform, own = transform.alone(route, source.outputs.start), list(source.outputs)
+            transform, outputs = transform.alone(route, source.outputs.start), list(source.outputs)
             points, others = (
-                transform.points([both.by_route[route][0][:, own]]) for both in (points, others)
+                transform.points([both.by_route[route][0][:, outputs]]) for both in (points, others)
             )
             route = 0
         n_weights = source.targets.size * min(len(self._weights), _RUN_ROWS)
@@ -100,30 +107,27 @@ class RescalingSolver(LinkedSolver):
         for start in range(0, sums.shape[1], step):
             some = slice(start, start + step)
             labels = None if slab.labels is None else slab.labels[some]
-            for run in source.runs:
-                pairs = Pairs(points[some], labels, others[run.rows], self._weights[run.rows])
-                weighed = pairs.weigh(transform, route, source.targets, options.n_threads)
+            for run, planners in zip(self._runs, way.passes, strict=True):
+                pairs = Pairs(points[some], labels, others[run], self._weights[run])
+                weighed = pairs.weigh(transform, route, source.targets, runtime.n_threads)
                 weights, scales = map(xp.asarray, weighed)
                 values = xp.empty((len(weights), len(source.targets), sums.shape[2]))
-                for member, program in source.programs(run, slab.plan, options.n_threads):
+                for member, program in _programs(planners, slab.columns):
                     both = xp.hstack([used[member][some], weights])
                     encoded = ArrayRows(both, xp, both.dtype)
-                    options.engine.fill(values.reshape(len(both), -1), program, encoded, options)
+                    runtime.engine.fill(values.reshape(len(both), -1), program, encoded, runtime)
                     sums[source.places, some] += (values * scales[..., None]).swapaxes(0, 1)
 
-    def _check_totals(self, totals: Floats, slab: Slab) -> None:
+    def _check_totals(self, totals: Floats, slab: Slab, columns: Columns) -> None:
         """A steep link magnifies the rounding of raw values."""
-        labels, plan, n_threads = slab.labels, slab.plan, slab.options.n_threads
-        own, loss = slab.points.prediction, self._transform.loss
+        labels, prediction, loss = slab.labels, slab.points.prediction, self._transform.loss
         if loss is None or labels is None:
-            own, base = own[:, self.request.outputs], self._mean_output(plan, n_threads)
+            wanted, base = prediction[:, self.request.outputs], self._mean_output(columns)
         else:
-            own, base = loss(own, labels)[:, None], self.base_losses(labels, n_threads)[:, None]
-        gaps = np.abs(totals + base - own)
-        if (
-            gaps
-            > _MOST_GAP * np.maximum(abs(own).max(axis=1, keepdims=True), max(abs(base).max(), 1))
-        ).any():
+            wanted, base = loss(prediction, labels)[:, None], self.base_losses(labels)[:, None]
+        gaps = np.abs(totals + base - wanted)
+        sizes = np.maximum(abs(wanted).max(axis=1, keepdims=True), max(abs(base).max(), 1))
+        if (gaps > _MOST_GAP * sizes).any():
             raise ValueError(
                 f"Some rows' values would miss their total by up to {gaps.max():.2g}. The model's "
                 "link is so steep near them, as an isotonic calibrator can be, that rescaling "
@@ -131,22 +135,69 @@ class RescalingSolver(LinkedSolver):
                 'calibrator or model_output="raw".'
             )
 
-    def _sources(self, plan: Plan, n_threads: int) -> list[Source]:
-        if (key := plan[0][1].pair_choice) not in self._chosen:
-            background, outputs = self._background(n_threads), self.request.outputs
-            found = self._candidates = self._candidates or find_sources(
-                self.ensemble, self._transform, outputs, background, self._weights
+    @cached_property
+    def _runs(self) -> list[slice]:
+        return [slice(at, at + _RUN_ROWS) for at in range(0, len(self._weights), _RUN_ROWS)]
+
+    @cached_property
+    def _sources(self) -> list[Source]:
+        sources = find_sources(self.ensemble, self._transform, self.request.outputs, self.tuning)
+        if not self._transform.is_separable or self.tuning.rescaling == "pairs":
+            return sources
+        reaches = [term.reach for term in self.ensemble.terms]
+
+        def with_skeleton(source: Source) -> Source:
+            route, output = source.route, source.outputs.start
+            low, high = reaches[route][:, source.fed.start]
+            raw, alone = (
+                self._background.by_route[route][0][:, output],
+                self._transform.alone(route, output),
             )
-            self._chosen.setdefault(key, [own.cheaper_way(plan, n_threads) for own in found])
-        return self._chosen[key]
+            return replace(source, skeleton=find_skeleton(alone, raw, self._weights, (low, high)))
+
+        return list(map(with_skeleton, sources))
+
+    def _ways(self, by_member: list[Columns]) -> list[Way]:
+        return self._ways_by_pairs.get(
+            by_member[0].pair_choice,
+            lambda: [self._cheaper_way(source, by_member) for source in self._sources],
+        )
+
+    def _cheaper_way(self, source: Source, by_member: list[Columns]) -> Way:
+        """Without tables, every stand-in costs about as much as the whole background. How much that
+        is depends on how the background's rows group at the leaves, so one pass of each way is
+        built to tell. The way that loses is freed, and its bytes return to the budget."""
+
+        def planners(**changes: Any) -> dict[int, Planner]:
+            return {m: self.planners[m].reweighted(source.fed, **changes) for m in source.members}
+
+        n_targets, skeleton = len(source.targets), source.skeleton
+        by_pair = Way(source, None, [planners(rows=run, n_targets=n_targets) for run in self._runs])
+        if skeleton is None:
+            return by_pair
+        share = min(1, self.tuning.stand_in_budgets / len(skeleton.shares) / len(self._sources))
+        weights = (shares * self._weights for shares in skeleton.shares)
+        by_stand_in = Way(
+            source, skeleton, [planners(weights=w, table_share=share) for w in weights]
+        )
+        if self.tuning.rescaling == "stand-ins":
+            return by_stand_in
+        return by_pair if by_pair.work(by_member) < by_stand_in.work(by_member) else by_stand_in
 
 
-def _add_skeleton(sums: Any, source: Source, slab: Slab) -> None:
-    """Adds the values against each stand-in, times each row's weight for it."""
-    skeleton, labels, options = source.skeleton, slab.labels, slab.options
-    assert skeleton is not None
+def _programs(
+    planners: dict[int, Planner], columns: list[Columns]
+) -> Iterator[tuple[int, Program]]:
+    """Yields each program of one pass, with its member."""
+    for member, planner in planners.items():
+        yield from ((member, program) for program in planner.programs(columns[member]))
+
+
+def _add_stand_ins(sums: Any, way: Way, skeleton: Skeleton, slab: Slab) -> None:
+    """Adds the values against each stand-in, times each row's slope to that stand-in."""
+    source, labels, runtime = way.source, slab.labels, slab.runtime
     raw = slab.raw[source.route][:, source.outputs.start]
-    weights = np.empty((len(source.fixed), len(raw)))
+    weights = np.empty((len(way.passes), len(raw)))
 
     def work(start: int) -> None:
         some = slice(start, start + _ROWS_PER_TASK)
@@ -154,22 +205,22 @@ def _add_skeleton(sums: Any, source: Source, slab: Slab) -> None:
         check_finite(weights[:, some], "row of X")
 
     starts = range(0, len(raw), _ROWS_PER_TASK)
-    share_out(starts, min(options.n_threads, len(starts) // 2), work)
-    for weighting, by_row in zip(source.fixed, array_module(sums).asarray(weights), strict=True):
-        for member, program in source.programs(weighting, slab.plan, options.n_threads):
-            options.engine.fill(sums[source.places[0]], program, slab.rows[member], options, by_row)
+    share_out(starts, min(runtime.n_threads, len(starts) // 2), work)
+    for planners, by_row in zip(way.passes, array_module(sums).asarray(weights), strict=True):
+        for member, program in _programs(planners, slab.columns):
+            runtime.engine.fill(sums[source.places[0]], program, slab.rows[member], runtime, by_row)
 
 
 @dataclass(frozen=True)
 class Slab:
-    """The rows of one turn of the loop, and how they are to be run."""
+    """The rows that are explained together, and how they are to be run."""
 
     rows: list[EncodedRows]  # by member
     raw: list[Floats]  # by term
     transform: OutputTransform
     labels: Targets
-    plan: Plan
-    options: RunOptions
+    columns: list[Columns]  # by member
+    runtime: Runtime
 
     @cached_property
     def points(self) -> Points:
@@ -181,85 +232,58 @@ class Source:
     """Some raw outputs of one route, and the targets that they feed: outputs, or a loss."""
 
     route: int
-    outputs: range  # within the route
-    targets: Floats  # how much of each output each one is, as (targets, outputs)
+    outputs: range  # numbered within the route
+    fed: range  # the same outputs, numbered within the ensemble
+    targets: Floats  # how much of each raw output goes to each target, as (targets, outputs)
     places: list[int]  # of the targets, among those that are explained
     members: range
-    runs: Sequence[Weighting]  # of the background, for which each row brings its own weights
-    skeleton: Skeleton | None = None
-    fixed: Sequence[Weighting] = ()  # one for each stand-in
+    skeleton: Skeleton | None = None  # if a few stand-ins are accurate
 
-    def programs(
-        self, weighting: Weighting, plan: Plan, n_threads: int
-    ) -> Iterator[tuple[int, Program]]:
-        """Yields each program with its member."""
-        for member in self.members:
-            planner, columns = plan[member]
-            yield from ((member, own) for own in planner.programs(columns, n_threads, weighting))
 
-    def work(self, weightings: Sequence[Weighting], plan: Plan, n_threads: int) -> float:
-        """Returns the work for one row, in splits, going by the first weighting."""
-        return len(weightings) * sum(
-            planner.work(columns, n_threads, weightings[0])
-            for planner, columns in (plan[member] for member in self.members)
+@dataclass(frozen=True, eq=False)
+class Way:
+    """How one source's values are worked out, in several passes over the explained rows.
+
+    With a skeleton there is a pass for each stand-in. Without one there is a pass for each run of
+    the background, to which each explained row brings its own weights.
+    """
+
+    source: Source
+    skeleton: Skeleton | None
+    passes: list[dict[int, Planner]]  # each with a planner for each of the source's members
+
+    def plan(self, columns: list[Columns]) -> Plan:
+        return Plan.joining(
+            planner.plan(columns[member])
+            for each in self.passes
+            for member, planner in each.items()
         )
 
-    def cheaper_way(self, plan: Plan, n_threads: int) -> Source:
-        """Without tables, every stand-in costs about as much as the whole background."""
-        if not self.fixed:
-            return self
-        by_pair, by_stand_in = (self.work(way, plan, n_threads) for way in (self.runs, self.fixed))
-        if by_pair < by_stand_in:
-            chosen, unused = replace(self, skeleton=None, fixed=()), self.fixed[0]
-        else:
-            chosen, unused = self, self.runs[0]
-        for planner, columns in (plan[member] for member in self.members):
-            planner.forget(columns, unused)
-        return chosen
+    def work(self, columns: list[Columns]) -> float:
+        """Returns the work for one row, in splits, going by the first pass."""
+        first = self.passes[0].items()
+        return len(self.passes) * sum(planner.work(columns[member]) for member, planner in first)
 
 
 def find_sources(
-    ensemble: Ensemble,
-    transform: OutputTransform,
-    outputs: Indices,
-    background: Points,
-    weights: Floats,
+    ensemble: Ensemble, transform: OutputTransform, outputs: Indices, tuning: Tuning
 ) -> list[Source]:
-    """Returns what feeds ``outputs``. Where the link keeps raw outputs apart, each is a source,
-    with a skeleton if a small one is accurate."""
-    runs = [slice(at, at + _RUN_ROWS) for at in range(0, len(weights), _RUN_ROWS)]
+    """Returns what feeds ``outputs``. Where the link keeps raw outputs apart, each is a source.
+    Targets that are too many for one descent are divided among several sources."""
     wanted, sources, first = outputs.tolist(), [], 0
     for route, term in enumerate(ensemble.terms):
         members, n_outputs = range(first, first := first + len(term.members)), len(term.outputs)
         together = 1 if transform.is_separable else n_outputs
-        step = max(1, _MOST_SLOTS // (together * max(1, ensemble.n_used)))
-        for start in range(0, n_outputs, together):
-            own = range(start, start + together)
-            fed = term.outputs[own.start : own.stop]
+        step = max(1, tuning.most_slots // (together * max(1, ensemble.n_used)))
+        for lowest in range(0, n_outputs, together):
+            raw = range(lowest, lowest + together)
+            fed = term.outputs[raw.start : raw.stop]
             every = [output for output in wanted if transform.loss or output in fed]
             for targets in (every[at : at + step] for at in range(0, len(every), step)):
-                by_run = [Weighting(fed, run, n_targets=len(targets)) for run in runs]
                 places = list(map(wanted.index, targets))
                 parts = np.equal.outer(targets, fed) | (transform.loss is not None)
-                sources.append(
-                    Source(route, own, parts.astype(np.float64), places, members, by_run)
-                )
-    if not transform.is_separable:
-        return sources
-    reaches = [term.reach for term in ensemble.terms]
-
-    def with_skeleton(source: Source) -> Source:
-        route, output, fed = source.route, source.outputs.start, source.runs[0].outputs
-        low, high = reaches[route][:, fed.start]
-        raw = background.by_route[route][0][:, output]
-        found = find_skeleton(transform.alone(route, output), raw, weights, (low, high))
-        if found is None:
-            return source
-        share = min(1, _TABLE_BUDGETS / len(found.shares) / len(sources))
-        fixed = [Weighting(fed, slice(None), each * weights, share) for each in found.shares]
-        return replace(source, skeleton=found, fixed=fixed)
-
-    return list(map(with_skeleton, sources))
+                sources.append(Source(route, raw, fed, parts.astype(np.float64), places, members))
+    return sources
 
 
 @dataclass(frozen=True)
@@ -269,7 +293,7 @@ class Pairs:
     rows: Points
     labels: Targets
     others: Points
-    shares: Floats  # of those in the whole background
+    shares: Floats  # of the other rows, in the whole background
 
     def weigh(
         self, transform: OutputTransform, route: int, targets: Floats, n_threads: int

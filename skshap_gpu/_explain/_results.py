@@ -17,7 +17,7 @@ from scipy import sparse
 from sklearn import get_config
 
 from skshap_gpu._common import Floats, Indices, is_integer
-from skshap_gpu._engines._engine import RunOptions
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._engines._reductions import Totals, find_top
 from skshap_gpu._explain._out import checked_out
 from skshap_gpu._inputs import array_module, to_host
@@ -54,26 +54,26 @@ class Result(ABC):
         table: Table,
         most_rows: float,
         fill: Callable[[Any, Table, slice], None],
-        options: RunOptions,
+        runtime: Runtime,
     ) -> None:
         """Calls ``fill`` with a block, the slab of the table for it, and those rows' places."""
         with table.device():
-            for rows, slab in table.slabs(int(min(most_rows, self.most_rows(options)))):
-                with self.room_for(rows, options) as block:
+            for rows, slab in table.slabs(int(min(most_rows, self.most_rows(runtime)))):
+                with self.room_for(rows, runtime) as block:
                     fill(block, slab, rows)
-                    self.take(rows, block, options)
+                    self.take(rows, block, runtime)
 
-    def most_rows(self, options: RunOptions) -> int:
+    def most_rows(self, runtime: Runtime) -> int:
         """Returns the most rows that a block may have."""
-        return max(1, options.engine.scratch_bytes // max(1, self.n_columns * self.dtype.itemsize))
+        return max(1, runtime.engine.scratch_bytes // max(1, self.n_columns * self.dtype.itemsize))
 
-    def room_for(self, rows: slice, options: RunOptions) -> AbstractContextManager[Any]:
+    def room_for(self, rows: slice, runtime: Runtime) -> AbstractContextManager[Any]:
         """Returns a C-ordered array for these rows' values to be written to."""
         shape = (rows.stop - rows.start, self.n_columns)
-        return options.engine.scratch(shape, self.dtype, self._on_gpu)
+        return runtime.engine.scratch(shape, self.dtype, self._on_gpu)
 
     @abstractmethod
-    def take(self, rows: slice, block: Any, options: RunOptions) -> None:
+    def take(self, rows: slice, block: Any, runtime: Runtime) -> None:
         """``block`` came from ``room_for``, and now holds the values."""
 
 
@@ -89,13 +89,13 @@ class Dense(Result):
         with table.device():
             self.values = allocate(table.n_rows, n_columns, self.dtype, table.xp, self.remedy)
 
-    def most_rows(self, options: RunOptions) -> int:
+    def most_rows(self, runtime: Runtime) -> int:
         return len(self.values)
 
-    def room_for(self, rows: slice, options: RunOptions) -> AbstractContextManager[Any]:
+    def room_for(self, rows: slice, runtime: Runtime) -> AbstractContextManager[Any]:
         return nullcontext(self.values[rows])
 
-    def take(self, rows: slice, block: Any, options: RunOptions) -> None:
+    def take(self, rows: slice, block: Any, runtime: Runtime) -> None:
         """The values are already in place."""
 
 
@@ -108,11 +108,11 @@ class Spread(Result):
         width, self._places = columns.n_outputs * columns.whole_width, columns.places_in_whole()
         self.values = allocate(table.n_rows, width, self.dtype, np, Dense.remedy, zeros=True)
 
-    def room_for(self, rows: slice, options: RunOptions) -> AbstractContextManager[Any]:
+    def room_for(self, rows: slice, runtime: Runtime) -> AbstractContextManager[Any]:
         return nullcontext(np.empty((rows.stop - rows.start, self.n_columns), self.dtype))
 
-    def take(self, rows: slice, block: Any, options: RunOptions) -> None:
-        with Copier(options.n_threads, self.values[rows].nbytes) as copier:
+    def take(self, rows: slice, block: Any, runtime: Runtime) -> None:
+        with Copier(runtime.n_threads, self.values[rows].nbytes) as copier:
             copier.spread(block, self._places, self.values[rows])
 
 
@@ -157,15 +157,15 @@ class Given(Result):
         self.dtype = out.dtype
         self._is_direct = out.flags.c_contiguous and address % out.itemsize == 0
 
-    def most_rows(self, options: RunOptions) -> int:
-        return len(self._out) if self._is_direct else super().most_rows(options)
+    def most_rows(self, runtime: Runtime) -> int:
+        return len(self._out) if self._is_direct else super().most_rows(runtime)
 
-    def room_for(self, rows: slice, options: RunOptions) -> AbstractContextManager[Any]:
+    def room_for(self, rows: slice, runtime: Runtime) -> AbstractContextManager[Any]:
         if self._is_direct:
             return nullcontext(self._out[rows].reshape(-1, self.n_columns))
-        return super().room_for(rows, options)
+        return super().room_for(rows, runtime)
 
-    def take(self, rows: slice, block: Any, options: RunOptions) -> None:
+    def take(self, rows: slice, block: Any, runtime: Runtime) -> None:
         if not self._is_direct:
             block = array_module(self._out).asarray(block) if self._on_gpu else to_host(block)
             self._out[rows] = block.reshape(-1, *self._out.shape[1:])
@@ -183,9 +183,9 @@ class Sparse(Dense):
         self._indices = allocate(table.n_rows, columns.count, dtype, np, _REMEDY)
         self._stored = columns.places_in_whole().astype(dtype)
 
-    def take(self, rows: slice, block: Any, options: RunOptions) -> None:
+    def take(self, rows: slice, block: Any, runtime: Runtime) -> None:
         indices = self._indices[rows].view(np.uint8)
-        with Copier(options.n_threads, indices.nbytes, indices) as copier:
+        with Copier(runtime.n_threads, indices.nbytes, indices) as copier:
             stored = np.broadcast_to(self._stored.view(np.uint8), indices.shape)
             copier.concatenate([stored], indices)
 
@@ -205,7 +205,7 @@ class Individual(Result):
         super().__init__(table, len(values) * values.shape[2])
         self._by_row = values.swapaxes(0, 1)
 
-    def take(self, rows: slice, block: Any, options: RunOptions) -> None:
+    def take(self, rows: slice, block: Any, runtime: Runtime) -> None:
         self._by_row[rows] = to_host(block).reshape(-1, *self._by_row.shape[1:])
 
 
@@ -242,12 +242,12 @@ class TopFeatures(Result):
     def names(self) -> NDArray[np.object_]:
         return np.empty(self.values.shape, object)
 
-    def take(self, rows: slice, block: Any, options: RunOptions) -> None:
+    def take(self, rows: slice, block: Any, runtime: Runtime) -> None:
         by_output, k = block.reshape(-1, len(self._labels) - 1), self.values.shape[2]
         if len(self._excluded):
             by_output[:, self._excluded] = np.nan  # which is never chosen
         top = self.values[rows].reshape(-1, k)
-        places = find_top(by_output, self._sign, top, options.n_threads)
+        places = find_top(by_output, self._sign, top, runtime.n_threads)
         if len(block) == len(self.values):  # which saves filling the names with None first
             self.names = self._labels.take(places, mode="wrap").reshape(self.values.shape)
         else:
@@ -284,11 +284,11 @@ class Summary(Result):
             of_row = np.zeros(len(weights), np.int8) if self._of_row is None else self._of_row
             self.weights = np.bincount(of_row, weights, len(segments.counts))
 
-    def take(self, rows: slice, block: Any, options: RunOptions) -> None:
+    def take(self, rows: slice, block: Any, runtime: Runtime) -> None:
         of_row, weights = (
             None if x is None else x[rows] for x in (self._of_row, self._row_weights)
         )
-        self._totals.add(block, of_row, weights, options.n_threads)
+        self._totals.add(block, of_row, weights, runtime.n_threads)
 
     def moments(self, places: Indices | None = None, width: int | None = None) -> Floats:
         """Returns the means, the mean sizes and the standard deviations, as (3, segments, columns).

@@ -33,6 +33,23 @@ class Selection:
     group_names: list[str]
     output_labels: Labels | None  # of the chosen outputs; None if the model has only one
 
+    @classmethod
+    def of_features(cls, features: Features, labels: Labels) -> Selection:
+        """Returns one column for each feature, in a block for each output of these ``labels``."""
+        n_features = len(features.names)
+        return cls(
+            Columns(np.arange(n_features), n_features, len(labels)),
+            features,
+            features.names,
+            labels,
+        )
+
+    @classmethod
+    def of_groups(cls, columns: Columns, features: Features) -> Selection:
+        """Returns these columns for every output, with each group named by its number."""
+        labels = tuple(range(columns.n_outputs))
+        return cls(columns, features, list(map(str, range(columns.n_groups))), labels)
+
     @cached_property
     def column_names(self) -> NDArray[np.object_]:
         """The names are kept, because ``set_output`` asks for them at every call."""

@@ -22,12 +22,14 @@ MOST_SKELETON_ROWS = 48
 _TOLERANCE = 2e-6  # of the sum of the sizes of all pairs' values
 _FLOAT32_ROUNDING = 6e-8  # of each weighted explanation, which cancellation magnifies
 _NOTICEABLE = 1e-4
-_GRID_POINTS = 40  # of each kind
+_GRID_POINTS = 40  # of each kind of spacing
 _CHECKED_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
 class Skeleton:
+    """The stand-ins' outputs, and the share that each has in every row of the background."""
+
     transform: OutputTransform  # of one raw output
     points: Points
     shares: Floats  # (stand-ins, background rows)
@@ -42,8 +44,10 @@ class Skeleton:
 def find_skeleton(
     transform: OutputTransform, outputs: Floats, weights: Floats, reach: tuple[float, float]
 ) -> Skeleton | None:
-    """``outputs`` and ``weights`` are the background's, and ``reach`` bounds any row's output.
-    None if no few stand-ins are accurate enough."""
+    """Returns None if it would take more than MOST_SKELETON_ROWS stand-ins to be accurate.
+
+    ``outputs`` and ``weights`` are the background's, and ``reach`` bounds any row's output.
+    """
     distinct, place = np.unique(outputs, return_inverse=True)
     points = transform.points([distinct[:, None]])
     try:

@@ -13,54 +13,70 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats, Indices
-from skshap_gpu._engines._engine import RunOptions
-from skshap_gpu._explain._planner import Plan, Planner
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._predictor import Predictor, encode_for
-from skshap_gpu._explain._request import Request, check_pairs, joint_players
+from skshap_gpu._explain._request import check_pairs, joint_players
 from skshap_gpu._explain._results import Result
 from skshap_gpu._inputs import array_module
 from skshap_gpu._inputs._table import EncodedRows, Table
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._output import Targets
+from skshap_gpu._planning._cache import Cache
+from skshap_gpu._planning._plan import Plan
+from skshap_gpu._planning._planner import Planner
+from skshap_gpu._planning._request import Request, Tuning
 
 # Every part reads a slab's rows again, and adds a block of its own to the first.
 _SLAB_CELLS_WITH_PARTS = 2**24
 
 
 class Solver(ABC):
-    """Works out the values that one request asks of one ensemble. Threads may share it."""
+    """Works out the values that one request asks of one ensemble. Threads may share it.
+
+    Each member of the ensemble has a planner. A subclass says how the results of their programs
+    become values: they are added up, or taken through a link.
+    """
 
     def __init__(
-        self, ensemble: Ensemble, request: Request, expected: Floats | None = None
+        self, ensemble: Ensemble, request: Request, tuning: Tuning, expected: Floats | None = None
     ) -> None:
-        self.ensemble, self.request = ensemble, request
+        """``expected`` is each output's mean, if that is known already."""
+        self.ensemble, self.request, self.tuning = ensemble, request, tuning
         n_nodes = [len(member.forest.left) for member in ensemble.members]
-        shares = np.divide(n_nodes, max(1, sum(n_nodes))).tolist()  # of the memory's budgets
+        # The members divide the budgets by their sizes.
         self.planners = [
-            Planner(member.forest, self._request_for(m), shares[m])
-            for m, member in enumerate(ensemble.members)
+            Planner.of(
+                ensemble.members[m].forest,
+                self._request_for(m),
+                replace(tuning, table_share=share, kept_bytes=share * tuning.kept_bytes),
+            )
+            for m, share in enumerate(np.divide(n_nodes, max(1, sum(n_nodes))).tolist())
         ]
         self._expected = expected
-        self._plans: dict[Columns, Plan] = {}
-        self._credited: dict[tuple[Columns, int], Columns] = {}
+        self._member_columns: Cache[Columns, list[Columns]] = Cache()
+        self._credited: Cache[tuple[Columns, int], Columns] = Cache()
 
     # ---- What differs between raw values and those through a link ----
 
     @abstractmethod
-    def work(self, columns: Columns, n_threads: int) -> float:
+    def plan(self, columns: Columns) -> Plan:
+        """Returns the parts that each row goes through, one member after another."""
+
+    @abstractmethod
+    def work(self, columns: Columns) -> float:
         """Returns the work for one row, in splits."""
 
     @abstractmethod
-    def lay_out(self, columns: Columns, n_threads: int) -> None:
+    def lay_out(self, columns: Columns) -> None:
         """Prepares what the first rows will need, which otherwise happens when they come."""
 
     @abstractmethod
-    def _mean_output(self, plan: Plan, n_threads: int) -> Floats: ...
+    def _mean_output(self, columns: Columns) -> Floats: ...
 
     @abstractmethod
-    def _slabs(self, columns: Columns, options: RunOptions) -> tuple[float, RunOptions]:
-        """Returns the most rows in a slab, and the options with which to run each."""
+    def _slabs(self, columns: Columns, runtime: Runtime) -> tuple[float, Runtime]:
+        """Returns the most rows in a slab, and the runtime with which to run each slab."""
 
     @abstractmethod
     def _fill(
@@ -69,20 +85,21 @@ class Solver(ABC):
         by_member: Iterator[EncodedRows],
         labels: Targets,
         columns: Columns,
-        options: RunOptions,
+        runtime: Runtime,
     ) -> None: ...
 
     def _request_for(self, member: int) -> Request:
         ensemble, request = self.ensemble, self.request
         if request.background is not None:
-            own = np.ascontiguousarray(request.background[:, ensemble.used_runs[member]])
-            request = replace(request, background=own)
+            background = np.ascontiguousarray(request.background[:, ensemble.used_runs[member]])
+            request = replace(request, background=background)
         if request.players is not None:
             groups = request.players[ensemble.places_of(member)]
             request = replace(request, players=joint_players(ensemble.members[member], groups))
         return request
 
-    def _columns_for_members(self, columns: Columns) -> Columns:
+    def _columns_of_programs(self, columns: Columns) -> Columns:
+        """Returns the columns that the members' programs fill, for a result with ``columns``."""
         return columns
 
     def _check_pairs(self) -> None:
@@ -92,111 +109,112 @@ class Solver(ABC):
 
     @cached_property
     def predictor(self) -> Predictor:
-        every_output = np.arange(self.ensemble.n_outputs)
-        has_all = np.array_equal(self.planners[0].request.outputs, every_output)
-        return Predictor(self.ensemble, self.planners if has_all else None)
+        forests = [planner.ordered for planner in self.planners]
+        has_every_output = np.array_equal(forests[0].outputs, range(self.ensemble.n_outputs))
+        return Predictor(self.ensemble, forests if has_every_output else None)
 
-    def expected_value(self, columns: Columns, n_threads: int) -> Floats:
-        """Returns each output's mean. That is the same for any ``columns``, but a background is
-        summarized for those on the way."""
+    def expected_value(self, columns: Columns) -> Floats:
+        """Returns each output's mean. The mean is the same for any ``columns``, but finding it may
+        summarize a background, and that summary is made for these."""
         if self._expected is None:
-            self._expected = self._mean_output(self._plan(columns), n_threads)
+            self._by_member(columns)  # which refuses columns that cannot be given
+            self._expected = self._mean_output(columns)
         return self._expected
 
-    def meeting_pairs(self, n_threads: int) -> Indices:
+    def meeting_pairs(self) -> Indices:
         """Returns the pairs that share a path, as (2, pairs). No others can interact."""
         self._check_pairs()
         places_of = self.ensemble.places_of
-        found = [planner.meeting_pairs(n_threads) for planner in self.planners]
+        found = [planner.ordered.meeting_pairs() for planner in self.planners]
         return np.hstack([places_of(member)[pairs] for member, pairs in enumerate(found)])
 
-    def credited(self, columns: Columns, n_spare: int, n_threads: int) -> Columns:
+    def credited(self, columns: Columns, n_spare: int) -> Columns:
         """Returns the columns that can differ from zero, and the first ``n_spare`` others."""
-        if (found := self._credited.get((columns, n_spare))) is None:
-            features = np.tile(self.ensemble.credited, (2, 1))
+
+        def find() -> Columns:
+            features, width = np.tile(self.ensemble.credited, (2, 1)), columns.whole_width
             if columns.has_pairs:
-                meeting = self.meeting_pairs(n_threads)
+                meeting = self.meeting_pairs()
                 features = np.hstack([features, meeting[:, columns.wants(*meeting)]])
             kept = columns.addends(np.zeros_like(features[0]), *features)[1]
-            kept = np.union1d(
-                kept, np.arange(columns.whole_width - columns.include_bias, columns.whole_width)
-            )
-            spare = np.setdiff1d(np.arange(min(len(kept) + n_spare, columns.whole_width)), kept)
-            found = replace(columns, kept=np.union1d(kept, spare[:n_spare]))
-            found = self._credited.setdefault((columns, n_spare), found)
-        return found
+            kept = np.union1d(kept, np.arange(width - columns.include_bias, width))
+            spare = np.setdiff1d(np.arange(min(len(kept) + n_spare, width)), kept)
+            return replace(columns, kept=np.union1d(kept, spare[:n_spare]))
+
+        return self._credited.get((columns, n_spare), find)
 
     def explain(
         self,
         table: Table,
         columns: Columns,
         result: Result,
-        options: RunOptions,
+        runtime: Runtime,
         labels: NDArray[Any] | None = None,
     ) -> None:
         """Hands ``result`` the table's values, a slab of rows at a time. A loss needs
         ``labels``."""
         if not table.n_rows:
             return
-        most_rows, options = self._slabs(columns, options)
+        most_rows, runtime = self._slabs(columns, runtime)
 
         def fill(block: Any, slab: Table, rows: slice) -> None:
-            self.fill(block, slab, columns, options, labels if labels is None else labels[rows])
+            self.fill(block, slab, columns, runtime, labels if labels is None else labels[rows])
 
-        result.collect(table, min(self.ensemble.slab_rows(table), most_rows), fill, options)
+        result.collect(table, min(self.ensemble.slab_rows(table), most_rows), fill, runtime)
 
     def fill(
         self,
         block: Any,
         slab: Table,
         columns: Columns,
-        options: RunOptions,
+        runtime: Runtime,
         labels: NDArray[Any] | None = None,
     ) -> None:
-        """Runs one turn of the loop, for rows that are few enough to go through the steps at
-        once."""
-        encoded = encode_for(options, self.ensemble, slab)
-        self._fill(block, encoded, labels, columns, options)
+        """Writes the values of one slab: as many rows as can go through the steps at once."""
+        encoded = encode_for(runtime, self.ensemble, slab)
+        self._fill(block, encoded, labels, columns, runtime)
         if columns.include_bias:
-            expected = self.expected_value(columns, options.n_threads)
+            expected = self.expected_value(columns)
             block[:, columns.bias_columns] = array_module(block).asarray(expected)
 
-    def _plan(self, columns: Columns) -> Plan:
-        """Returns each member's planner, with ``columns`` in terms of its features."""
-        if (plan := self._plans.get(columns)) is None:
+    def _by_member(self, columns: Columns) -> list[Columns]:
+        """Returns ``columns`` in terms of each member's own features."""
+
+        def translate() -> list[Columns]:
             if columns.has_pairs:
                 self._check_pairs()
-            whole = self._columns_for_members(columns)
-            by_member = (
-                whole.for_forest(
-                    self.ensemble.places_of(m), member.forest.n_features, member.shared_credit
-                )
+            whole, places_of = self._columns_of_programs(columns), self.ensemble.places_of
+            return [
+                whole.for_forest(places_of(m), member.forest.n_features, member.shared_credit)
                 for m, member in enumerate(self.ensemble.members)
-            )
-            plan = self._plans.setdefault(columns, list(zip(self.planners, by_member, strict=True)))
-        return plan
+            ]
+
+        return self._member_columns.get(columns, translate)
 
 
 class RawSolver(Solver):
-    """Raw values are the sum of what each part of each member gives."""
+    """Raw values, which are the sum of what each part of each member gives."""
 
-    def work(self, columns: Columns, n_threads: int) -> float:
-        return sum(planner.work(wanted, n_threads) for planner, wanted in self._plan(columns))
+    def plan(self, columns: Columns) -> Plan:
+        return Plan.joining(map(Planner.plan, self.planners, self._by_member(columns)))
 
-    def lay_out(self, columns: Columns, n_threads: int) -> None:
-        for planner, wanted in self._plan(columns):
-            next(planner.programs(wanted, n_threads), None)
+    def work(self, columns: Columns) -> float:
+        return sum(map(Planner.work, self.planners, self._by_member(columns)))
 
-    def _mean_output(self, plan: Plan, n_threads: int) -> Floats:
-        return np.sum([planner.expected_value(wanted, n_threads) for planner, wanted in plan], 0)
+    def lay_out(self, columns: Columns) -> None:
+        for programs in map(Planner.programs, self.planners, self._by_member(columns)):
+            next(programs, None)
 
-    def _slabs(self, columns: Columns, options: RunOptions) -> tuple[float, RunOptions]:
-        plan = self._plan(columns)
-        n_parts = sum([planner.n_parts(wanted, options.n_threads) for planner, wanted in plan])
-        if n_parts <= 1:
-            return math.inf, options
+    def _mean_output(self, columns: Columns) -> Floats:
+        means = map(Planner.expected_value, self.planners, self._by_member(columns))
+        return np.sum(list(means), axis=0)
+
+    def _slabs(self, columns: Columns, runtime: Runtime) -> tuple[float, Runtime]:
+        plans = map(Planner.plan, self.planners, self._by_member(columns))
+        if (n_parts := sum([len(plan.parts) for plan in plans])) <= 1:
+            return math.inf, runtime
         most_rows = _SLAB_CELLS_WITH_PARTS // max(columns.count, self.ensemble.n_used)
-        return max(1, most_rows), options.shared_among(n_parts)
+        return max(1, most_rows), runtime.shared_among(n_parts)
 
     def _fill(
         self,
@@ -204,20 +222,22 @@ class RawSolver(Solver):
         by_member: Iterator[EncodedRows],
         labels: Targets,
         columns: Columns,
-        options: RunOptions,
+        runtime: Runtime,
     ) -> None:
+        """The first program writes to the block itself, and the others to a copy that is added."""
         target = None
-        for (planner, wanted), encoded in zip(self._plan(columns), by_member, strict=True):
+        members = zip(self.planners, self._by_member(columns), by_member, strict=True)
+        for planner, wanted, encoded in members:
             program = None
-            for program in planner.programs(wanted, options.n_threads):
+            for program in planner.programs(wanted):
                 if target is None:
-                    options.engine.fill(target := block, program, encoded, options)
+                    runtime.engine.fill(target := block, program, encoded, runtime)
                     continue
                 if target is block:
                     target = np.empty_like(block)
-                options.engine.fill(target, program, encoded, options)
+                runtime.engine.fill(target, program, encoded, runtime)
                 block += target
-            if program is None:  # no tree has a split, but bad input is still an error
+            if program is None:  # No tree has a split, but bad input is still an error.
                 encoded.read(0, encoded.n_rows)
         if target is None:
             block[...] = 0

@@ -10,25 +10,29 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from skshap_gpu._explain._explainer import Explainer, make_solver
+from skshap_gpu._engines._engine import Runtime
+from skshap_gpu._explain._explainer import Explainer
 from skshap_gpu._explain._importances import Importances
-from skshap_gpu._explain._request import BANZHAF, Request
+from skshap_gpu._explain._origin import Origin
+from skshap_gpu._explain._request import BANZHAF
 from skshap_gpu._explain._selection import Selection
 from skshap_gpu._forest._links import STAGE_KINDS, Link, Normalize
 from skshap_gpu._forest._rules import InputRules
 from skshap_gpu._forest._trees import Forest
 from skshap_gpu._inputs._statistics import Statistics
 from skshap_gpu._layout._columns import Columns
-from skshap_gpu._models._ensemble import Ensemble, Member, Term, Units
+from skshap_gpu._models._ensemble import Ensemble, Member, Term
 from skshap_gpu._models._features import Features
 from skshap_gpu._models._pipelines._steps import ArrayColumns, pipeline_of
 from skshap_gpu._models._readers import library_of
 from skshap_gpu._models._unwrap import thaw
 from skshap_gpu._models._verify import lacks_labels
+from skshap_gpu._planning._request import Request
 
 FORMAT = 4
 
@@ -69,17 +73,17 @@ _STATISTICS = (
 _ARRAY_COLUMNS = ("n_features_in_", "feature_names_in_", "chosen", "accepts_gaps")
 
 
-def to_state(explainer: Explainer, n_threads: int) -> State:
-    selection, request = explainer.selection, explainer.solver.request
+def to_state(explainer: Explainer, runtime: Runtime) -> State:
+    selection, request = explainer.selection, explainer.request
     return _ensemble_to_state(explainer.ensemble) | {
         "question": _store(request, _REQUEST),
         "columns": _store(selection.columns, _COLUMNS),
-        "expected_value": explainer.expected_value(n_threads),
+        "expected_value": explainer.expected_value(runtime),
         "features": _store(selection.features, _FEATURES),
         "group_names": selection.group_names,
         "output_labels": selection.output_labels,
         # Worked out now, so that the sample of the user's rows stays out of the pickle.
-        "importances": explainer.feature_importances(n_threads),
+        "importances": explainer.feature_importances(runtime),
     }
 
 
@@ -143,7 +147,7 @@ def _from_format_2(state: State) -> State:
 
 
 def from_state(
-    state: State, owner: str, number: int = FORMAT, feature_names_in: Any = None
+    state: State, owner: str, number: int, origin: Origin, feature_names_in: Any = None
 ) -> Explainer:
     """``owner`` is the name of the public class, for the message if the state is damaged."""
     try:
@@ -160,11 +164,9 @@ def from_state(
             state["output_labels"],
         )
         _check_consistent(ensemble, request, selection, state)
-        solver = make_solver(ensemble, request, state["expected_value"])
-        pending: set[Units] = {"raw"} if lacks_labels(ensemble) else set()
-        return Explainer(
-            solver, selection, Importances(known=state["importances"]), pending=pending
-        )
+        origin = replace(origin, pending={"raw"} if lacks_labels(ensemble) else set())
+        importances = Importances(known=state["importances"])
+        return Explainer(ensemble, request, selection, origin, importances, state["expected_value"])
     except (AssertionError, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise damaged(owner, repr(error)) from error
 

@@ -15,20 +15,17 @@ from skshap_gpu._layout._program import Presence, Walk, WalkKernel, WalkMethod
 from skshap_gpu._layout._slots import PairChoice, assign_slots, chunk_trees, find_pairs
 from skshap_gpu._layout._splits import Keys, Splits
 from skshap_gpu._machine._native import constant, cpu_module, host_module, record
-from skshap_gpu._machine._resources import map_on_threads
+from skshap_gpu._machine._resources import map_on_threads, reading_threads
 
-# A table makes a leaf's cost independent of the background, but doubles with each feature.
-_MOST_TABLE_FEATURES = 10
-_MOST_TABLE_BYTES = 2**28
-# Layouts that share the budget get this many together. With less, a link's usual ten stand-ins lose
-# their tables, and take three times as long.
-_SHARED_BUDGETS = 3
-# Of a leaf's patterns, that one term reads in the time of a split. A CPU reads more, a GPU fewer.
+# A term reads this many words of a leaf's patterns in the time of a split. A CPU reads more, and a
+# GPU fewer.
 _WORDS_PER_WORK = 24
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BackgroundWalk(WalkMethod):
+    """Values against a background that has been summarized at each leaf."""
+
     name = "background_walk"
 
     forks: NDArray[Any]
@@ -54,20 +51,17 @@ class BackgroundWalk(WalkMethod):
         )
 
 
-def count_leaves(splits: Splits, n_threads: int) -> Indices:
-    """Returns the leaves that are not zero, as (trees, the number of features on the path)."""
-    counts = np.zeros((splits.n_trees, splits.trees["most_features"].max() + 1), np.int64)
-    host_module().count_leaves(splits.trees, counts, n_threads)
-    return counts
-
-
-def table_features(leaf_counts: Indices, columns: Columns, budget_share: float) -> int:
-    """Returns the most features on a path for which the whole model's tables fit their budget."""
-    n_leaves = leaf_counts[:, : _MOST_TABLE_FEATURES + 1].sum(axis=0)
+def table_features(leaf_counts: Indices, columns: Columns, budget: float) -> int:
+    """Returns the most features on a path for which all these leaves' tables fit the budget."""
+    n_leaves = leaf_counts.sum(axis=0)
     sizes = np.arange(len(n_leaves))
     table_bytes = np.cumsum(n_leaves * _most_terms(sizes, columns) * 4 * 2.0**sizes)
-    budget = _MOST_TABLE_BYTES * min(1, _SHARED_BUDGETS * budget_share)
     return int(table_bytes.searchsorted(budget, "right")) - 1
+
+
+def count_terms(leaf_counts: Indices, columns: Columns) -> Indices:
+    """Returns by tree the most values, of features and of pairs, that its leaves add to."""
+    return leaf_counts @ _most_terms(np.arange(leaf_counts.shape[1]), columns)
 
 
 def summary_cost(leaf_counts: Indices, columns: Columns, presence: Presence, n_rows: int) -> Floats:
@@ -97,14 +91,15 @@ def lay_out_background_walk(
     *,
     presence: Presence,
     most_table_features: int,
-    n_threads: int,
 ) -> BackgroundWalk:
     native, keys, trees = host_module(), splits.keys, splits.trees
     choice = PairChoice.of(keys, columns).on_host()
     n_leaves, n_edges = leaf_counts.sum(axis=1), leaf_counts @ np.arange(leaf_counts.shape[1])
     work = n_edges
     if columns.has_pairs:
-        work = n_edges + np.frombuffer(native.count_pair_terms(trees, choice, n_threads), np.int64)
+        work = n_edges + np.frombuffer(
+            native.count_pair_terms(trees, choice, reading_threads()), np.int64
+        )
     starts = np.zeros(len(trees) + 1, record("TreeStart"))
     starts["fork"] = splits.starts
     starts["leaf"], starts["edge"], starts["term"] = map(starts_of, (n_leaves, n_edges, work))
@@ -112,11 +107,11 @@ def lay_out_background_walk(
     path_edges = np.empty(n_edges.sum(), np.uint32)
     terms = np.empty(work.sum(), record("LeafTerm"))
 
-    n_pairs = find_pairs(splits, columns, n_threads)[0].shape[1]
+    n_pairs = find_pairs(splits, columns)[0].shape[1]
     first_trees = chunk_trees(splits, work.astype(np.float64), n_pairs)
     filled = forks, leaves, path_edges, terms
     chunk_pairs = native.write_leaves(
-        trees, choice, len(keys.columns), first_trees, starts, *filled, n_threads
+        trees, choice, len(keys.columns), first_trees, starts, *filled, reading_threads()
     )
     chunks, sums = assign_slots(splits, first_trees, splits.starts, chunk_pairs)
 
@@ -144,14 +139,14 @@ def lay_out_background_walk(
     )
     # As Coalitions in csrc/methods/background_walk/summary.h numbers them.
     coalitions = 1 if presence == 0 else 2 if presence == 1 and not columns.has_pairs else 0
-    groups = _summarize(method, keys, background, coalitions, n_threads)
+    groups = _summarize(method, keys, background, coalitions)
     group_words = np.diff(leaves["first_group"].astype(np.int64), append=len(groups))
     by_term = np.where(has_table, 1, 1 + group_words / _WORDS_PER_WORK)
     return replace(method, groups=groups, work=float(n_terms @ by_term))
 
 
 def _summarize(
-    method: BackgroundWalk, keys: Keys, background: Background, coalitions: int, n_threads: int
+    method: BackgroundWalk, keys: Keys, background: Background, coalitions: int
 ) -> NDArray[np.uint32]:
     """Fills in the method's leaves and tables, and returns its groups."""
     chunks, forks, packed = method.walk.chunks, method.forks, method.on_host()
@@ -161,7 +156,7 @@ def _summarize(
         groups = cpu_module().summarize_chunk(packed, *rows, coalitions, chunk)
         return np.frombuffer(groups, np.uint32)
 
-    by_chunk = map_on_threads(summarize, range(len(chunks)), n_threads)
+    by_chunk = map_on_threads(summarize, range(len(chunks)), reading_threads())
     n_leaves = forks["end_leaf"][chunks["end"] - 1] - forks["first_leaf"][chunks["begin"]]
     offsets = starts_of(np.array([len(groups) for groups in by_chunk]))[:-1]
     method.leaves["first_group"] += np.repeat(offsets, n_leaves).astype(np.uint32)

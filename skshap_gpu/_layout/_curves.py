@@ -21,6 +21,8 @@ _TREE_WORK, _POINT_WORK = 3, 2  # for each level and each register, in the split
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Curves(WalkMethod):
+    """Each row's prediction at every point of a grid, in one walk."""
+
     name = "curves"
     orders_rows = True
 
@@ -46,7 +48,7 @@ def lay_out_curves(
 ) -> Program:
     """Returns a program whose block of columns for each result has one for each point.
 
-    ``grid`` has a row of input for each, of which only the key columns that are varied count.
+    ``grid`` has a row of input for each point. Only its key columns that are varied count.
     """
     n_points, n_results = len(grid), model.n_results
     chunks = np.zeros(1, record("Chunk"))

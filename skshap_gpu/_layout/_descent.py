@@ -15,6 +15,7 @@ from skshap_gpu._layout._program import Method, Part, Presence, Sums, Walk
 from skshap_gpu._layout._slots import PairChoice, assign_slots, chunk_trees, find_pairs
 from skshap_gpu._layout._splits import Splits
 from skshap_gpu._machine._native import constant, host_module, record
+from skshap_gpu._machine._resources import reading_threads
 
 # In the splits of a walk: one split for one pair of rows, and one sum over a tile of them.
 _STEP_WORK, _SUM_WORK = 4, 25
@@ -22,8 +23,10 @@ _STEP_WORK, _SUM_WORK = 4, 25
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Descent(Method):
+    """Values against a background, by taking each pair of rows down each tree."""
+
     name = "descent"
-    least_rows = 16  # which go through a tree in turn, and so repay reading it
+    least_rows = 16  # that go through a tree in turn, and so repay reading the tree
 
     walk: Walk
     splits: NDArray[Any]
@@ -61,7 +64,7 @@ def count_steps(n_splits: NDArray[Any]) -> Floats:
     return 1.5 * np.sqrt(n_splits)  # as on forests grown from real data
 
 
-def _work_by_tree(splits: Splits, columns: Columns) -> Floats:
+def descent_work(splits: Splits, columns: Columns) -> Floats:
     """Returns the rough work for one row and a tile of the background, in a walk's splits."""
     n_features = splits.trees["total_features"] / splits.trees["n_splits"]
     n_partners = (n_features - 1) * isinstance(columns.pairs, str)
@@ -69,7 +72,7 @@ def _work_by_tree(splits: Splits, columns: Columns) -> Floats:
     return TILE_ROWS * per_step * count_steps(splits.trees["n_splits"])
 
 
-class DescentPlan:
+class DescentTrees:
     """What the descent needs of the model, which is the same against any background.
 
     With ``n_targets``, the trees' outputs are mixed into that many, by the weights that each row
@@ -77,7 +80,7 @@ class DescentPlan:
     """
 
     def __init__(
-        self, splits: Splits, columns: Columns, presence: Presence, n_targets: int, n_threads: int
+        self, splits: Splits, columns: Columns, presence: Presence, n_targets: int
     ) -> None:
         native, keys, trees = host_module(), splits.keys, splits.trees
         self._keys, self._n_outputs = keys, len(splits.scales)
@@ -85,11 +88,11 @@ class DescentPlan:
         factors = splits.scales / splits.scales.max() if n_targets else np.ones(self._n_outputs)
         roots = splits.starts[:-1].astype(np.uint32)
         records = np.empty(len(splits), record("LinkedSplit"))
-        native.link_splits(trees, roots, factors[splits.outputs], records, n_threads)
+        native.link_splits(trees, roots, factors[splits.outputs], records, reading_threads())
 
         # Each slot ends in a sum over a tile of the background, for each target.
-        work, width = _work_by_tree(splits, columns), max(1, n_targets)
-        pairs, n_partners = find_pairs(splits, columns, n_threads)
+        work, width = descent_work(splits, columns), max(1, n_targets)
+        pairs, n_partners = find_pairs(splits, columns)
         first_trees = chunk_trees(splits, work / (width * _SUM_WORK), pairs.shape[1])
         first_partners = partners = chunk_pairs = None
         if pairs.size:
@@ -98,7 +101,7 @@ class DescentPlan:
             choice, starts = PairChoice.of(keys, columns).on_host(), starts_of(n_partners)
             where = first_trees, roots, starts, first_partners, partners
             chunk_pairs = native.write_partners_above(
-                trees, choice, len(keys.columns), *where, n_threads
+                trees, choice, len(keys.columns), *where, reading_threads()
             )
         each_tree = np.arange(len(trees) + 1)
         chunks, sums = assign_slots(

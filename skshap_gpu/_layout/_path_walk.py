@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy
@@ -17,16 +16,17 @@ from skshap_gpu._layout._program import Presence, Walk, WalkKernel, WalkMethod
 from skshap_gpu._layout._slots import PairChoice, assign_slots, chunk_trees, find_pairs
 from skshap_gpu._layout._splits import MOST_SHALLOW_DEPTH, MOST_WIDTH, Splits
 from skshap_gpu._machine._native import host_module, record
+from skshap_gpu._machine._resources import reading_threads
 
 # The quadrature points per pass that are compiled for each width. The CPU driver lists them.
 _POINTS_BY_WIDTH = {1: (1, 2, 3, 4, 6, 7, 8), MOST_WIDTH: (2, 4)}
 _SHALLOW_SPLIT_COST = 25
 
-_split_records: WeakKeyDictionary[Splits, NDArray[Any]] = WeakKeyDictionary()
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PathWalk(WalkMethod):
+    """Path-dependent values of any tree, by quadrature along each path."""
+
     name = "path_walk"
 
     passes: NDArray[Any]
@@ -115,27 +115,16 @@ def _frame_floats(points: int, width: int) -> int:
     return 1 + points + width * points
 
 
-def split_records(splits: Splits, n_threads: int) -> NDArray[Any]:
-    """Returns the walk's record of each split, which is the same with and without pairs."""
-    if (records := _split_records.get(splits)) is None:
-        native, records = host_module(), np.empty(len(splits), record("Split", splits.width))
-        write = native.write_narrow_splits if splits.width == 1 else native.write_wide_splits
-        # The outputs of one tree read the same leaves, which are then still in the cache.
-        order = np.argsort(splits.trees["source"], kind="stable")
-        write(splits.trees[order], splits.starts[order], records, n_threads)
-        _split_records[splits] = records
-    return records
-
-
 def lay_out_path_walk(
-    splits: Splits, records: NDArray[Any], columns: Columns, presence: Presence, n_threads: int
+    all_splits: Splits, trees: range, columns: Columns, presence: Presence
 ) -> PathWalk:
-    """``records`` is what ``split_records`` gives for these trees."""
+    splits, starts = all_splits.take(trees), all_splits.starts
+    records = all_splits.path_walk_records[starts[trees.start] : starts[trees.stop]]
     keys, costs = splits.keys, _costs(splits, presence)
     points = min(costs, key=costs.__getitem__)
     n_passes = -(-_points_needed(splits, presence) // points)
 
-    pairs, n_partners = find_pairs(splits, columns, n_threads)
+    pairs, n_partners = find_pairs(splits, columns)
     list_lengths = n_partners + splits.trees["n_splits"]  # each split's list has an end mark
     first_partners, work = starts_of(list_lengths), n_passes * list_lengths.astype(np.float64)
     first_trees = chunk_trees(splits, work, pairs.shape[1])
@@ -150,7 +139,7 @@ def lay_out_path_walk(
             first_trees,
             first_partners,
             partners,
-            n_threads,
+            reading_threads(),
         )
     chunks, sums = assign_slots(splits, first_trees, starts_of(n_passes), chunk_pairs)
 

@@ -12,6 +12,7 @@ from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._program import Part, Program, Sums, Walk, WalkKernel, WalkMethod
 from skshap_gpu._layout._splits import Splits
 from skshap_gpu._machine._native import host_module, record
+from skshap_gpu._machine._resources import reading_threads
 
 # Chunks let a few rows use several multiprocessors, but each has two columns.
 _MOST_CHUNKS, _LEAST_CHUNK_TREES = 8, 64
@@ -19,6 +20,8 @@ _MOST_CHUNKS, _LEAST_CHUNK_TREES = 8, 64
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Prediction(WalkMethod):
+    """The sum of the leaves that each row reaches."""
+
     name = "prediction"
 
     nodes: NDArray[Any]
@@ -28,18 +31,18 @@ class Prediction(WalkMethod):
         return WalkKernel(rows_per_thread=4, inline_height=1, n_warps=24, step_bytes=0, n_edges=1)
 
 
-def write_nodes(splits: Splits, n_threads: int) -> tuple[NDArray[Any], NDArray[np.uint32]]:
+def write_nodes(splits: Splits) -> tuple[NDArray[Any], NDArray[np.uint32]]:
     """Returns the nodes, and each tree's root among them."""
     nodes = np.zeros(1 + len(splits), record("Node"))
     roots = (1 + splits.starts[:-1]).astype(np.uint32)
-    host_module().write_nodes(splits.trees, roots, nodes, n_threads)
+    host_module().write_nodes(splits.trees, roots, nodes, reading_threads())
     return nodes, roots
 
 
-def lay_out_prediction(splits: Splits, n_threads: int) -> Program:
+def lay_out_prediction(splits: Splits) -> Program:
     """Returns a program whose block of columns for each output adds up to that output's leaves."""
     keys, n_outputs = splits.keys, len(splits.scales)
-    nodes, roots = write_nodes(splits, n_threads)
+    nodes, roots = write_nodes(splits)
 
     first_trees = splits.outputs.searchsorted(np.arange(n_outputs + 1))
     n_trees = np.diff(first_trees)

@@ -34,10 +34,12 @@ class Sums:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Method(Struct):
+    """The arrays that one algorithm of csrc/methods reads, and the sums that it writes."""
+
     name: ClassVar[str]  # of its folder in csrc/methods, and its member in the CPU's Program
     # On a CPU, the fewest rows that are worth a batch. None if they fill the lanes of a tile.
     least_rows: ClassVar[int | None] = None
-    orders_rows: ClassVar[bool] = False  # on a CPU, so that those of a tile are alike
+    orders_rows: ClassVar[bool] = False  # whether a CPU sorts the rows, so that a tile's are alike
     sums: Sums
     work: float  # for one row, in splits
 
@@ -47,6 +49,8 @@ class Method(Struct):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Walk(Struct):
+    """What every method that follows splits needs: its chunks of trees, and how to test a key."""
+
     chunks: NDArray[Any]
     sets: NDArray[np.uint32]
     key_shift: int
@@ -67,11 +71,11 @@ class WalkKernel:
     inline_height: int  # tree levels held in registers
     n_warps: int  # to keep on a multiprocessor
     step_bytes: int
-    n_edges: int  # that a row has to remember
-    frame_floats: int = 0  # that a row keeps for each split that is paused, if any are
-    keeps_frames_near: bool = False  # all that fit, even if a deep tree needs far ones too
+    n_edges: int  # the branches of its path that a row has to remember
+    frame_floats: int = 0  # the floats that a row keeps for each split that is paused
+    keeps_frames_near: bool = False  # in shared memory as far as they fit, even for a deep tree
     adds_more_than_it_reads: bool = False  # so that sums, not keys, gain most from shared memory
-    writes_sums_once: bool = False  # so that they gain nothing
+    writes_sums_once: bool = False  # so that sums gain nothing from shared memory
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -100,6 +104,8 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Assembly(Struct):
+    """For each column of the result, the slots that add up to it."""
+
     column_starts: NDArray[Any]
     addends: NDArray[Any]
     column_scales: Floats
@@ -131,7 +137,7 @@ class Program:
 
     @property
     def nbytes(self) -> int:
-        """The bytes that it holds beyond its part's, once it has run."""
+        """The bytes that the program holds beyond its part's, once it has run."""
         return 16 * self.columns.count + record("Addend").itemsize * self._most_addends
 
     @property

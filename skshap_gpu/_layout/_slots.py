@@ -13,6 +13,7 @@ from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._program import Sums
 from skshap_gpu._layout._splits import Keys, Splits
 from skshap_gpu._machine._native import Struct, host_module, record
+from skshap_gpu._machine._resources import reading_threads
 
 # Many chunks let a few rows keep a whole GPU busy, but each has sums to clear and to add up.
 _LEAST_WORK = 192
@@ -46,13 +47,13 @@ def unpack_pairs(pairs: bytes) -> Indices:
     return np.stack(np.divmod(np.frombuffer(pairs, np.int64), 2**32))
 
 
-def find_pairs(splits: Splits, columns: Columns, n_threads: int) -> tuple[Indices, Indices]:
+def find_pairs(splits: Splits, columns: Columns) -> tuple[Indices, Indices]:
     """Returns the wanted pairs that share a path, as (2, pairs), and by tree its splits'
     partners."""
     pairs, n_partners = b"", np.zeros(splits.n_trees, np.int64)
     if columns.has_pairs:
         choice = PairChoice.of(splits.keys, columns).on_host()
-        pairs = host_module().find_pairs(splits.trees, choice, n_partners, n_threads)
+        pairs = host_module().find_pairs(splits.trees, choice, n_partners, reading_threads())
     return unpack_pairs(pairs), n_partners
 
 

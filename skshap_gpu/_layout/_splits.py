@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from skshap_gpu._common import Flags, Floats, Indices, starts_of
 from skshap_gpu._forest._trees import Forest
 from skshap_gpu._machine._native import Struct, constant, host_module, record
+from skshap_gpu._machine._resources import reading_threads
 
 MOST_WIDTH = constant("kMostWidth")
 MOST_SHALLOW_DEPTH = 16  # boosters seldom pass it, and fully grown trees nearly always do
@@ -28,14 +29,16 @@ class Encoding(Struct):
 
 
 class Keys:
-    def __init__(self, forest: Forest, n_threads: int, player_of: Indices | None = None) -> None:
+    """Each used feature's thresholds in order. A value's key is its rank among those."""
+
+    def __init__(self, forest: Forest, player_of: Indices | None = None) -> None:
         """``player_of`` takes the place of the forest's own ``players``."""
         features, starts, nodes = forest.splits_by_feature
         player_of = forest.players if player_of is None else player_of
         players = features if player_of is None else player_of[features]
         self.forest = forest  # which the native keys point into
         self.native, columns, thresholds, sets, key_shift = host_module().rank_thresholds(
-            forest.packed, features, starts, nodes, players, n_threads
+            forest.packed, features, starts, nodes, players, reading_threads()
         )
         self.columns = np.frombuffer(columns, record("KeyColumn"))
         self.sets = np.frombuffer(sets, np.uint32)
@@ -48,11 +51,11 @@ class Keys:
 class Splits:
     """Some trees, each as one output sees it, or as ``width`` outputs that share a walk do."""
 
-    trees: NDArray[Any]  # OrderedTree of csrc/layout/records.h, by output, and none empty
+    trees: NDArray[Any]  # OrderedTree of csrc/layout/records.h, sorted by output, each with a split
     width: int
     scales: Floats  # by output, the power of two that its leaves were divided by
     keys: Keys
-    owner: object  # of the memory that the trees point to
+    owner: object  # keeps alive the native memory that the trees point to
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -75,6 +78,23 @@ class Splits:
         """The first output that each tree feeds."""
         return self.trees["output"].astype(np.int64)
 
+    @cached_property
+    def leaf_counts(self) -> Indices:
+        """The leaves that are not zero, as (trees, the number of features on the path)."""
+        counts = np.zeros((self.n_trees, self.trees["most_features"].max() + 1), np.int64)
+        host_module().count_leaves(self.trees, counts, reading_threads())
+        return counts
+
+    @cached_property
+    def path_walk_records(self) -> NDArray[Any]:
+        """The path walk's record of each split, which layouts with and without pairs share."""
+        native, records = host_module(), np.empty(len(self), record("Split", self.width))
+        write = native.write_narrow_splits if self.width == 1 else native.write_wide_splits
+        # The outputs of one tree read the same leaves, which are then still in the cache.
+        order = np.argsort(self.trees["source"], kind="stable")
+        write(self.trees[order], self.starts[order], records, reading_threads())
+        return records
+
     def take(self, run: range) -> Splits:
         if len(run) == self.n_trees:
             return self
@@ -86,16 +106,16 @@ class Splits:
         trees["output"] -= outputs.start
         return replace(self, trees=trees, scales=self.scales[outputs.start : outputs.stop])
 
-    def without(self, leaves: Flags, n_threads: int) -> Splits:
+    def without(self, leaves: Flags) -> Splits:
         """Returns the trees with these leaves, as (splits, 2), made zero, and what is then all zero
         dropped."""
         trees = self.trees.copy()
-        owner = host_module().clear_leaves(trees, self.starts, leaves, n_threads)
+        owner = host_module().clear_leaves(trees, self.starts, leaves, reading_threads())
         return replace(self, trees=trees[trees["n_splits"] > 0], owner=owner)
 
 
 def order_splits(
-    keys: Keys, outputs: Indices, centres: Floats, width: int, sources: range, n_threads: int
+    keys: Keys, outputs: Indices, centres: Floats, width: int, sources: range
 ) -> Splits:
     """Orders those of the forest's trees in ``sources`` that feed ``outputs``.
 
@@ -125,7 +145,7 @@ def order_splits(
     trees["value_columns"][tree, lane], trees["scales"][tree, lane] = column, scales[output]
     trees["centres"][tree, lane] = centre
 
-    owner = host_module().order_splits(keys.native, trees, n_threads)
+    owner = host_module().order_splits(keys.native, trees, reading_threads())
     kept = np.flatnonzero(trees["n_splits"])
     trees = trees[kept[np.argsort(trees["output"][kept], kind="stable")]]
     return Splits(trees, width, scales, keys, owner)

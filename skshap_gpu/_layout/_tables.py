@@ -1,4 +1,4 @@
-"""Lays out the tables of csrc/methods/tables, whose planning and filling are native."""
+"""Lays out the tables of csrc/methods/tables, whose patches native code finds and fills."""
 
 from __future__ import annotations
 
@@ -16,8 +16,7 @@ from skshap_gpu._layout._program import Method, Presence, Sums
 from skshap_gpu._layout._slots import PairChoice, unpack_pairs
 from skshap_gpu._layout._splits import Splits
 from skshap_gpu._machine._native import Struct, constant, cpu_module, record
-
-TABLE_BYTES = 2**28  # the most that one request's tables take
+from skshap_gpu._machine._resources import reading_threads
 
 # Sections are planned apart, each on a thread. Larger ones find more patches to merge, but large
 # trees have few in common.
@@ -30,6 +29,8 @@ _PATCH_WORK, _STEP_WORK, _MAP_WORK, _FLUSH_WORK = 0.5, 0.04, 0.4, 0.4
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LookupTables(Method):
+    """Values that were worked out ahead, for every way in which a row can meet a few splits."""
+
     name = "tables"
 
     chunks: NDArray[Any]
@@ -53,26 +54,24 @@ class LookupTables(Method):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TableSource(Struct):
+    """What native code needs, beside the trees, to find the patches and fill their tables."""
+
     pairs: PairChoice
     sets: NDArray[np.uint32]
     rules: NDArray[Any]
     key_shift: int
 
 
-def table_budget(share: float) -> int:
-    return int(TABLE_BYTES * share)
-
-
-class TablePlan:
-    """Which leaves go into which patches. That depends on the model and the columns alone."""
+class Patches:
+    """The groups of leaves that each get a table. They depend on the model and the columns alone,
+    so they can be filled for several backgrounds."""
 
     def __init__(
         self,
         splits: Splits,
         columns: Columns,
         presence: Presence,
-        n_threads: int,
-        budget_share: float,
+        most_bytes: int,
     ) -> None:
         keys, self._native = splits.keys, cpu_module()
         self._encoding, self._n_outputs = keys.encoding, columns.n_outputs
@@ -84,9 +83,9 @@ class TablePlan:
         ).on_host()
         self.is_tabled = np.zeros((len(splits), 2), bool)
         sections = splits.trees, splits.starts, _first_trees_of_sections(splits)
-        limits = table_budget(budget_share), _LEAST_CHUNKS
+        limits = most_bytes, _LEAST_CHUNKS
         self._plan, patches, maps, chunks, terms, outputs = self._native.plan_tables(
-            self._source, *sections, *limits, self.is_tabled, n_threads
+            self._source, *sections, *limits, self.is_tabled, reading_threads()
         )
         self._patches = np.frombuffer(patches, record("Patch"))
         self._maps = np.frombuffer(maps, np.uint8)
@@ -104,7 +103,7 @@ class TablePlan:
         # With the adding up of the slots, which a walk has few of.
         self.full_work = self.work + len(self._sums) * (1 if columns.has_pairs else 0.25)
 
-    def build(self, background: Background | None, n_threads: int) -> tuple[LookupTables, Floats]:
+    def fill(self, background: Background | None) -> tuple[LookupTables, Floats]:
         """Returns the tables and, by output, the total of their leaves that the background
         reaches."""
         output, features = self._sums.output, self._sums.features
@@ -122,21 +121,23 @@ class TablePlan:
             folded_sums=Sums(output[firsts], features[:, firsts]),
             work=self.work,
         )
-        counts = None if background is None else self._count(tables, background, n_threads)
+        counts = None if background is None else self._count(tables, background)
         reached = np.zeros(self._n_outputs)
-        self._native.fill_tables(self._plan, counts, tables.entries, reached, n_threads)
+        self._native.fill_tables(self._plan, counts, tables.entries, reached, reading_threads())
         return tables, reached
 
-    def _count(self, tables: LookupTables, background: Background, n_threads: int) -> Floats:
+    def _count(self, tables: LookupTables, background: Background) -> Floats:
         """Returns the background's rows in each entry."""
         counts, records = (
             np.zeros(len(tables.entries)),
             (tables.on_host(), self._encoding.on_host()),
         )
-        step = n_threads * max(256, _COUNTED_CELLS // max(1, self._encoding.n_columns))
+        step = reading_threads() * max(256, _COUNTED_CELLS // max(1, self._encoding.n_columns))
         for start in range(0, len(background.rows), step):
             some = background.take(slice(start, start + step))
-            self._native.count_background(*records, some.rows, some.weights, counts, n_threads)
+            self._native.count_background(
+                *records, some.rows, some.weights, counts, reading_threads()
+            )
         return counts
 
 

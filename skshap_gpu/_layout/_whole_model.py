@@ -19,6 +19,8 @@ from skshap_gpu._machine._native import Struct, constant, record
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WholeModel(Struct):
+    """An ensemble with its link. Trees add their leaves to registers, which steps then change."""
+
     nodes: NDArray[Any]
     roots: NDArray[np.uint32]
     tree_registers: NDArray[np.uint32]
@@ -55,9 +57,10 @@ class Addition:
 
 
 class JoinedTrees:
-    """Each forest keeps key columns of its own. The input has their used features side by side."""
+    """The trees of several forests as one. Each forest keeps key columns of its own, and the input
+    has the forests' used features side by side."""
 
-    def __init__(self, forests: Sequence[Addition], bases: Floats, n_threads: int) -> None:
+    def __init__(self, forests: Sequence[Addition], bases: Floats) -> None:
         self.bases, self.depth = bases, max(forest.splits.depth for forest in forests)
         self._nodes, self._roots = np.zeros(1, record("Node")), np.zeros(0, np.uint32)
         self._registers, self.sets = np.zeros(0, np.uint32), np.zeros(0, np.uint32)
@@ -67,7 +70,7 @@ class JoinedTrees:
         n_nodes = n_thresholds = 0
         for forest in forests:
             keys = forest.splits.keys
-            own, roots = write_nodes(forest.splits, n_threads)
+            own, roots = write_nodes(forest.splits)
             nodes.append(self._moved(own[1:], forest.splits, n_nodes))
             self._roots = np.append(self._roots, roots + np.uint32(n_nodes))
             registers = forest.register_of[forest.splits.outputs].astype(np.uint32)
@@ -86,7 +89,7 @@ class JoinedTrees:
         )
 
     def _moved(self, nodes: NDArray[Any], splits: Splits, n_nodes: int) -> NDArray[Any]:
-        """Returns the nodes as they are after those already joined, in their own units."""
+        """Renumbers a forest's nodes to follow those already joined, and unscales its leaves."""
         test, shift = nodes["test"], splits.keys.encoding.key_shift
         test["column"] += len(self.players)
         # Forests differ in how far they shift their keys, so here none does.

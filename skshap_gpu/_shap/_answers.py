@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from skshap_gpu._common import Floats
-from skshap_gpu._explain._explainer import Explainer, Runtime
+from skshap_gpu._engines._engine import Runtime
+from skshap_gpu._explain._explainer import Explainer
 from skshap_gpu._explain._explanation import import_shap, shown_data
 from skshap_gpu._inputs import array_module, to_host
 from skshap_gpu._inputs._table import Table
@@ -32,7 +33,7 @@ class Answers:
 
     @property
     def is_binary(self) -> bool:
-        classes = self.explainer.classes
+        classes = self.explainer.origin.classes
         has_two = classes is None or len(classes) == 2
         return has_two and self.explainer.selection.columns.n_outputs == 1
 
@@ -52,7 +53,7 @@ class Answers:
 
     @property
     def is_path_dependent(self) -> bool:
-        return self.explainer.solver.request.background is None
+        return self.explainer.request.background is None
 
     @property
     def dtype(self) -> type[np.floating[Any]]:
@@ -60,7 +61,7 @@ class Answers:
         return np.float32 if self.library == "xgboost" and self.is_path_dependent else np.float64
 
     def by_output(self) -> NDArray[Any]:
-        expected = self.explainer.expected_value(self.runtime.n_threads)
+        expected = self.explainer.expected_value(self.runtime)
         expected = np.concatenate([1 - expected, expected]) if self.has_both_classes else expected
         return expected.astype(self.dtype)
 

@@ -12,7 +12,9 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from skshap_gpu._common import Floats
-from skshap_gpu._explain._explainer import Explainer, Runtime
+from skshap_gpu._engines._engine import Runtime, on_the_cpu
+from skshap_gpu._explain._explainer import Explainer
+from skshap_gpu._explain._origin import Origin
 from skshap_gpu._explain._prepare import Settings, check_not_empty, prepare, read_fitted, table_like
 from skshap_gpu._explain._request import RequestError
 from skshap_gpu._explain._state import (
@@ -29,7 +31,6 @@ from skshap_gpu._forest._rules import check_header, check_width, odd_columns
 from skshap_gpu._forest._trees import LEAF
 from skshap_gpu._inputs._arrays import NoRows
 from skshap_gpu._inputs._table import Table
-from skshap_gpu._machine._resources import reading_on
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member, Units
 from skshap_gpu._models._features import stated_columns
 from skshap_gpu._models._given import (
@@ -70,9 +71,7 @@ class Explainers:
     _latest: tuple[Hashable, Explainer] | None = field(default=None, init=False)
 
     @classmethod
-    def of(
-        cls, model: Any, data: Any, model_output: str | int, perturbation: str, n_threads: int
-    ) -> Explainers:
+    def of(cls, model: Any, data: Any, model_output: str | int, perturbation: str) -> Explainers:
         check_explainable(model)
         if not is_trained(model):
             raise NotFittedError(f"This {type(model).__name__} is not fitted. Train it first.")
@@ -85,7 +84,7 @@ class Explainers:
         if rows is not None and model_output != "raw":
             check_offset(rows, rows.offset_for, model_output)
         if rows is not None or states_columns(loaded):
-            default = made._make_default(None, n_threads)
+            default = made._make_default(None)
             if rows is not None and rows.names:
                 _check_rows(default, default.as_table(rows.source), rows)
             if rows is not None:
@@ -103,15 +102,15 @@ class Explainers:
             return may_take_documents(self.model)
         return takes_documents(self.default.ensemble, self.default.selection.features)
 
-    def for_rows(self, rows: Rows, limit: int | None, n_threads: int) -> tuple[Explainer, Table]:
+    def for_rows(self, rows: Rows, limit: int | None) -> tuple[Explainer, Table]:
         """Returns the explainer that answers a call, and the rows as it reads them."""
-        default = self.default or self._make_default(rows.source, n_threads)
+        default = self.default or self._make_default(rows.source)
         table = default.as_table(rows.source)
         is_new = self._reading is None or table.n_columns != default.ensemble.n_features
         if is_new and self.takes_any_width():
             unnamed = Rows(np.zeros((1, table.n_columns)))
-            self._reading, self._latest = self._read_again(default, unnamed, n_threads), None
-            default = self.default = self._prepare(*self._reading, None, n_threads)
+            self._reading, self._latest = self._read_again(default, unnamed), None
+            default = self.default = self._prepare(*self._reading, None)
         if rows.names or not default.selection.features.is_like(table):
             _check_rows(default, table, rows)
         key = limit, _unknown_levels(default.ensemble, table)
@@ -119,18 +118,18 @@ class Explainers:
             return default, table
         if (latest := self._latest) is None or latest[0] != key:
             if key[1] is not None:
-                reading = self._read_again(default, rows, n_threads)
+                reading = self._read_again(default, rows)
             elif self._reading is None:
                 needs_rows = default.ensemble.has_steps and self.background is None
-                reading = self._read_again(default, rows if needs_rows else None, n_threads)
+                reading = self._read_again(default, rows if needs_rows else None)
                 self._reading = reading
             else:
                 reading = self._reading
-            latest = self._latest = key, self._prepare(*reading, limit, n_threads)
+            latest = self._latest = key, self._prepare(*reading, limit)
         return latest[1], table
 
     def check_current(
-        self, explainer: Explainer, rows: Rows, table: Table, limit: int | None, n_threads: int
+        self, explainer: Explainer, rows: Rows, table: Table, limit: int | None
     ) -> None:
         """Raises ``ValueError`` unless the user's model still is what answers this call."""
         watch = self._watch
@@ -141,12 +140,12 @@ class Explainers:
         if not table.n_rows or not watch.may_have_changed():
             return
         try:
-            reading = self._read_again(self.default, rows, n_threads)
+            reading = self._read_again(self.default, rows)
         except (TypeError, ValueError) as error:
             raise _changed_model() from error
         # The same trees may now come after other steps, or before another link.
-        some, runtime = table.take(slice(_COMPARED_ROWS)).on_host(), Runtime("cpu", n_threads)
-        then, now = explainer, self._prepare(*reading, limit, n_threads)
+        some, runtime = table.take(slice(_COMPARED_ROWS)).on_host(), on_the_cpu()
+        then, now = explainer, self._prepare(*reading, limit)
         if not np.allclose(then.predict(some, runtime), now.predict(some, runtime), 1e-6, 0):
             raise _changed_model()
         self._watch = Watch(self.model, reading[0])
@@ -171,28 +170,25 @@ class Explainers:
         library = library_of(self.model)
         return self.background is None and library is not None and not library.states_width
 
-    def _settings(self, n_threads: int) -> Settings:
+    def _settings(self) -> Settings:
         return Settings(
             background=self.background,
             background_weights=self.weights,
             model_output=self.units,
-            n_threads=n_threads,
         )
 
-    def _read(self, X: Any, n_threads: int) -> tuple[FittedModel, Table]:
+    def _read(self, X: Any) -> tuple[FittedModel, Table]:
         table = None
         if X is not None:
             check_not_empty(table := table_for_fit(X, self.model))
         given = self.model
         if self.units == "probability":
             given = without_squared_error(given)
-        model, table = read_fitted(given, table, self._settings(n_threads), self.paths)
+        model, table = read_fitted(given, table, self._settings(), self.paths)
         return model, table if isinstance(table, NoRows) else NoRows.like(table)
 
-    def _prepare(
-        self, model: FittedModel, columns: Table, limit: int | None, n_threads: int
-    ) -> Explainer:
-        settings, first = self._settings(n_threads), int(model.ensemble.has_reference_class)
+    def _prepare(self, model: FittedModel, columns: Table, limit: int | None) -> Explainer:
+        settings, first = self._settings(), int(model.ensemble.has_reference_class)
         n_outputs = model.ensemble.n_outputs - first
         if self.parameter is not None and self.parameter not in range(n_outputs):
             raise ValueError(
@@ -202,12 +198,11 @@ class Explainers:
         if self.parameter is not None and n_outputs > 1:
             settings = replace(settings, outputs=[first + self.parameter])
         try:
-            with reading_on(n_threads):
-                model = with_tree_limit(model, limit)
-                if self.weighs_branches:
-                    model = self._weighed(model, columns)
-                    settings = replace(settings, background=None, background_weights=None)
-                return prepare(model, columns, settings, self.paths)
+            model = with_tree_limit(model, limit)
+            if self.weighs_branches:
+                model = self._weighed(model, columns)
+                settings = replace(settings, background=None, background_weights=None)
+            return prepare(model, columns, settings, self.paths)
         except RequestError as error:
             error.add_note(
                 "TreeExplainer's background is data, which takes rows and no count, and its name "
@@ -228,17 +223,15 @@ class Explainers:
 
         return replace(model, ensemble=ensemble.with_each(weighed))
 
-    def _make_default(self, X: Any, n_threads: int) -> Explainer:
-        self._reading = self._read(X, n_threads)
+    def _make_default(self, X: Any) -> Explainer:
+        self._reading = self._read(X)
         self._watch = Watch(self.model, self._reading[0])
-        self.default = self._prepare(*self._reading, None, n_threads)
+        self.default = self._prepare(*self._reading, None)
         return self.default
 
-    def _read_again(
-        self, default: Explainer, rows: Rows | None, n_threads: int
-    ) -> tuple[FittedModel, Table]:
+    def _read_again(self, default: Explainer, rows: Rows | None) -> tuple[FittedModel, Table]:
         """The user may have trained the model again since it was read."""
-        model, columns = self._read(rows and rows.source, n_threads)
+        model, columns = self._read(rows and rows.source)
         ensembles = default.ensemble, with_tree_limit(model, None).ensemble
         bases = [sum(member.forest.base for member in each.members) for each in ensembles]
         is_same = _tree_hashes(ensembles[0]) == _tree_hashes(ensembles[1])
@@ -248,11 +241,14 @@ class Explainers:
 
     # ---- Pickles ----
 
-    def to_state(self, n_threads: int) -> State:
+    def to_state(self, runtime: Runtime) -> State:
         default = self.default
         state = {name: getattr(self, name, None) for name in _STORED}
-        state |= {"model": without_sessions(self.model), "classes": default and default.classes}
-        return state | {"default": default and to_state(default, n_threads), "format": FORMAT}
+        state |= {
+            "model": without_sessions(self.model),
+            "classes": default and default.origin.classes,
+        }
+        return state | {"default": default and to_state(default, runtime), "format": FORMAT}
 
     @classmethod
     def from_state(cls, state: Any) -> Explainers:
@@ -261,9 +257,8 @@ class Explainers:
         check_format(state["format"], FORMAT, "TreeExplainer")
         made = cls(*(state[name] for name in _STORED[:-2]))
         if state["default"] is not None:
-            made.default = from_state(state["default"], "TreeExplainer", state["format"])
-            made.default.estimator, made.default.paths = made.model, made.paths
-            made.default.classes = state["classes"]
+            origin = Origin(made.model, made.paths, state["classes"])
+            made.default = from_state(state["default"], "TreeExplainer", state["format"], origin)
             made._watch = Watch(made.model)
         return made
 
@@ -279,7 +274,8 @@ class Explainers:
             paths = [paths] * len(model)
         made = cls(model, paths, background, weights, units)
         if transformer is not None:
-            made.default = replace(transformer._explainer, estimator=model, paths=paths)
+            origin = replace(transformer._explainer.origin, estimator=model, paths=paths)
+            made.default = replace(transformer._explainer, origin=origin)
             made._watch = Watch(model)
         return made
 

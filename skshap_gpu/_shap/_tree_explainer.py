@@ -11,8 +11,8 @@ from scipy import sparse
 
 from skshap_gpu._common import class_names
 from skshap_gpu._engines._devices import parse_device
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._checksum import with_checksums, without_checksums
-from skshap_gpu._explain._explainer import Runtime
 from skshap_gpu._explain._explanation import import_shap
 from skshap_gpu._explain._state import check_format
 from skshap_gpu._inputs import to_host
@@ -119,9 +119,8 @@ class TreeExplainer:
         self.feature_names = _options.settle_names(feature_names)
         runtime = self._runtime()
         parse_device(device)
-        self._explainers = Explainers.of(
-            model, data, model_output, self.feature_perturbation, runtime.n_threads
-        )
+        with runtime.preparing():
+            self._explainers = Explainers.of(model, data, model_output, self.feature_perturbation)
         self._library = _package_of(self._explainers.model)
         self._tree_limit: int | None = None
         self.expected_value: Any = None
@@ -323,7 +322,7 @@ class TreeExplainer:
         return given | {name: getattr(found, name) for name in names}
 
     def __getstate__(self) -> dict[str, Any]:
-        stored = self._explainers.to_state(self._runtime().n_threads)
+        stored = self._explainers.to_state(self._runtime())
         state = vars(self) | {"_format": EXPLAINER_FORMAT, "_explainers": stored}
         if callable(self.expected_value):  # a method, whose private name stays out
             state["expected_value"] = None
@@ -368,12 +367,12 @@ class TreeExplainer:
         self, X: Any, tree_limit: Any, checks_model: bool = False
     ) -> tuple[Answers, Rows, Table]:
         runtime, tree_limit = self._runtime(), _options.settle_tree_limit(tree_limit)
-        explainers, n_threads = self._explainers, runtime.n_threads
-        rows = as_rows(X, explainers.takes_documents())
-        explainer, table = explainers.for_rows(rows, tree_limit, n_threads)
-        check_bins(rows, explainer.ensemble)
-        if checks_model:
-            explainers.check_current(explainer, rows, table, tree_limit, n_threads)
+        rows = as_rows(X, self._explainers.takes_documents())
+        with runtime.preparing():
+            explainer, table = self._explainers.for_rows(rows, tree_limit)
+            check_bins(rows, explainer.ensemble)
+            if checks_model:
+                self._explainers.check_current(explainer, rows, table, tree_limit)
         return Answers(explainer, self.model_output, self._library, runtime), rows, table
 
     def _follow(self, answers: Answers, tree_limit: int | None) -> None:

@@ -15,8 +15,10 @@ from sklearn.utils import check_random_state
 
 from skshap_gpu._common import is_flag, is_integer, is_listing
 from skshap_gpu._engines._devices import parse_device
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._checksum import with_checksums, without_checksums
-from skshap_gpu._explain._explainer import Explainer, Runtime
+from skshap_gpu._explain._explainer import Explainer
+from skshap_gpu._explain._origin import Origin
 from skshap_gpu._explain._prepare import Settings
 from skshap_gpu._explain._state import FORMAT, check_format, from_state, to_state, without_sessions
 from skshap_gpu._machine._resources import count_threads
@@ -117,7 +119,7 @@ def settings_of(transformer: Any) -> Settings:
     seed = seed_of(transformer.random_state)
     named = {each.name for each in fields(Settings)} & {*FIT_RULES, "outputs"}
     given = {name: getattr(transformer, name) for name in named}
-    return Settings(n_threads=count_threads(transformer.n_jobs), seed=seed, **given)
+    return Settings(seed=seed, **given)
 
 
 def runtime_of(transformer: Any) -> Runtime:
@@ -242,7 +244,7 @@ class TransformerContract(Contract):
     def __getstate__(self) -> dict[str, Any]:
         state = {**super().__getstate__(), "_format": FORMAT}
         if explainer := state.pop("_explainer", None):
-            state["_fitted"] = to_state(explainer, runtime_of(self).n_threads)
+            state["_fitted"] = to_state(explainer, runtime_of(self))
         for name in state.keys() & {"estimator", "estimator_"}:
             state[name] = without_sessions(state[name])
         return with_checksums(state, _CHECKED)
@@ -252,13 +254,10 @@ class TransformerContract(Contract):
         check_format(number := state.pop("_format", None), FORMAT, "ShapTransformer")
         state = without_checksums(state, "ShapTransformer")
         if "_fitted" in state:
-            names = state.get("feature_names_in_")
-            explainer = from_state(state.pop("_fitted"), "ShapTransformer", number, names)
-            explainer.estimator, explainer.paths = (
-                state.get("estimator_"),
-                paths_in(state["estimator"]),
-            )
-            explainer.classes, state["_explainer"] = state.get("classes_"), explainer
+            paths, names = paths_in(state["estimator"]), state.get("feature_names_in_")
+            origin = Origin(state.get("estimator_"), paths, state.get("classes_"))
+            stored = state.pop("_fitted")
+            state["_explainer"] = from_state(stored, "ShapTransformer", number, origin, names)
         super().__setstate__(state)
 
 

@@ -11,11 +11,12 @@ from sklearn.utils import Bunch
 
 from skshap_gpu._common import Indices, is_flag, is_integer
 from skshap_gpu._engines._devices import parse_device
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._checksum import with_checksums, without_checksums
 from skshap_gpu._explain._effects import Effects, checked_units, outputs_with_curves
-from skshap_gpu._explain._explainer import Runtime
 from skshap_gpu._explain._grids import check_grid_options
 from skshap_gpu._explain._h_statistic import find_interactions
+from skshap_gpu._explain._origin import Origin
 from skshap_gpu._explain._prepare import Settings, check_not_empty, read_fitted
 from skshap_gpu._explain._state import FORMAT, check_format, damaged, from_state, to_state
 from skshap_gpu._explain._targets import as_weights
@@ -97,17 +98,18 @@ class TreeEffects:
         if not is_flag(with_offset):
             raise ValueError(f"with_offset must be True or False; got {with_offset!r}.")
         parse_device(device)
-        self.device, self.n_jobs, n_threads = device, n_jobs, count_threads(n_jobs)
+        self.device, self.n_jobs = device, n_jobs
         is_transformer = isinstance(thaw(model), ShapTransformer)
         read = _read_transformer if is_transformer else _read_model
-        fitted, table, outputs, labels = read(model, X, n_threads)
+        with self._runtime().preparing():
+            fitted, table, outputs, labels = read(model, X)
         weights = as_weights(sample_weight, table)
         fitted = given_offset(fitted) if with_offset and not fitted.has_offset else fitted
-        with table.device():
+        with table.device(), self._runtime().preparing():
             # Some of what is made of the rows is kept, so they must not change between calls.
             table = table if isinstance(X, np.memmap) else table.take(np.arange(table.n_rows))
             units = checked_units(fitted, model_output)
-            effects = Effects(fitted.ensemble, outputs, units, table, weights, n_threads)
+            effects = Effects.of(fitted.ensemble, outputs, units, table, weights)
         self._hold(effects, labels or _last_class(fitted))
 
     def partial_dependence(
@@ -189,7 +191,8 @@ class TreeEffects:
         chosen = np.arange(len(self._names))
         if features is not None:
             chosen = np.array(self._names.columns(features), np.int64)
-        found = find_interactions(self._effects, chosen, self._runtime())
+        with (runtime := self._runtime()).preparing():
+            found = find_interactions(self._effects, chosen, runtime)
         outputs = 0 if len(self._effects.outputs) == 1 else slice(None)
         return Bunch(
             pairs=[tuple(map(self._names.name, pair)) for pair in found.pairs.tolist()],
@@ -273,7 +276,7 @@ class TreeEffects:
         effects = self._effects
         state = {
             "trees_format": FORMAT,
-            "trees": to_state(effects.as_explainer(), count_threads(self.n_jobs)),
+            "trees": to_state(effects.explainer, self._runtime()),
             "output_labels": self._labels,
             "X": to_host(effects.table.source),
             "sample_weight": effects.weights,
@@ -292,14 +295,13 @@ class TreeEffects:
         state = without_checksums(state, "TreeEffects")
         check_format(state.get("trees_format"), FORMAT, "TreeEffects")
         try:
-            solver = from_state(state["trees"], "TreeEffects", state["trees_format"]).solver
+            explainer = from_state(state["trees"], "TreeEffects", state["trees_format"], Origin())
             self.device, self.n_jobs = state["device"], state["n_jobs"]
             units, labels = state["model_output"], state["output_labels"]
             weights = as_weights(state["sample_weight"], table := as_table(state["X"]))
         except KeyError as error:
             raise damaged("TreeEffects", repr(error)) from error
-        outputs, n_threads = solver.request.outputs, count_threads(self.n_jobs)
-        self._hold(Effects(solver.ensemble, outputs, units, table, weights, n_threads), labels)
+        self._hold(Effects(explainer, units, table, weights), labels)
 
     @property
     def model_output(self) -> Units:
@@ -322,18 +324,19 @@ class TreeEffects:
         resolution: int | None,
         percentiles: Any,
     ) -> Bunch:
-        effects = self._effects
-        axes = [
-            effects.variable(column).custom_axis(given[column])
-            if column in given
-            else effects.axis(column, resolution, percentiles)
-            for column in columns
-        ]
+        effects, runtime = self._effects, self._runtime()
+        with runtime.preparing():
+            axes = [
+                effects.variable(column).custom_axis(given[column])
+                if column in given
+                else effects.axis(column, resolution, percentiles)
+                for column in columns
+            ]
+            curves = (effects.average if kind == "average" else effects.individual)(axes, runtime)
         found, shape = Bunch(grid_values=[axis.values for axis in axes]), list(map(len, axes))
         if kind == "average":
-            found.average = effects.average(axes, self._runtime()).reshape(-1, *shape)
+            found.average = curves.reshape(-1, *shape)
             return found
-        curves = effects.individual(axes, self._runtime())
         found.individual = curves.reshape(*curves.shape[:2], *shape)
         if kind == "both":
             means = curves.mean(axis=1) if effects.weights is None else effects.weights @ curves
@@ -341,7 +344,8 @@ class TreeEffects:
         return found
 
     def _local_effects(self, column: int, bins: int | str) -> Bunch:
-        edges, curve, counts = self._effects.local_effects(column, bins, self._runtime())
+        with (runtime := self._runtime()).preparing():
+            edges, curve, counts = self._effects.local_effects(column, bins, runtime)
         return Bunch(grid_values=[edges], average=curve, counts=counts)
 
     def _output(self, target: Any) -> int:
@@ -360,37 +364,36 @@ class TreeEffects:
 _Reading = tuple[FittedModel, Table, Indices, Labels | None]
 
 
-def _read_model(model: Any, X: Any, n_threads: int) -> _Reading:
+def _read_model(model: Any, X: Any) -> _Reading:
     """Returns the model, X, the outputs that get curves, and their labels."""
     check_explainable(model)
     if not is_trained(model):
         raise NotFittedError(f"This {type(model).__name__} is not fitted. Train it first.")
     _check_rows(table := table_for_fit(X, model))
     with table.device():
-        fitted = read_fitted(model, table, Settings(n_threads=n_threads))[0]
+        fitted = read_fitted(model, table, Settings())[0]
     outputs, labels = outputs_with_curves(fitted), fitted.output_labels
     return fitted, table, outputs, labels and tuple(labels[output] for output in outputs)
 
 
-def _read_transformer(transformer: Any, X: Any, n_threads: int) -> _Reading:
+def _read_transformer(transformer: Any, X: Any) -> _Reading:
     """Returns the same for the trees that a transformer holds, which know its coding of X."""
     _check_rows(table := thaw(transformer)._check_input(X))
     explainer = thaw(transformer)._explainer
-    ensemble, request = explainer.ensemble, explainer.solver.request
+    ensemble, request = explainer.ensemble, explainer.request
     if isinstance(table, RecordTable):
         header = table.header or range(table.n_columns)
         table = as_table(table.as_frame(ensemble.trained_gaps.none_columns(header, table.source)))
 
     def verify(units: Units) -> bool:
         """A transformer checks its model when it first predicts in some units."""
-        rows = table.take(slice(_CHECKED_ROWS)).on_host()
-        explainer.predict(rows, Runtime("cpu", n_threads), units)
+        explainer.origin.verify(table.take(slice(_CHECKED_ROWS)), units)
         return True
 
     fitted = FittedModel(
-        explainer.estimator,
+        explainer.origin.estimator,
         ensemble,
-        explainer.classes,
+        explainer.origin.classes,
         has_offset=request.has_offset,
         verify=verify,
     )

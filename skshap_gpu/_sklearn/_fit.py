@@ -16,7 +16,7 @@ from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._features import Features
 from skshap_gpu._models._unwrap import is_trained, needs_target, paths_in
 from skshap_gpu._models._wrappers._support import check_explainable
-from skshap_gpu._sklearn._contract import settings_of
+from skshap_gpu._sklearn._contract import runtime_of, settings_of
 from skshap_gpu._training._estimators import default_model, resolve_task
 from skshap_gpu._training._fit_params import bare_name
 from skshap_gpu._training._folds import Folds, is_auto
@@ -50,9 +50,10 @@ def fit(transformer: Any, table: Table | None, y: Any, params: dict[str, Any]) -
     """Sets the fitted attributes. Returns the folds that ``cv`` asks for, which are yet to
     train."""
     settings, estimator, folds = settings_of(transformer), transformer.estimator, None
+    runtime = runtime_of(transformer)
     if table is not None:
         record_columns(transformer, table)
-    with nullcontext() if table is None else table.device():
+    with nullcontext() if table is None else table.device(), runtime.preparing():
         arguments = route(transformer, params)
         if _is_explained_as_it_is(estimator, transformer.cv):
             model, columns = read_fitted(estimator, table, settings)
@@ -62,11 +63,11 @@ def fit(transformer: Any, table: Table | None, y: Any, params: dict[str, Any]) -
         elif table is None:
             raise ValueError("fit needs X to train the model. Pass X and y, or a fitted estimator.")
         else:
-            estimator, rows = what_to_train(transformer, table, y, arguments, settings.n_threads)
+            estimator, rows = what_to_train(transformer, table, y, arguments, runtime.n_threads)
             explainer = prepare(model := train(estimator, rows, settings), table, settings)
             if transformer.cv is not None:
                 folds = Folds(estimator, rows, settings, transformer.cv, arguments.for_splitter)
-    transformer.expected_value_ = explainer.expected_value(settings.n_threads).copy()
+    transformer.expected_value_ = explainer.expected_value(runtime).copy()
     transformer.n_outputs_ = explainer.selection.columns.n_outputs
     transformer.estimator_, transformer._explainer = model.estimator, explainer
     transformer.cross_fitted_ = False

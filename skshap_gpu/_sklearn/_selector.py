@@ -12,7 +12,8 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skshap_gpu._common import Flags, Indices, warn
-from skshap_gpu._explain._explainer import Runtime
+from skshap_gpu._engines._engine import Runtime
+from skshap_gpu._explain._checksum import with_checksums, without_checksums
 from skshap_gpu._explain._prepare import Settings
 from skshap_gpu._explain._state import check_format
 from skshap_gpu._inputs._arrays import NoRows
@@ -36,6 +37,7 @@ from skshap_gpu._training._routing import route
 from skshap_gpu._training._select import input_columns, score_columns
 
 _FORMAT = 1
+_CHECKED = ("_support", "scores_", "standard_errors_", "pvalues_", "feature_names_in_")
 
 
 class ShapSelector(SelectorMixin, Contract):
@@ -99,6 +101,16 @@ class ShapSelector(SelectorMixin, Contract):
     [0, 1, 2, 3, 4]
     """
 
+    _fixed_by_fit = (
+        "estimator",
+        "task",
+        "cv",
+        "alpha",
+        "max_features",
+        "feature_groups",
+        "random_state",
+    )
+
     def __init__(
         self,
         estimator: Any = None,
@@ -147,11 +159,12 @@ class ShapSelector(SelectorMixin, Contract):
             _check_job(self.estimator, table, y)
             record_columns(self, table)
             n_threads, seed = count_threads(self.n_jobs), seed_of(self.random_state) or 0
-            settings = Settings(n_threads=n_threads, feature_groups=self.feature_groups, seed=seed)
+            settings = Settings(feature_groups=self.feature_groups, seed=seed)
             arguments = route(self, fit_params)
             estimator, rows = what_to_train(self, table, y, arguments, n_threads)
             folds = Folds(estimator, rows, settings, self.cv, arguments.for_splitter)
-            scores = score_columns(folds, Runtime(self.device, n_threads, verbose=self.verbose))
+            with (runtime := Runtime(self.device, n_threads, verbose=self.verbose)).preparing():
+                scores = score_columns(folds, runtime)
             self.scores_ = scores.falls[scores.family_of]
             self.standard_errors_ = scores.standard_errors[scores.family_of]
             self.pvalues_ = scores.pvalues[scores.family_of]
@@ -189,15 +202,16 @@ class ShapSelector(SelectorMixin, Contract):
 
     def _get_support_mask(self) -> Flags:
         check_is_fitted(self)
+        self._check_settings_are_fitted()
         return self._support.copy()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_format": _FORMAT}
+        return with_checksums({**super().__getstate__(), "_format": _FORMAT}, _CHECKED)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = self._with_defaults(state)
         check_format(state.pop("_format", None), _FORMAT, "ShapSelector")
-        super().__setstate__(state)
+        super().__setstate__(without_checksums(state, "ShapSelector"))
 
 
 # Pickles then name the class by its public path, which will not change.

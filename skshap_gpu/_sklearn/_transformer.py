@@ -213,7 +213,8 @@ class ShapTransformer(TransformerContract):
             table = table_for_fit(X, self.estimator)
             folds = fit(self, table, y, fit_params)
             if folds is not None:
-                values = cross_fit(folds, self._explainer, runtime_of(self), self.sparse_output)
+                with (runtime := runtime_of(self)).preparing():
+                    values = cross_fit(folds, self._explainer, runtime, self.sparse_output)
                 if values is not None:
                     self.cross_fitted_ = True
                     return values
@@ -317,7 +318,7 @@ class ShapTransformer(TransformerContract):
         )
         import_shap()
         values = explainer.values(table, runtime, interactions)
-        expected = explainer.expected_value(runtime.n_threads)
+        expected = explainer.expected_value(runtime)
         return build_explanation(explainer.ensemble, explainer.selection, table, values, expected)
 
     def top_features(
@@ -485,7 +486,7 @@ class ShapTransformer(TransformerContract):
         """The mean absolute value for each input column, worked out when first read."""
         self._check_is_ready()
         features = self._explainer.selection.features
-        importances = self._explainer.feature_importances(runtime_of(self).n_threads)
+        importances = self._explainer.feature_importances(runtime_of(self))
         if importances is None and features.sources is not None:
             raise AttributeError(
                 "feature_importances_ is a mean over rows, and fit was given none. Pass X to fit."

@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from skshap_gpu._common import Floats, Indices
-from skshap_gpu._engines._engine import CpuEngine, RunOptions
-from skshap_gpu._explain._explainer import Explainer, Runtime
+from skshap_gpu._engines._engine import Runtime, on_the_cpu
+from skshap_gpu._explain._explainer import Explainer
 from skshap_gpu._explain._results import Dense
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._output import OutputTransform
@@ -57,7 +57,7 @@ def cross_fit(folds: Folds, whole: Explainer, runtime: Runtime, is_sparse: bool)
     table = folds.rows.table
     if is_auto(folds.cv) and (folds.rows.target is None or table.n_rows < 2):
         return None
-    fitter = FoldFitter(folds, whole)
+    fitter = FoldFitter(folds, whole, runtime.n_threads)
     if not is_auto(folds.cv):
         return _gather(fitter.train(fitter.splits), table, whole, runtime, is_sparse)[0]
 
@@ -94,18 +94,19 @@ def _gather(
 class FoldFitter:
     """Trains the folds' models, and compares them with the model of all the rows."""
 
-    def __init__(self, folds: Folds, whole: Explainer) -> None:
+    def __init__(self, folds: Folds, whole: Explainer, n_threads: int) -> None:
+        self._n_threads = n_threads
         self._whole, self._is_auto, self._estimator = whole, is_auto(folds.cv), folds.estimator
         # A seed makes the result the same at every call, in whichever order the threads run.
         self._settings = replace(folds.settings, seed=folds.settings.seed or 0)
         rows = replace(folds.rows, table=folds.rows.table.on_host())
         if self._is_auto:
             self._estimator, params = with_search_settled(
-                folds.estimator, whole.estimator, rows.fit_params
+                folds.estimator, whole.origin.estimator, rows.fit_params
             )
             rows = replace(rows, fit_params=params)
         self._rows = rows = with_queries(rows, folds.estimator)
-        self._stratify = whole.classes is not None and getattr(rows.target, "ndim", 0) == 1
+        self._stratify = whole.origin.classes is not None and getattr(rows.target, "ndim", 0) == 1
         self.splits = make_splits(
             folds.cv, rows, folds.split_params, self._stratify, self._settings.seed
         )
@@ -119,7 +120,7 @@ class FoldFitter:
         jobs = [partial(self._start, split, 0) for split in splits]
         # The model of all the rows has given the same warnings already.
         with warnings.catch_warnings(action="ignore"):
-            readings = train_each(self._estimator, self._rows, jobs, self._settings.n_threads)
+            readings = train_each(self._estimator, self._rows, jobs, self._n_threads)
         for split in splits:
             with warnings.catch_warnings(action="ignore"):
                 fold = self._finish(split, next(readings))
@@ -131,10 +132,12 @@ class FoldFitter:
         assert training.target is not None
         assert predictions is not None
         # An offset, a ranking or an unknown link leaves no prediction to compare with the target.
-        if whole.solver.request.has_offset or training.queries is not None or not _has_links(whole):
+        if whole.request.has_offset or training.queries is not None or not _has_links(whole):
             return False
         weights = named(training.fit_params, "sample_weight")
-        targets = Targets.of(training.target, whole.classes, whole.ensemble.n_outputs, weights)
+        targets = Targets.of(
+            training.target, whole.origin.classes, whole.ensemble.n_outputs, weights
+        )
         if targets is None:
             return False
         seen = self._predict(whole, rows)
@@ -144,12 +147,12 @@ class FoldFitter:
         """An error is kept for when the model is read, so that it stops no other fold."""
         try:
             if self._is_auto:
-                is_classifier = self._whole.classes is not None
+                is_classifier = self._whole.origin.classes is not None
                 training = with_stand_ins(self._rows, split, is_classifier, most_new)
             else:
                 training = training_rows(self._rows, split[0])
                 if self._stratify:
-                    check_classes(training, self._whole.classes)
+                    check_classes(training, self._whole.origin.classes)
             return start_training(estimator, training, self._settings)
         except ValueError as error:
             return partial(_raise, error)
@@ -175,11 +178,11 @@ class FoldFitter:
 
     def _predict(self, explainer: Explainer, rows: Indices) -> Floats:
         """This runs on the CPU, so that every machine comes to the same decision."""
-        ensemble, options = explainer.ensemble, RunOptions(CpuEngine(), self._settings.n_threads)
+        ensemble = explainer.ensemble
         transform = (OutputTransform.of if _has_links(explainer) else OutputTransform.raw)(ensemble)
         in_order = np.sort(rows)  # on which some steps rely
         found = explainer.solver.predictor.predict(
-            self._rows.table.take(in_order), transform, options
+            self._rows.table.take(in_order), transform, on_the_cpu()
         )
         return found[in_order.searchsorted(rows)]
 

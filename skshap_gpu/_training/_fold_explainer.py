@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from skshap_gpu._common import Indices
-from skshap_gpu._explain._explainer import Explainer, Runtime
-from skshap_gpu._explain._importances import Importances
-from skshap_gpu._explain._prepare import Settings, prepare_solver
+from skshap_gpu._engines._engine import Runtime
+from skshap_gpu._explain._explainer import Explainer
+from skshap_gpu._explain._origin import Origin
+from skshap_gpu._explain._prepare import Settings, prepare_request
 from skshap_gpu._explain._selection import group_features
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns
@@ -47,10 +48,10 @@ def explain_fold(
         group_of = _match_groups(features, selection.features, columns, may_drop)
     if (group_of == columns.n_groups).any():
         columns, wanted = _with_spare_group(columns)
-    solver = prepare_solver(model, table, settings, whole.solver.request.outputs, group_of)
+    request = prepare_request(model, table, settings, whole.request.outputs, group_of)
     selection = replace(selection, columns=replace(columns, group_of=group_of), features=features)
-    explainer = Explainer(solver, selection, Importances(), model.estimator, classes=model.classes)
-    return FoldExplainer(explainer, wanted)
+    origin = Origin.of(model, settings.model_output)
+    return FoldExplainer(Explainer(model.ensemble, request, selection, origin), wanted)
 
 
 def _check_outputs(fold: Ensemble, whole: Ensemble) -> None:

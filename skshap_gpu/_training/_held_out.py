@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats, Indices
-from skshap_gpu._explain._explainer import Explainer, Runtime, make_solver
-from skshap_gpu._explain._importances import Importances
-from skshap_gpu._explain._request import Request
+from skshap_gpu._engines._engine import Runtime
+from skshap_gpu._explain._explainer import Explainer
+from skshap_gpu._explain._origin import Origin
 from skshap_gpu._explain._selection import Selection
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
 from skshap_gpu._models._features import Features, describe_features
 from skshap_gpu._models._output import OutputTransform
+from skshap_gpu._planning._request import Request
 from skshap_gpu._training._losses import Rescaling, Slope, as_trained, find_slope
 
 # Each of these links has a loss whose slope in the raw output is the target, times this factor,
@@ -63,11 +64,7 @@ class FoldModel:
                 f"{features.why_no_sources}. Put that step before the selector."
             )
         units: Units = "response" if model.classes is None else "probability"
-        if units not in model.verified and not model.verify(units):
-            raise ValueError(
-                "A fold's model cannot predict for its own training rows, so its trees cannot be "
-                "checked against it. See that the estimator can predict for X once it is fitted."
-            )
+        Origin.of(model, units)
         ensemble, rescaled = as_trained(model)
         return cls(ensemble, features, features.sources, model.classes, rescaled, find_slope(model))
 
@@ -151,16 +148,16 @@ class FoldModel:
         Values that are rescaled through a link would not do, since noise earns a share of those.
         """
         whole, first = self.ensemble, 0
-        selection, outputs = Selection(columns, self.features, [], None), range(whole.n_outputs)
+        selection, outputs = Selection.of_groups(columns, self.features), range(whole.n_outputs)
         for term in whole.terms:
             members = slice(first, first := first + len(term.members))
             ensemble = Ensemble((term,), whole.places and whole.places[members])
             background = ensemble.used_values(block)
             request = Request(np.array(outputs), background, weights=weights / weights.sum())
-            explainer = Explainer(make_solver(ensemble, request), selection, Importances())
+            explainer = Explainer(ensemble, request, selection)
             values = np.asarray(explainer.dense(block, runtime), np.float64)
             values = values.reshape(block.n_rows, len(outputs), -1).swapaxes(1, 2)
-            raw = values.sum(axis=1) + explainer.expected_value(runtime.n_threads)
+            raw = values.sum(axis=1) + explainer.expected_value(runtime)
             yield raw[:, term.outputs], values[..., term.outputs]
 
     def _predictions_without(self, raw: Sequence[Floats], values: Sequence[Floats]) -> Floats:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from skshap_gpu._common import Flags, Floats, Indices, is_integer
-from skshap_gpu._explain._explainer import Runtime
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._selection import group_features
 from skshap_gpu._explain._targets import find_classes
 from skshap_gpu._forest._rules import text_names

@@ -18,7 +18,6 @@ from skshap_gpu._explain._targets import as_target, check_index, class_codes, fi
 from skshap_gpu._inputs import as_table
 from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._inputs._table import Table
-from skshap_gpu._machine._resources import reading_on
 from skshap_gpu._models._ensemble import FittedModel, Member, Units
 from skshap_gpu._models._features import aligned
 from skshap_gpu._models._pipelines._gaps import naming_numbers_in_text
@@ -93,8 +92,7 @@ def start_training(estimator: Any, training: TrainingSet, settings: Settings) ->
     read_trees = _fit(estimator, training)
 
     def read_model() -> FittedModel:
-        with reading_on(settings.n_threads):
-            trained = read_trees()
+        trained = read_trees()
         if classes is None:
             return trained
         labels = trained.output_labels and tuple(classes.tolist())

@@ -25,7 +25,7 @@ import pandas as pd
 from cluster_cases import assert_same_bits
 
 from skshap_gpu import ShapTransformer, _workers
-from skshap_gpu._explain import _planner
+from skshap_gpu._planning import _planner
 from skshap_gpu.dask import transform
 
 
@@ -206,8 +206,8 @@ def test_each_worker_loads_one_copy_and_each_task_uses_one_thread(client, tmp_pa
 def test_threads_and_jobs_share_one_layout(monkeypatch):
     X, y = cases.numbers()
     t = cases.regressor(X, y + 1)
-    layouts, lay_out = [], _planner.path_recipes
-    monkeypatch.setattr(_planner, "path_recipes", lambda *a: layouts.append(a) or lay_out(*a))
+    layouts, lay_out = [], _planner.lay_out_part
+    monkeypatch.setattr(_planner, "lay_out_part", lambda *a: layouts.append(a) or lay_out(*a))
     for n_partitions in (12, 5):
         transform(t, dd.from_pandas(X, n_partitions)).compute(scheduler="threads", num_workers=4)
     assert len(layouts) == 1

@@ -82,8 +82,7 @@ def is_valid_forest(f):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.usefixtures("method")
-def test_damaged_forests(seed, device):
+def test_damaged_forests(seed, device, method):
     rng, forest = np.random.default_rng(seed), random_forest(seed, n_trees=3)
     rows = hard_rows(forest, seed, 5)
     arrays = {f.name: getattr(forest, f.name) for f in fields(forest) if f.init}
@@ -98,7 +97,7 @@ def test_damaged_forests(seed, device):
         damaged = changed(forest, **change)
         # Whatever passes the checks is some other forest, and must be explained as such.
         for background in (None, rows[:2]):
-            run = Run(damaged, device, background)
+            run = Run(damaged, device, background, tuning=method)
             total = run.matrix(rows).sum(axis=(2, 3)) + run.expected()
             scale = np.abs(np.nan_to_num(damaged.value[damaged.left < 0])).max()
             np.testing.assert_allclose(total, oracle.predict(damaged, rows), atol=1e-4 * scale)

@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from forests import Run, chain_forest, complete_forest, effects_of
+from forests import DESCENT, TABLES, WALK, Run, chain_forest, complete_forest, effects_of
 
 from skshap_gpu._engines import _cuda
 from skshap_gpu._engines._cuda import _kernels
@@ -28,19 +28,23 @@ ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 # It takes the index of a loop over one part for unused.
 HARMLESS_IN_NVRTC_12 = ("--diag-suppress=177",)
 ROWS = np.zeros((3, 8))
-PROGRAMS = {
-    "shallow": lambda: Run(complete_forest(0, 3, 6, 8), "cpu").programs(),
-    "stumps": lambda: Run(complete_forest(0, 3, 1, 8), "cpu").programs(),
-    "categories": lambda: Run(complete_forest(0, 3, 8, 8, categorical=[1]), "cpu").programs(),
-    "wide": lambda: Run(complete_forest(0, 9, 8, 2000), "cpu").programs(),
-    "deep": lambda: Run(chain_forest(0, 1500, 16), "cpu").programs(),
-    "pairs": lambda: Run(chain_forest(0, 16, 16), "cpu").programs("matrix"),
-    "vector": lambda: Run(complete_forest(0, 2, 7, 8, n_outputs=4, width=4), "cpu").programs("all"),
-    "background": lambda: Run(complete_forest(0, 3, 6, 8), "cpu", ROWS).programs("all"),
-    "prediction": lambda: (
-        Run(complete_forest(0, 3, 6, 8), "cpu").explainer.planners[0].prediction(1),
-    ),
+# The forest, the background and the pairs.
+CASES = {
+    "shallow": lambda: (complete_forest(0, 3, 6, 8), None, ()),
+    "stumps": lambda: (complete_forest(0, 3, 1, 8), None, ()),
+    "categories": lambda: (complete_forest(0, 3, 8, 8, categorical=[1]), None, ()),
+    "wide": lambda: (complete_forest(0, 9, 8, 2000), None, ()),
+    "deep": lambda: (chain_forest(0, 1500, 16), None, ()),
+    "pairs": lambda: (chain_forest(0, 16, 16), None, "matrix"),
+    "vector": lambda: (complete_forest(0, 2, 7, 8, n_outputs=4, width=4), None, "all"),
+    "background": lambda: (complete_forest(0, 3, 6, 8), ROWS, "all"),
 }
+
+
+def program_of(kind, tuning):
+    forest, background, pairs = CASES[kind]()
+    (program,) = Run(forest, "cpu", background, tuning=tuning).programs(pairs)
+    return program
 
 
 @pytest.fixture(scope="module")
@@ -62,31 +66,37 @@ def test_each_module_of_the_engine_can_be_the_first_to_be_imported(name, nvrtc):
 
 
 @pytest.mark.parametrize("capability", CARDS)
-@pytest.mark.parametrize("kind", PROGRAMS)
-def test_each_walk_compiles(kind, capability, nvrtc, only_walk):
-    assert_compiles_within_shared_memory(*PROGRAMS[kind](), capability, nvrtc)
+@pytest.mark.parametrize("kind", CASES)
+def test_each_walk_compiles(kind, capability, nvrtc):
+    assert_compiles_within_shared_memory(program_of(kind, WALK), capability, nvrtc)
+
+
+@pytest.mark.parametrize("capability", CARDS)
+def test_the_prediction_compiles(capability, nvrtc):
+    (planner,) = Run(complete_forest(0, 3, 6, 8), "cpu").solver.planners
+    assert_compiles_within_shared_memory(planner.ordered.prediction, capability, nvrtc)
 
 
 @pytest.mark.parametrize("kind", ["shallow", "deep", "pairs", "vector"])
-def test_the_walk_of_a_first_call_compiles(kind, nvrtc, only_walk):
-    assert_compiles_within_shared_memory(*PROGRAMS[kind](), 75, nvrtc, quick=True)
+def test_the_walk_of_a_first_call_compiles(kind, nvrtc):
+    assert_compiles_within_shared_memory(program_of(kind, WALK), 75, nvrtc, quick=True)
 
 
 @pytest.mark.parametrize("capability", CARDS)
 @pytest.mark.parametrize("kind", ["shallow", "deep", "pairs"])
-def test_the_tables_compile_alone_and_beside_a_walk(kind, capability, nvrtc, all_tables):
-    (program,) = PROGRAMS[kind]()
+def test_the_tables_compile_alone_and_beside_a_walk(kind, capability, nvrtc):
+    program = program_of(kind, TABLES)
     assert program.methods[0].name == "tables"
     assert_compiles_within_shared_memory(program, capability, nvrtc)
 
 
 @pytest.mark.parametrize("capability", [60, 75, 90])
 @pytest.mark.parametrize(("depth", "pairs"), [(6, ()), (6, "all"), (1500, ())])
-def test_the_descent_compiles(depth, pairs, capability, nvrtc, only_descent):
+def test_the_descent_compiles(depth, pairs, capability, nvrtc):
     forest = (
         chain_forest(0, depth, 8) if depth > 6 else complete_forest(0, 3, 6, 8, categorical=[1])
     )
-    (program,) = Run(forest, "cpu", ROWS).programs(pairs)
+    (program,) = Run(forest, "cpu", ROWS, tuning=DESCENT).programs(pairs)
     assert_compiles_within_shared_memory(program, capability, nvrtc)
 
 
@@ -95,7 +105,7 @@ def test_the_descent_compiles(depth, pairs, capability, nvrtc, only_descent):
 def test_cubes_and_curves_compile(n_outputs, capability, nvrtc):
     forest = complete_forest(0, 3, 6, 8, n_outputs=n_outputs, categorical=[1] * (n_outputs > 1))
     run = Run(forest, "cpu", ROWS, probability=True, is_exact=True)
-    (cubes,) = run.explainer._programs_for(run.columns(), 1)
+    (cubes,) = run.solver._programs_for(run.columns())
     assert_compiles_within_shared_memory(cubes, capability, nvrtc)
     laid_out = effects_of(forest, ROWS)._laid_out
     curves = lay_out_curves(laid_out.trees, laid_out.model, np.ones(8, bool), ROWS, laid_out.scales)

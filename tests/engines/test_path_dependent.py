@@ -1,11 +1,14 @@
 """Path-dependent values against the oracle, by every method, engine and instruction set."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import oracle
 import pytest
 from forests import (
+    TABLES,
+    WALK,
     Run,
     chain_forest,
     changed,
@@ -16,9 +19,7 @@ from forests import (
 )
 from oracle import assert_close
 
-from skshap_gpu._explain import _planner
 from skshap_gpu._forest._trees import LEAF
-from skshap_gpu._layout import _parts
 
 
 @cache
@@ -39,35 +40,31 @@ def test_the_two_oracles_agree():
 
 
 @pytest.mark.parametrize("seed", range(40))
-@pytest.mark.usefixtures("method")
-def test_values_of_random_forests(seed, every_device):
+def test_values_of_random_forests(seed, every_device, method):
     forest, rows, game = random_case(seed)
-    run = Run(forest, every_device)
+    run = Run(forest, every_device, tuning=method)
     assert_close(run.values(rows), oracle.brute_values(game))
     np.testing.assert_allclose(run.expected(), game[0, 0], atol=1e-12)
 
 
 @pytest.mark.parametrize("seed", range(20))
-@pytest.mark.usefixtures("method")
-def test_interactions_of_random_forests(seed, every_device):
+def test_interactions_of_random_forests(seed, every_device, method):
     forest, rows, game = random_case(seed)
-    matrix = Run(forest, every_device).matrix(rows)
+    matrix = Run(forest, every_device, tuning=method).matrix(rows)
     assert_close(matrix, oracle.brute_matrix(game))
     np.testing.assert_array_equal(matrix, matrix.swapaxes(2, 3))
 
 
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.usefixtures("method")
-def test_banzhaf(seed, every_device):
+def test_banzhaf(seed, every_device, method):
     forest, rows, game = random_case(seed)
-    run = Run(forest, every_device, banzhaf=True)
+    run = Run(forest, every_device, banzhaf=True, tuning=method)
     assert_close(run.values(rows), oracle.brute_values(game, banzhaf=True))
     assert_close(run.matrix(rows), oracle.brute_matrix(game, banzhaf=True))
 
 
 @pytest.mark.parametrize("pairs", ["all", ((4, 1), (0, 5), (1, 2))])
-@pytest.mark.usefixtures("method")
-def test_pair_columns_take_from_their_features(pairs, device):
+def test_pair_columns_take_from_their_features(pairs, device, method):
     forest, rows, game = random_case(4)
     listed = list(zip(*np.triu_indices(6, 1), strict=True)) if pairs == "all" else pairs
     expected = oracle.brute_values(game)
@@ -75,7 +72,7 @@ def test_pair_columns_take_from_their_features(pairs, device):
     for pair, index in zip(listed, indices, strict=True):
         expected[..., list(pair)] -= index[..., None] / 2
     expected = np.concatenate([expected, np.stack(indices, axis=-1)], axis=-1)
-    assert_close(Run(forest, device).values(rows, pairs), expected)
+    assert_close(Run(forest, device, tuning=method).values(rows, pairs), expected)
 
 
 @cache
@@ -104,22 +101,20 @@ def test_long_paths(depth, n_features, every_device):
 
 @pytest.mark.parametrize("outputs", [None, [5, 0, 2]])
 @pytest.mark.parametrize("depth", [3, 6])
-@pytest.mark.usefixtures("only_walk")
 def test_dense_vector_leaves_share_a_walk(depth, outputs, every_device):
     forest = complete_forest(0, 3, depth, 7, n_outputs=7, width=7)
     rows = hard_rows(forest, 0, 20)
     game = oracle.cover_game(forest, rows)[..., outputs or slice(None)]
-    run = Run(forest, every_device, outputs=outputs)
+    run = Run(forest, every_device, outputs=outputs, tuning=WALK)
     assert walk_of(run.programs()[0]).width > 1
     assert_close(run.values(rows), oracle.brute_values(game))
     assert_close(run.matrix(rows), oracle.brute_matrix(game))
 
 
-@pytest.mark.usefixtures("only_walk")
 def test_pure_vector_leaves_are_walked_class_by_class(device):
     forest = complete_forest(1, 2, 6, 5, n_outputs=20, width=20)
     forest = changed(forest, value=np.eye(20)[forest.value.argmax(axis=1)])
-    rows, run = hard_rows(forest, 1, 20), Run(forest, device)
+    rows, run = hard_rows(forest, 1, 20), Run(forest, device, tuning=WALK)
     (program,) = run.programs()
     assert len(walk_of(program).splits) < 6 * np.count_nonzero(forest.left != LEAF)
     assert_close(run.values(rows), oracle.brute_values(oracle.cover_game(forest, rows)))
@@ -135,38 +130,34 @@ def many_thresholds_case(n_thresholds):
 
 
 @pytest.mark.parametrize("n_thresholds", [254, 255, 31_742, 31_743, 31_744, 65_534, 65_535])
-@pytest.mark.usefixtures("method")
-def test_keys_at_the_limit_of_each_width(n_thresholds, device):
+def test_keys_at_the_limit_of_each_width(n_thresholds, device, method):
     forest, rows, predicted = many_thresholds_case(n_thresholds)
-    run = Run(forest, device)
+    run = Run(forest, device, tuning=method)
     assert_close(run.values(rows)[..., 0] + run.expected(), predicted)
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-60, 0), (1e60, 0), (1, 1e7)])
-@pytest.mark.usefixtures("method")
-def test_leaves_outside_the_reach_of_float32(scale, offset, device):
+def test_leaves_outside_the_reach_of_float32(scale, offset, device, method):
     forest, rows, game = random_case(2)
     far = changed(forest, value=forest.value * scale + offset)
-    assert_close(Run(far, device).values(rows) / scale, oracle.brute_values(game))
+    assert_close(Run(far, device, tuning=method).values(rows) / scale, oracle.brute_values(game))
 
 
-@pytest.mark.usefixtures("method")
-def test_a_rare_huge_leaf_does_not_blur_the_rows_that_miss_it(device):
+def test_a_rare_huge_leaf_does_not_blur_the_rows_that_miss_it(device, method):
     forest = chain_forest(3, 6, 6)
     cover, value = forest.cover.copy(), forest.value.copy()
     cover[1], value[1] = 1e-6, 1e6
     forest, rows = changed(forest, cover=cover, value=value), np.full((1, 6), 2.0)
     assert_close(
-        Run(forest, device).values(rows), oracle.brute_values(oracle.cover_game(forest, rows))
+        Run(forest, device, tuning=method).values(rows),
+        oracle.brute_values(oracle.cover_game(forest, rows)),
     )
 
 
-def test_a_layout_cut_into_parts(method, device, monkeypatch):
-    monkeypatch.setattr(_parts, "PART_BYTES", 1)
-    monkeypatch.setattr(_planner, "KEPT_BYTES", 1)
+def test_a_layout_cut_into_parts(method, device):
     forest, rows, game = random_case(5)
-    run = Run(forest, device)
-    assert len(run.programs("matrix")) > 1 or method == "tables"
+    run = Run(forest, device, tuning=replace(method, part_bytes=1, kept_bytes=1))
+    assert len(run.programs("matrix")) > 1 or method == TABLES
     assert_close(run.matrix(rows), oracle.brute_matrix(game))
 
 

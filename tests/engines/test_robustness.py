@@ -7,11 +7,12 @@ import os
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import psutil
 import pytest
-from forests import Run, chain_forest, changed, complete_forest, hard_rows
+from forests import WALK, Run, chain_forest, changed, complete_forest, hard_rows
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.ensemble import RandomForestRegressor
@@ -20,11 +21,11 @@ from sklearn.tree import DecisionTreeRegressor
 from skshap_gpu import ShapTransformer
 from skshap_gpu._engines import _engine
 from skshap_gpu._engines._devices import find_gpus
-from skshap_gpu._explain import _planner, _rescaling
 from skshap_gpu._forest._links import logistic
-from skshap_gpu._layout import _background_walk, _tables
+from skshap_gpu._layout import _tables
 from skshap_gpu._layout._program import Part
 from skshap_gpu._machine._resources import count_threads
+from skshap_gpu._planning._request import Tuning
 
 X = np.random.default_rng(0).normal(size=(2000, 6))
 y = X[:, 0] * X[:, 1] + X[:, 2]
@@ -51,7 +52,7 @@ def test_after_a_fork_even_while_a_layout_is_being_built(monkeypatch):
         target=lambda: assert_array_equal(shap.transform(X), expected)
     )
     with ThreadPoolExecutor(1) as other_thread:
-        other_thread.submit(shap._explainer.solver.planners[0]._lock().acquire).result()
+        other_thread.submit(shap._explainer.solver.planners[0]._plans.lock().acquire).result()
         process.start()
     process.join(60)
     process.kill()
@@ -138,7 +139,7 @@ def test_chosen_pairs_never_build_the_matrix(device):
     run = Run(complete_forest(0, 20, 6, 20_000), device)
     rows, pair = (
         np.ones((10, 20_000)),
-        tuple(run.explainer.ensemble.members[0].forest.feature[:2].tolist()),
+        tuple(run.solver.ensemble.members[0].forest.feature[:2].tolist()),
     )
     Run(complete_forest(1, 20, 6, 20_000), device).values(rows, (pair,))  # compiles the kernel
     assert working_bytes(lambda: run.values(rows, (pair,))) < 20 * 2**20
@@ -150,44 +151,45 @@ def test_one_pair_with_a_background_on_a_long_path():
     assert working_bytes(lambda: run.values(rows, ((0, 1),))) < 64 * 2**20
 
 
-def test_every_pair_on_a_long_path_is_refused_before_it_fills_the_memory(only_walk):
-    run = Run(chain_forest(0, 1500, 1500), "cpu", np.ones((1, 1500)))
+def test_every_pair_on_a_long_path_is_refused_before_it_fills_the_memory():
+    run = Run(chain_forest(0, 1500, 1500), "cpu", np.ones((1, 1500)), tuning=WALK)
     with pytest.raises(MemoryError, match="fewer pairs"):
         run.matrix(np.ones((1, 1500)))
 
 
-def test_what_is_kept_between_calls_stays_within_its_budget(monkeypatch):
-    monkeypatch.setattr(_planner, "KEPT_BYTES", 2**22)
+def test_what_is_kept_between_calls_stays_within_its_budget():
     forest, rows = complete_forest(0, 2, 3, 300, link=logistic()), np.ones((2000, 300))
-    run = Run(forest, "cpu", rows, probability=True)
+    run = Run(forest, "cpu", rows, probability=True, tuning=Tuning(kept_bytes=2**22))
     assert working_bytes(lambda: run.matrix(rows[:1])) < 16 * 2**20  # 16 parts of 1.4 MB each
 
 
-def kept_methods(run):
-    kept = (own for planner in run.explainer.planners for own in planner._remembered.values())
-    return [method for part in kept if isinstance(part, Part) for method in part.methods]
+def parts_in_memory():
+    gc.collect()
+    return {each for each in gc.get_objects() if type(each) is Part}
 
 
-def test_a_link_s_stand_ins_share_the_budget_for_leaves_tables(only_walk, monkeypatch):
-    monkeypatch.setattr(_rescaling, "_TABLE_BUDGETS", 1)
-    monkeypatch.setattr(_background_walk, "_MOST_TABLE_BYTES", budget := 2**18)
+def test_a_link_s_stand_ins_share_the_budget_for_leaves_tables():
+    tuning = replace(WALK, stand_in_budgets=1, leaf_table_bytes=(budget := 2**18))
     forest = complete_forest(0, 10, 6, 12, link=logistic())
-    run = Run(forest, "cpu", rows := hard_rows(forest, 0, 2000), probability=True)
+    run = Run(forest, "cpu", rows := hard_rows(forest, 0, 2000), probability=True, tuning=tuning)
+    before = parts_in_memory()
     run.values(rows[:1])
+    kept = [method for part in parts_in_memory() - before for method in part.methods]
+    kept = [method for method in kept if method.name != "prediction"]
     # The descent was laid out too, to compare, but is not kept.
-    assert {method.name for method in kept_methods(run)} == {"background_walk"}
-    assert len(kept_methods(run)) > 6
-    assert sum(method.tables.nbytes for method in kept_methods(run)) < 3 * budget
+    assert {method.name for method in kept} == {"background_walk"}
+    assert len(kept) > 6
+    assert sum(method.tables.nbytes for method in kept) < 3 * budget
 
 
-def test_the_tables_plan_is_not_kept():
+def test_the_patches_are_not_kept_once_their_tables_are_filled():
     forest = complete_forest(0, 4, 10, 30)
     run = Run(forest, "cpu", hard_rows(forest, 0, 2000))
     gc.collect()
-    before = sum(type(each) is _tables.TablePlan for each in gc.get_objects())
+    before = sum(type(each) is _tables.Patches for each in gc.get_objects())
     assert [method.name for method in run.programs()[0].methods] == ["tables", "background_walk"]
     gc.collect()
-    assert sum(type(each) is _tables.TablePlan for each in gc.get_objects()) == before
+    assert sum(type(each) is _tables.Patches for each in gc.get_objects()) == before
 
 
 def test_too_many_sets_of_categories_are_refused_before_they_fill_the_memory():

@@ -1,8 +1,10 @@
 """On one device a row gets the same bits in any batch, on any number of threads."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from forests import Run, changed, complete_forest, hard_rows
+from forests import DESCENT, Run, changed, complete_forest, hard_rows
 from numpy.testing import assert_array_equal
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
@@ -15,26 +17,30 @@ from skshap_gpu._machine._resources import reading_on
 KINDS = ["values", "interactions", "background", "long background", "probability", "softmax"]
 
 
-def make_run(kind, device):
+def make_run(kind, device, tuning):
+    run = partial(Run, device=device, tuning=tuning)
     forest = complete_forest(0, 40, 6, 9, categorical=[2])
     background = hard_rows(forest, 1, 30)
     if kind == "long background":
-        return Run(complete_forest(0, 2, 11, 200), device, np.tile(background, 23)[:, :200])
+        return run(complete_forest(0, 2, 11, 200), background=np.tile(background, 23)[:, :200])
     if kind == "probability":
-        return Run(changed(forest, link=logistic()), device, background, probability=True)
+        return run(changed(forest, link=logistic()), background=background, probability=True)
     if kind == "softmax":
         forest = complete_forest(0, 9, 4, 9, categorical=[2], n_outputs=3)
-        return Run(changed(forest, link=Link("softmax")), device, background, probability=True)
-    return Run(forest, device, background if kind == "background" else None)
+        return run(changed(forest, link=Link("softmax")), background=background, probability=True)
+    return run(forest, background=background if kind == "background" else None)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_any_batch(kind, background_method, every_device, monkeypatch):
-    if background_method == "descent" and kind in ("values", "interactions"):
+    if background_method == DESCENT and kind in ("values", "interactions"):
         pytest.skip("the descent needs a background")
     monkeypatch.setattr(_engine, "_LEAST_THREAD_WORK", 1)
-    run, pairs = make_run(kind, every_device), "matrix" if kind == "interactions" else ()
-    rows = hard_rows(run.explainer.ensemble.members[0].forest, 2, 300)
+    run, pairs = (
+        make_run(kind, every_device, background_method),
+        "matrix" if kind == "interactions" else (),
+    )
+    rows = hard_rows(run.solver.ensemble.members[0].forest, 2, 300)
     whole = run.values(rows, pairs)
     assert np.isfinite(whole).all()
     assert np.ptp(whole, axis=0).any()
@@ -47,10 +53,9 @@ def test_any_batch(kind, background_method, every_device, monkeypatch):
     assert_array_equal(run.values(rows, pairs, n_threads=5, most_rows=37), whole)
 
 
-@pytest.mark.usefixtures("method")
-def test_many_batches_on_many_threads(device):
-    run = make_run("values", device)
-    rows = hard_rows(run.explainer.ensemble.members[0].forest, 2, 1000)
+def test_many_batches_on_many_threads(device, method):
+    run = make_run("values", device, tuning=method)
+    rows = hard_rows(run.solver.ensemble.members[0].forest, 2, 1000)
     repeats = 300 if device == "cuda" else 10
     expected = np.tile(run.values(rows), (repeats, 1, 1))
     assert_array_equal(run.values(np.tile(rows, (repeats, 1)), n_threads=8), expected)
@@ -58,8 +63,7 @@ def test_many_batches_on_many_threads(device):
 
 @pytest.mark.parametrize("pairs", [(), "matrix"])
 @pytest.mark.parametrize("width", [1, 4])
-@pytest.mark.usefixtures("method")
-def test_the_untuned_kernels_of_a_first_call(pairs, width, cupy, monkeypatch):
+def test_the_untuned_kernels_of_a_first_call(pairs, width, cupy, monkeypatch, method):
     from skshap_gpu._engines._cuda import _launch, _resident
 
     monkeypatch.setattr(_resident, "_MOST_WORK_UNTUNED", 1e12)
@@ -70,7 +74,7 @@ def test_the_untuned_kernels_of_a_first_call(pairs, width, cupy, monkeypatch):
         return max(own.get("INLINE_HEIGHT", own.get("QUADS", 0)) for own in macros)
 
     forest = complete_forest(0, 5, 9, 9, categorical=[2], n_outputs=width, width=width)
-    run, rows = Run(forest, "cuda"), hard_rows(forest, 2, 4500)
+    run, rows = Run(forest, "cuda", tuning=method), hard_rows(forest, 2, 4500)
     first = run.values(rows, pairs)
     assert unrolling() == 1
     assert_array_equal(run.values(rows, pairs), first)
@@ -81,13 +85,13 @@ def test_the_untuned_kernels_of_a_first_call(pairs, width, cupy, monkeypatch):
 
 @pytest.mark.parametrize("pairs", [(), "matrix"])
 @pytest.mark.parametrize("n_background", [0, 5])
-@pytest.mark.usefixtures("background_method")
-def test_a_layout_is_the_same_on_any_number_of_threads(pairs, n_background):
+def test_a_layout_is_the_same_on_any_number_of_threads(pairs, n_background, background_method):
     def arrays(n_threads):
         with reading_on(n_threads):
             forest = complete_forest(0, 90, 8, 7, categorical=[2], n_outputs=2)
-        run = Run(forest, "cpu", hard_rows(forest, 1, n_background) if n_background else None)
-        for program in run.explainer.planners[0].programs(run.columns(pairs), n_threads):
+            background = hard_rows(forest, 1, n_background) if n_background else None
+            programs = Run(forest, "cpu", background, tuning=background_method).programs(pairs)
+        for program in programs:
             for struct in (program.encoding, *program.part.methods):
                 yield from struct.arrays()
 

@@ -1,9 +1,13 @@
 """What is particular to the tables: their limits, their choice, and how they are built."""
 
+from dataclasses import replace
+
 import numpy as np
 import oracle
 import pytest
 from forests import (
+    AUTO,
+    TABLES,
     Run,
     build_forest,
     chain_forest,
@@ -21,8 +25,8 @@ from skshap_gpu._layout import _tables
 from skshap_gpu._machine._native import cpu_module
 
 
-def assert_matches_oracle(forest, device, rows, background=None, pairs=()):
-    run = Run(forest, device, background)
+def assert_matches_oracle(forest, device, rows, background=None, pairs=(), tuning=TABLES):
+    run = Run(forest, device, background, tuning=tuning)
     used = forest.used_features.tolist()
     expected = oracle.by_leaf(forest, rows, [[feature] for feature in used], background)
     assert_close(run.values(rows)[..., used], expected)
@@ -38,7 +42,7 @@ def test_a_shallow_model_is_all_tables(n_background, every_device):
     background = hard_rows(forest, 1, n_background) if n_background else None
     pairs = ((0, 1), (5, 2), (13, 4))
     program = assert_matches_oracle(
-        forest, every_device, hard_rows(forest, 0, 9), background, pairs
+        forest, every_device, hard_rows(forest, 0, 9), background, pairs, AUTO
     )
     assert walk_of(program) is None
 
@@ -58,7 +62,6 @@ def test_a_symmetric_tree_is_one_patch():
     assert len(tables_of(program).patches) == 1 + forest.n_trees
 
 
-@pytest.mark.usefixtures("all_tables")
 @pytest.mark.parametrize("n_background", [0, 7])
 @pytest.mark.parametrize(("depth", "n_features"), [(12, 12), (100, 3)])
 def test_long_paths_go_to_the_walk(depth, n_features, n_background, every_device):
@@ -70,7 +73,6 @@ def test_long_paths_go_to_the_walk(depth, n_features, n_background, every_device
     assert walk_of(program)
 
 
-@pytest.mark.usefixtures("all_tables")
 def test_more_columns_than_a_sketch_has_bits(every_device):
     forest = complete_forest(0, 60, 3, 300)
     roots = forest.tree_start[:-1][:9]
@@ -80,7 +82,7 @@ def test_more_columns_than_a_sketch_has_bits(every_device):
 
 
 @pytest.mark.parametrize("kind", ["stumps", "categories"])
-def test_axes_with_many_steps_have_maps(kind, every_device, all_tables):
+def test_axes_with_many_steps_have_maps(kind, every_device):
     if kind == "stumps":
         forest = complete_forest(0, 700, 1, 2)
     else:
@@ -90,7 +92,6 @@ def test_axes_with_many_steps_have_maps(kind, every_device, all_tables):
     )
 
 
-@pytest.mark.usefixtures("all_tables")
 def test_a_feature_with_too_many_thresholds_goes_to_the_walk(device):
     rng = np.random.default_rng(0)
     shapes = [lambda level, _: 0 if level < 16 else None] * 2
@@ -99,7 +100,7 @@ def test_a_feature_with_too_many_thresholds_goes_to_the_walk(device):
     forest = changed(forest, threshold=rng.normal(size=len(forest.left)))
     rows = rng.normal(size=(50, 3))
     for background in (None, rows[:3]):
-        run = Run(forest, device, background)
+        run = Run(forest, device, background, tuning=TABLES)
         (program,) = run.programs()
         assert program.encoding.columns["n_thresholds"].max() > 2**16
         assert tables_of(program)
@@ -108,10 +109,10 @@ def test_a_feature_with_too_many_thresholds_goes_to_the_walk(device):
 
 @pytest.mark.parametrize("pairs", [(), "all"])
 @pytest.mark.parametrize("budget", [2**12, 2**16, 2**18])
-def test_tables_stay_within_their_budget(budget, pairs, all_tables, monkeypatch):
-    monkeypatch.setattr(_tables, "TABLE_BYTES", budget)
+def test_tables_stay_within_their_budget(budget, pairs):
+    tuning = replace(TABLES, table_bytes=budget)
     forest = complete_forest(0, 40, 6, 12, categorical=[3])
-    (program,) = Run(forest, "cpu", hard_rows(forest, 0, 3)).programs(pairs)
+    (program,) = Run(forest, "cpu", hard_rows(forest, 0, 3), tuning=tuning).programs(pairs)
     assert walk_of(program)
     assert tables_of(program) is None or tables_of(program).nbytes < budget + 1000
 
@@ -129,19 +130,19 @@ def test_tables_are_the_same_on_any_number_of_threads(n_background, device, monk
     assert_close(values.sum(axis=2) + runs[0].expected(), predict_raw(forest, rows))
 
 
-def test_a_small_feature_stays_accurate_beside_a_huge_one(device, all_tables):
+def test_a_small_feature_stays_accurate_beside_a_huge_one(device):
     shapes = [lambda level, _: level if level < 2 else None]
     forest = build_forest(np.random.default_rng(0), shapes, 2, odd=False)
     value = np.where(forest.left == LEAF, [0, 0, 1e6, 1e6 + 1, 0, -1e6, -1e6 + 2], 0)
     forest, rows = changed(forest, value=value[:, None]), hard_rows(forest, 0, 20)
     expected = oracle.brute_values(oracle.cover_game(forest, rows))
-    assert_close(Run(forest, device).values(rows)[..., 1], expected[..., 1])
+    assert_close(Run(forest, device, tuning=TABLES).values(rows)[..., 1], expected[..., 1])
 
 
 def test_the_builder_checks_the_arrays_that_it_fills():
     run, native = Run(complete_forest(0, 9, 4, 4), "cpu"), cpu_module()
-    splits, (program,) = run.explainer.planners[0].splits(1), run.programs()
-    plan = _tables.TablePlan(splits, run.columns(), False, 1, 1)._plan
+    splits, (program,) = run.solver.planners[0].ordered.splits(), run.programs()
+    plan = _tables.Patches(splits, run.columns(), None, AUTO.table_bytes)._plan
     entries, counts = tables_of(program).entries, np.zeros(len(tables_of(program).entries))
     records, rows, reached = (
         (tables_of(program).on_host(), program.encoding.on_host()),

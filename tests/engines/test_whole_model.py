@@ -5,15 +5,22 @@ from functools import cache, partial
 import numpy as np
 import oracle
 import pytest
-from forests import Run, changed, complete_forest, effects_of, hard_rows, random_forest
+from forests import (
+    Run,
+    changed,
+    complete_forest,
+    effects_of,
+    hard_rows,
+    random_forest,
+)
 from oracle import assert_close
 
-from skshap_gpu._explain._explainer import Runtime
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._grids import axis_at
 from skshap_gpu._forest import _links
 from skshap_gpu._forest._links import Link, trace
 from skshap_gpu._forest._trees import predict_raw
-from skshap_gpu._layout import _cubes
+from skshap_gpu._planning._request import Tuning
 
 BENT = (np.array([-1.0, 0, 0.1, 2]), np.array([0.0, 0.2, 0.7, 1]))
 LINKS = [
@@ -70,11 +77,10 @@ def test_a_cube_that_is_worked_out_a_face_at_a_time(n_outputs, every_device):
     assert_close(run.values(rows), oracle.brute_values(game))
 
 
-def test_a_background_in_several_parts_and_chunks(device, monkeypatch):
-    monkeypatch.setattr(_cubes, "_MOST_PART_WORK", 1500)
-    monkeypatch.setattr(_cubes, "_LEAST_CHUNK_WORK", 1)
+def test_a_background_in_several_parts_and_chunks(device):
+    tuning = Tuning(cube_part_work=1500, cube_chunk_work=1)
     forest, rows, background, game = cube_case(0)
-    run, heard = Run(forest, device, background, probability=True, is_exact=True), []
+    run, heard = Run(forest, device, background, probability=True, is_exact=True, tuning=tuning), []
     assert_close(run.values(rows, advance=heard.append), oracle.brute_values(game))
     assert len(heard) > 2
     assert sum(heard) == pytest.approx(len(rows))
@@ -98,16 +104,15 @@ def test_curves_at_points_on_the_thresholds(seed, every_device):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.usefixtures("background_method")
-def test_the_semivalues_of_the_empty_and_the_full_coalition(seed, device):
+def test_the_semivalues_of_the_empty_and_the_full_coalition(seed, device, background_method):
     forest = random_forest(seed)
     rows, background = hard_rows(forest, seed, 5), hard_rows(forest, seed + 99, 40)
     game = oracle.mixture_game(partial(predict_raw, forest), rows, background).mean(axis=2)
     bits = 1 << np.arange(6)
-    last = Run(forest, device, background, presence=1.0).values(rows)
+    last = Run(forest, device, background, presence=1.0, tuning=background_method).values(rows)
     assert_close(last, np.moveaxis(game[-1] - game[63 - bits], 0, -1))
     alone = np.moveaxis(game[bits] - game[0], 0, -1)
     together = game[bits[:, None] | bits] - game[bits, None] - game[bits] + game[0]
     halves = np.moveaxis(together * (1 - np.eye(6))[..., None, None], (0, 1), (2, 3)) / 2
-    matrix = Run(forest, device, background, presence=0.0).matrix(rows)
+    matrix = Run(forest, device, background, presence=0.0, tuning=background_method).matrix(rows)
     assert_close(matrix, oracle.with_diagonal(halves, alone))

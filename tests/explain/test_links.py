@@ -15,11 +15,12 @@ from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PowerTransformer, QuantileTransformer, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
-from transformer_helpers import NO_WARNINGS, classes_of, numbers, small_model, totals
+from transformer_helpers import NO_WARNINGS, classes_of, numbers, small_model, totals, tuned
 
 from skshap_gpu import ShapTransformer
-from skshap_gpu._explain import _rescaling
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._prepare import Settings, prepare, read_fitted
+from skshap_gpu._planning._request import Tuning
 
 X, Y = numbers(600)
 ROWS, BACKGROUND = X[:12], X[100:400]
@@ -27,9 +28,10 @@ COUNTS = np.random.default_rng(0).poisson(np.exp(Y / 4)) + 0.5
 BOOSTERS = ["lightgbm", "xgboost", "catboost", "histogram"]
 
 
-def explained(model, model_output="probability", background=BACKGROUND, **options):
+def explained(model, model_output="probability", background=BACKGROUND, tuning=None, **options):
     options |= {"background": background, "model_output": model_output}
-    return ShapTransformer(model, **options).fit(X)
+    transformer = ShapTransformer(model, **options).fit(X)
+    return tuned(transformer, tuning) if tuning else transformer
 
 
 def lightgbm(target, task="Classifier", **params):
@@ -43,20 +45,15 @@ def probabilities(model, rows):
     return np.hstack([block[:, 1:] if block.shape[1] == 2 else block for block in blocks])
 
 
-def uses_skeleton(transformer):
-    explainer = transformer._explainer.solver
-    plan = explainer._plan(transformer._explainer.selection.columns)
-    return all(source.skeleton for source in explainer._sources(plan, 1))
+def uses_stand_ins(transformer):
+    solver, columns = transformer._explainer.solver, transformer._explainer.selection.columns
+    return all(way.skeleton for way in solver._ways(solver._by_member(columns)))
 
 
-@pytest.fixture(params=["skeleton", "each pair"])
-def way(request, monkeypatch):
+@pytest.fixture(params=["stand-ins", "pairs"])
+def way(request):
     """Even if it is more work."""
-    wanted = request.param == "skeleton"
-    monkeypatch.setattr(
-        _rescaling.Source, "work", lambda s, how, *_: 1 + ((how is s.fixed) != wanted)
-    )
-    return request.param
+    return Tuning(rescaling=request.param)
 
 
 CURVES = {
@@ -79,10 +76,12 @@ def test_one_output_follows_the_definition(case, way, device):
     # The last background lies at one end, far from most rows.
     for background in (BACKGROUND, BACKGROUND[:1], X[np.argsort(raw(X))[:150]]):
         units = "response" if is_count else "probability"
-        transformer = explained(model, units, background, device=device)
+        transformer = explained(model, units, background, way, device=device)
         assert_near(transformer.shap_values(rows), through_curve(raw, curve, rows, background))
         assert_near(totals(transformer, rows), curve(raw(rows)))
-        assert uses_skeleton(transformer) == (way == "skeleton") or case == "huge logits"
+        assert (
+            uses_stand_ins(transformer) == (way.rescaling == "stand-ins") or case == "huge logits"
+        )
 
 
 def test_the_work_does_not_grow_with_the_background():
@@ -91,9 +90,7 @@ def test_the_work_does_not_grow_with_the_background():
     for size in (1000, 30_000):
         transformer = explained(model, background=numbers(size, seed=1)[0])
         assert_near(totals(transformer, X), probabilities(model, X))
-        works.append(
-            transformer._explainer.solver.work(transformer._explainer.selection.columns, 1)
-        )
+        works.append(transformer._explainer.solver.work(transformer._explainer.selection.columns))
     assert works[1] < 1.3 * works[0]
 
 
@@ -108,12 +105,11 @@ def test_softmax_follows_the_definition(learning_rate, device):
     assert_near(some.shap_values(ROWS), expected[..., [3, 1]])
 
 
-def test_many_classes_go_in_several_passes(device, monkeypatch):
+def test_many_classes_go_in_several_passes(device):
     model, raw = lightgbm(classes_of(Y, list("abcd")), n_estimators=5)
-    monkeypatch.setattr(_rescaling, "_MOST_SLOTS", 3 * 4 * X.shape[1])
-    transformer = explained(model, device=device)
+    transformer = explained(model, tuning=Tuning(most_slots=3 * 4 * X.shape[1]), device=device)
     assert_near(transformer.shap_values(ROWS), through_softmax(raw, ROWS, BACKGROUND)[0])
-    assert [len(own.targets) for own in transformer._explainer.solver._candidates] == [3, 1]
+    assert [len(own.targets) for own in transformer._explainer.solver._sources] == [3, 1]
 
 
 @NO_WARNINGS
@@ -266,7 +262,7 @@ def test_an_identity_link_needs_no_background():
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_every_result_works_in_these_units(n_classes, way, device):
     model, _ = lightgbm(classes_of(Y, range(n_classes)), n_estimators=6)
-    plain = explained(model, device=device)
+    plain = explained(model, tuning=way, device=device)
     values = plain.shap_values(ROWS).reshape(len(ROWS), 4, -1)
     matrix = plain.shap_interaction_values(ROWS)
     assert_near(matrix.sum(axis=2), values)
@@ -277,7 +273,7 @@ def test_every_result_works_in_these_units(n_classes, way, device):
     )
 
     options = {"feature_groups": {"both": [0, 2]}, "interactions": 2, "include_bias": True}
-    rich = explained(model, device=device, **options)
+    rich = explained(model, tuning=way, device=device, **options)
     dense = rich.transform(ROWS)
     assert_near(totals(rich, ROWS), probabilities(model, ROWS))
     assert_near(rich.shap_values(ROWS)[:, 0], values[:, 0] + values[:, 2])
@@ -287,7 +283,7 @@ def test_every_result_works_in_these_units(n_classes, way, device):
 
 
 def test_gpu_arrays_stay_on_the_gpu(cupy, way):
-    transformer = explained(lightgbm(Y > 1)[0], device="cuda")
+    transformer = explained(lightgbm(Y > 1)[0], tuning=way, device="cuda")
     found = transformer.transform(cupy.asarray(X, np.float32))
     assert isinstance(found, cupy.ndarray)
     assert_array_equal(found.get(), transformer.transform(X.astype(np.float32)))
@@ -302,12 +298,12 @@ def test_a_weighted_background(model_output, way, device):
     model, raw = lightgbm(Y > 1)
     weights = np.random.default_rng(0).dirichlet(np.ones(len(BACKGROUND)))
     settings = Settings(
-        background=BACKGROUND, background_weights=weights, model_output=model_output, n_threads=1
+        background=BACKGROUND, background_weights=weights, model_output=model_output
     )
     transformer = ShapTransformer(model, device=device).fit()
     transformer._explainer = prepare(*read_fitted(model, None, settings), settings)
-    transformer.expected_value_ = transformer._explainer.expected_value(1)
-    transformer = pickle.loads(pickle.dumps(transformer))
+    transformer.expected_value_ = transformer._explainer.expected_value(Runtime(device, 1))
+    transformer = tuned(pickle.loads(pickle.dumps(transformer)), way)
     curve = expit if model_output == "probability" else np.positive
     assert_near(transformer.transform(ROWS), through_curve(raw, curve, ROWS, BACKGROUND, weights))
     assert_near(totals(transformer, ROWS), curve(raw(ROWS)))

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from transformer_helpers import assert_close, numbers, small_model
+from transformer_helpers import assert_close, numbers, small_model, tuned
 
 from skshap_gpu import ShapTransformer
-from skshap_gpu._explain._explainer import Runtime
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._prepare import Settings, prepare, read_fitted
-from skshap_gpu._layout import _parts, _tables
+from skshap_gpu._planning._request import Tuning
 
 X, y = numbers()
 SEEN = []
@@ -23,16 +23,12 @@ def watch(rows):
 @pytest.mark.parametrize("method", ["transform", "shap_interaction_values", "top_features"])
 @pytest.mark.parametrize("batch_size", ["auto", 64])
 @pytest.mark.parametrize("model_output", ["raw", "probability"])
-def test_steps_see_each_row_once_however_many_parts(
-    method, batch_size, model_output, device, monkeypatch
-):
-    monkeypatch.setattr(_tables, "TABLE_BYTES", 0)
-    monkeypatch.setattr(_parts, "PART_BYTES", 1)
+def test_steps_see_each_row_once_however_many_parts(method, batch_size, model_output, device):
     model = make_pipeline(FunctionTransformer(watch), small_model("lightgbm", "Classifier"))
     settings = {"background": X[:3], "model_output": model_output, "batch_size": batch_size}
     shap = ShapTransformer(model.fit(X, y > 0), device=device, **settings).fit(X)
-    planner, columns = shap._explainer.solver.planners[0], shap._explainer.selection.columns
-    assert planner.n_parts(columns, 1) > 1
+    tuned(shap, Tuning(table_bytes=0, part_bytes=1))
+    assert len(shap._explainer.plan(Runtime(device, 1)).parts) > 1
     SEEN.clear()
     getattr(shap, method)(X)
     np.testing.assert_array_equal(np.concatenate(SEEN), X)
@@ -40,8 +36,8 @@ def test_steps_see_each_row_once_however_many_parts(
 
 
 def test_the_core_needs_no_transformer(device):
-    model, settings = small_model("lightgbm").fit(X, y), Settings(n_threads=1)
+    model, settings = small_model("lightgbm").fit(X, y), Settings()
     explainer = prepare(*read_fitted(model, None, settings), settings)
     expected = model.predict(X, pred_contrib=True)
     assert_close(explainer.values(explainer.as_table(X), Runtime(device, 1)), expected[:, :-1])
-    assert_close(explainer.expected_value(1), expected[0, -1])
+    assert_close(explainer.expected_value(Runtime(device, 1)), expected[0, -1])

@@ -4,18 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from skshap_gpu._engines._devices import choose_engine
-from skshap_gpu._engines._engine import RunOptions
+from skshap_gpu._engines._devices import start
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._effects import Effects
 from skshap_gpu._explain._explainer import make_solver
-from skshap_gpu._explain._request import Request
 from skshap_gpu._explain._results import Dense
 from skshap_gpu._forest._rules import InputRules
 from skshap_gpu._forest._trees import LEAF, ZERO_BAND, Forest
 from skshap_gpu._inputs import as_table
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble, Member
+from skshap_gpu._planning._request import Request, Tuning
 
+AUTO, TABLES, WALK, DESCENT = (
+    Tuning(method=name) for name in ("auto", "tables", "walk", "descent")
+)
 ODD_THRESHOLDS = [0.0, 1e-42, -ZERO_BAND, ZERO_BAND, 3.4028234e38, -1e300, np.inf, -np.inf]
 ODD_VALUES = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-36, -1e-44, -0.5, -1, 7.0, 2.9999999999, 1e39]
 
@@ -145,7 +148,7 @@ def walk_of(program):
 
 def effects_of(forest, rows):
     ensemble = Ensemble.of(Member(forest, InputRules()))
-    return Effects(ensemble, np.arange(forest.n_outputs), "response", as_table(rows), None, 1)
+    return Effects.of(ensemble, np.arange(forest.n_outputs), "response", as_table(rows), None)
 
 
 class Run:
@@ -159,16 +162,15 @@ class Run:
         outputs=None,
         banzhaf=False,
         probability=False,
+        tuning=AUTO,
         **others,
     ):
         presence = others.pop("presence", 0.5 if banzhaf else None)
         model = Ensemble.of(Member(forest, InputRules()))
         outputs = np.arange(forest.n_outputs) if outputs is None else np.array(outputs)
         summary = None if background is None else model.used_values(as_table(background))
-        self.explainer = make_solver(
-            model, Request(outputs, summary, presence, probability, **others)
-        )
-        self.engine = choose_engine(device)
+        request = Request(outputs, summary, presence, probability, **others)
+        self.solver, self.device = make_solver(model, request, tuning), device
         self._shape, self._columns = (forest.n_features, len(outputs)), {}
 
     def columns(self, pairs=()):
@@ -179,8 +181,8 @@ class Run:
     def values(self, rows, pairs=(), n_threads=1, most_rows=None, advance=None):
         table, columns = as_table(rows), self.columns(pairs)
         result = Dense(table, columns.count)
-        options = RunOptions(self.engine, n_threads, most_rows, advance)
-        self.explainer.explain(table, columns, result, options)
+        with (runtime := Runtime(self.device, n_threads, most_rows, advance=advance)).preparing():
+            self.solver.explain(table, columns, result, start(runtime))
         return result.values.reshape(len(rows), self._shape[1], -1)
 
     def matrix(self, rows, **options):
@@ -188,7 +190,10 @@ class Run:
         return values.reshape(*values.shape[:2], self._shape[0], self._shape[0])
 
     def expected(self):
-        return self.explainer.expected_value(self.columns(), 1)
+        return self.solver.expected_value(self.columns())
+
+    def plan(self, pairs=()):
+        return self.solver.plan(self.columns(pairs))
 
     def programs(self, pairs=()):
-        return list(self.explainer.planners[0].programs(self.columns(pairs), 1))
+        return list(self.solver.planners[0].programs(self.columns(pairs)))

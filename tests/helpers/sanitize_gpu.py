@@ -5,6 +5,7 @@ from unittest import mock
 import cupy
 import numpy as np
 from forests import (
+    DESCENT,
     Run,
     chain_forest,
     changed,
@@ -19,10 +20,9 @@ from sklearn.tree import DecisionTreeRegressor
 
 from skshap_gpu import ShapTransformer
 from skshap_gpu._engines._cuda import _kernels
-from skshap_gpu._explain._explainer import Runtime
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._grids import axis_at
 from skshap_gpu._forest._links import Link, logistic
-from skshap_gpu._layout import _parts
 
 # Without the pool every allocation has its own bounds.
 cupy.cuda.set_allocator(None)
@@ -53,10 +53,9 @@ for name, forest in FORESTS.items():
         assert_close(on_gpu, on_cpu)
         with mock.patch.object(_kernels, "_MOST_FEW_ROWS_BLOCKS", 0):
             assert (Run(forest, "cuda", **question).values(rows, wanted) == on_gpu).all()
-    with mock.patch.object(_parts, "_FEATURES_PER_STEP", 0):
-        for wanted in ((), pairs):
-            runs = (Run(forest, d, hard_rows(forest, 1, 131)) for d in ("cuda", "cpu"))
-            assert_close(*(run.values(rows[:5], wanted) for run in runs))
+    for wanted in ((), pairs):
+        runs = (Run(forest, d, hard_rows(forest, 1, 131), tuning=DESCENT) for d in ("cuda", "cpu"))
+        assert_close(*(run.values(rows[:5], wanted) for run in runs))
     print(name, "agrees with the CPU", flush=True)
 
 for n_outputs in (1, 9):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.metadata import distributions
 
 import numpy as np
@@ -118,3 +119,9 @@ def assert_close(found, expected):
     expected = np.reshape(expected, np.shape(found))
     tolerance = 1e-5 * max(1, np.abs(expected).max())
     np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance, equal_nan=False)
+
+
+def tuned(fitted, tuning):
+    """Makes a fitted transformer plan with other choices and budgets."""
+    fitted._explainer = replace(fitted._explainer, tuning=tuning)
+    return fitted

@@ -1,0 +1,39 @@
+"""The user's own model behind an explainer, and how far its predictions have been checked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from skshap_gpu._inputs._table import Table
+from skshap_gpu._models._ensemble import FittedModel, Units
+from skshap_gpu._models._read import verify_again
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The object that an explainer's trees were read from. It is asked only for its predictions."""
+
+    estimator: Any = None  # None if there is no object to ask
+    paths: Any = None  # of the files from which the object was loaded
+    classes: Any = None
+    verified: set[Units] = field(default_factory=set)  # the units that have been checked
+    pending: set[Units] = field(default_factory=set)  # those whose check waits for the first rows
+
+    @classmethod
+    def of(cls, model: FittedModel, units: Units, paths: Any = None) -> Origin:
+        """Raises ``ValueError`` unless the model's own prediction in these units is that of its
+        trees. If the model was read without the rows that a check needs, that check waits."""
+        if units not in model.verified and model.verify(units):
+            model.verified.add(units)
+        return cls(
+            model.estimator, paths, model.classes, set(model.verified), {units} - model.verified
+        )
+
+    def verify(self, table: Table, units: Units | None = None) -> None:
+        """Runs the checks that were waiting for rows, and any that new ``units`` need."""
+        for unchecked in (self.pending | {units} if units else self.pending) - self.verified:
+            if table.n_rows:
+                verify_again(self.estimator, table, unchecked, self.paths)
+                self.verified.add(unchecked)
+                self.pending.discard(unchecked)

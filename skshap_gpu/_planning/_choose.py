@@ -1,0 +1,254 @@
+"""Chooses the methods for a request, and cuts a layout that would be too large into parts.
+
+Without a background, the path walk serves any tree, and tables take the leaves on short paths if
+they are clearly faster. With one, the descent serves deep trees against few rows. Otherwise the
+background is summarized, in tables and for the background walk.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skshap_gpu._common import cut, round_up
+from skshap_gpu._layout import _background_walk as background_walk
+from skshap_gpu._layout._background import TILE_ROWS
+from skshap_gpu._layout._descent import count_steps, descent_work
+from skshap_gpu._layout._path_walk import path_walk_work
+from skshap_gpu._layout._splits import MOST_SHALLOW_DEPTH, MOST_WIDTH, Splits
+from skshap_gpu._layout._tables import Patches
+from skshap_gpu._machine._memory import lacks_memory
+from skshap_gpu._machine._native import record
+from skshap_gpu._planning._groundwork import Groundwork
+from skshap_gpu._planning._plan import MethodName, Plan, Step
+from skshap_gpu._planning._request import Request, Tuning
+
+# Summaries come to a small share of their bound, and a part needs many trees to fill a GPU.
+_SUMMARY_SLACK = 16
+_MOST_COUNTED_ROWS = 2**24  # float32 counts them exactly
+_LAYOUT_OVERHEAD = 4  # for the temporary arrays
+# Layouts that share the budget for leaves' tables get this many whole ones together. With less, a
+# link's usual ten stand-ins lose their tables, and take three times as long.
+_SHARED_BUDGETS = 3
+
+# Tables take time and memory to build, so they have to do clearly better than the walk.
+_MOST_WORK_WITH_TABLES = 0.6
+_MOST_BYTES_PER_WORK = 1800  # with more, it takes thousands of rows to repay their building
+_SAMPLE_SPLITS, _SAMPLE_NODES = 2**11, 2**13
+_FEATURES_PER_STEP = 1.5  # at which the descent's warm calls take about twice those of summaries
+
+# The work of building: for a byte of tables, for a byte of a walk or a descent, for one feature of
+# a leaf's path in the background walk, and for such a feature against one row of the background.
+_TABLE_BYTE_WORK, _RECORD_BYTE_WORK, _TERM_WORK, _SUMMARY_WORK = 1, 1, 100, 0.5
+
+
+def plan(work: Groundwork, request: Request) -> Plan:
+    if request.background is None:
+        return _without_background(work)
+    if not len(work.splits):
+        return Plan()
+    rows = range(len(request.background))
+    if request.n_targets or _suits_descent(work, len(rows)):
+        return _by_descent(work, rows)
+    return _by_summaries(work, rows)
+
+
+# ---- Without a background ----
+
+
+def _without_background(work: Groundwork) -> Plan:
+    width = _walk_width(work)
+    has_tables = _suits_tables(work, work.walked(False, width))
+    walked, runs = work.walked(has_tables, width), []
+    # Each pair of features on a path takes a record, and also slots and addends.
+    partner_bytes = 3.0 * record("Partner").itemsize * walked.trees["total_features"]
+    if len(walked):
+        has_pairs = work.columns.has_pairs
+        runs = _cut_into_parts(partner_bytes, work.tuning) if has_pairs else [range(walked.n_trees)]
+
+    def walk(run: range) -> Step:
+        trees = walked.take(run)
+        n_bytes = len(trees) * record("Split", trees.width).itemsize
+        n_bytes += work.columns.has_pairs * partner_bytes[run.start : run.stop].sum()
+        return Step(
+            method=MethodName.PATH_WALK,
+            trees=run,
+            build_work=_RECORD_BYTE_WORK * n_bytes,
+            row_work=path_walk_work(trees, work.columns, work.presence),
+            n_bytes=n_bytes,
+            width=trees.width,
+        )
+
+    return _tables_first(_tables(work, range(0)) if has_tables else None, list(map(walk, runs)))
+
+
+def _walk_width(work: Groundwork) -> int:
+    """Returns how many outputs should share a walk, going by the first few trees. Each output
+    alone may keep so little of a tree that sharing is more work."""
+    ordered, forest = work.ordered, work.ordered.forest
+    if forest.leaf_width == 1 or len(ordered.outputs) == 1 or work.presence is not None:
+        return 1
+    sample = range(min(forest.n_trees, int(forest.tree_start.searchsorted(_SAMPLE_NODES))))
+    return min(
+        (1, MOST_WIDTH),
+        key=lambda width: path_walk_work(ordered.order(sample, width), work.columns, None),
+    )
+
+
+def _suits_tables(work: Groundwork, walked: Splits) -> bool:
+    """``walked`` is what the path walk would take if there were no tables."""
+    if not len(walked) or work.tuning.method in ("walk", "descent"):
+        return False
+    if work.tuning.method == "tables":
+        return bool(work.patches.work)
+    walk_work = path_walk_work(walked, work.columns, work.presence)
+    # A large model is first tried on a sample, so that its patches are not found in vain.
+    if (sample := _middle_splits(work.splits)) is not None:
+        share = len(sample) / len(work.splits)
+        patches = Patches(sample, work.columns, work.presence, work.table_bytes)
+        kept_share = min(1, work.table_bytes * share / max(1, patches.n_bytes))
+        untabled = sample.without(patches.is_tabled)
+        if not _repays(work, patches, untabled, walk_work * share, kept_share):
+            return False
+    return _repays(work, work.patches, work.untabled, walk_work)
+
+
+def _middle_splits(splits: Splits) -> Splits | None:
+    """Returns a sample from the middle of a large model, and None for a small one."""
+    if len(splits) < 8 * _SAMPLE_SPLITS:
+        return None
+    start, stop = ((len(splits) + sign * _SAMPLE_SPLITS) // 2 for sign in (-1, 1))
+    first, last = splits.starts.searchsorted([start, stop], "right") - 1
+    trees = splits.take(range(first, last + 1))
+    is_outside = np.ones((len(trees), 2), bool)
+    is_outside[start - splits.starts[first] : stop - splits.starts[first]] = False
+    sample = trees.without(is_outside)
+    return sample if len(sample) else None
+
+
+def _repays(
+    work: Groundwork, patches: Patches, untabled: Splits, walk_work: float, kept_share: float = 1
+) -> bool:
+    """Returns whether tables beat a walk of ``walk_work``. The budget has room for ``kept_share``
+    of the patches, and the walk will do the work of the others."""
+    rest = path_walk_work(untabled, work.columns, work.presence)
+    with_tables = kept_share * (patches.full_work + rest) + (1 - kept_share) * walk_work
+    is_faster = with_tables < _MOST_WORK_WITH_TABLES * walk_work
+    return bool(patches.work) and is_faster and patches.n_bytes < _MOST_BYTES_PER_WORK * walk_work
+
+
+# ---- With a background ----
+
+
+def _suits_descent(work: Groundwork, n_rows: int) -> bool:
+    """Summaries take work for each feature of each leaf. The descent visits a share of the splits
+    that falls as trees grow, but does so for each row of the background."""
+    if work.tuning.method != "auto":
+        return work.tuning.method == "descent"
+    trees = work.splits.trees
+    n_steps = count_steps(trees["n_splits"]).sum() * round_up(n_rows, TILE_ROWS)
+    return bool(trees["total_features"].sum() > _FEATURES_PER_STEP * n_steps)
+
+
+def _by_descent(work: Groundwork, rows: range) -> Plan:
+    splits, has_pairs = work.splits, work.columns.has_pairs
+    weight_bytes = 4.0 * int(splits.trees["most_features"].max()) ** 2  # of the coalitions
+    _check_fits(weight_bytes, work.tuning)
+    partner_bytes = 3.0 * record("PartnerAbove").itemsize * splits.trees["total_features"]
+    runs = _cut_into_parts(partner_bytes, work.tuning) if has_pairs else [range(splits.n_trees)]
+    n_tiles, by_tree = -(-len(rows) // TILE_ROWS), descent_work(splits, work.columns)
+
+    def descent(run: range) -> Step:
+        n_bytes = len(splits.take(run)) * record("LinkedSplit").itemsize
+        n_bytes += has_pairs * partner_bytes[run.start : run.stop].sum()
+        return Step(
+            method=MethodName.DESCENT,
+            trees=run,
+            background_rows=rows,
+            build_work=_RECORD_BYTE_WORK * n_bytes,
+            row_work=n_tiles * by_tree[run.start : run.stop].sum(),
+            n_bytes=n_bytes,
+        )
+
+    return _tables_first(None, list(map(descent, runs)))
+
+
+def _by_summaries(work: Groundwork, rows: range) -> Plan:
+    splits, columns, tuning = work.splits, work.columns, work.tuning
+    # A deep forest of many classes has few leaves for each, and against few rows those have short
+    # lists of patterns. Tables of either kind would triple its set-up, and hardly speed it up.
+    is_sparse = work.ordered.forest.leaf_width > 1 and splits.depth > MOST_SHALLOW_DEPTH
+    wants_tables = not is_sparse or len(rows) > TILE_ROWS
+    has_tables = wants_tables and tuning.method != "walk" and bool(work.patches.work)
+    tables, walked = _tables(work, rows) if has_tables else None, work.walked(has_tables)
+    if not len(walked):
+        return _tables_first(tables, [])
+
+    leaf_counts, leaf_table_features = walked.leaf_counts, 0
+    if wants_tables:
+        budget = tuning.leaf_table_bytes * min(1, _SHARED_BUDGETS * tuning.table_share)
+        leaf_table_features = background_walk.table_features(
+            leaf_counts[:, : tuning.leaf_table_features + 1], columns, budget
+        )
+
+    def bytes_by_tree(n_rows: int) -> NDArray[Any]:
+        return background_walk.summary_cost(leaf_counts, columns, work.presence, n_rows)
+
+    step = min(len(rows), _MOST_COUNTED_ROWS)
+    while bytes_by_tree(step).max() > max(tuning.part_bytes, 2 * bytes_by_tree(1).max()):
+        step = (step + 1) // 2
+    most_bytes, n_terms = bytes_by_tree(step), background_walk.count_terms(leaf_counts, columns)
+
+    def walk(run: range, some: range) -> Step:
+        trees = slice(run.start, run.stop)
+        return Step(
+            method=MethodName.BACKGROUND_WALK,
+            trees=run,
+            background_rows=some,
+            build_work=n_terms[trees].sum() * (_TERM_WORK + _SUMMARY_WORK * len(some)),
+            row_work=float(n_terms[trees].sum()),
+            n_bytes=most_bytes[trees].sum(),
+            leaf_table_features=leaf_table_features,
+        )
+
+    runs = _cut_into_parts(most_bytes, tuning, _SUMMARY_SLACK)
+    walks = [walk(run, rows[at : at + step]) for run in runs for at in rows[::step]]
+    return _tables_first(tables, walks)
+
+
+# ---- Parts ----
+
+
+def _tables(work: Groundwork, rows: range) -> Step:
+    patches = work.patches
+    return Step(
+        method=MethodName.TABLES,
+        trees=range(work.splits.n_trees),
+        background_rows=rows,
+        build_work=_TABLE_BYTE_WORK * patches.n_bytes + patches.work * len(rows),
+        row_work=patches.full_work,
+        n_bytes=patches.n_bytes,
+    )
+
+
+def _tables_first(tables: Step | None, others: list[Step]) -> Plan:
+    """Gives each of the ``others`` a part. Any tables join the first part, which is always kept,
+    and share its keys and its columns."""
+    first = (*([tables] if tables else []), *others[:1])
+    return Plan((first, *((step,) for step in others[1:])) if first else ())
+
+
+def _cut_into_parts(tree_bytes: NDArray[Any], tuning: Tuning, slack: int = 1) -> list[range]:
+    _check_fits(float(tree_bytes.max(initial=0)), tuning)  # a tree has to be built in one piece
+    return cut(tree_bytes, tuning.part_bytes * slack)
+
+
+def _check_fits(largest: float, tuning: Tuning) -> None:
+    if largest > tuning.most_tree_bytes or lacks_memory(largest * _LAYOUT_OVERHEAD):
+        raise MemoryError(
+            "One tree has so many features on its paths that preparing it would take about "
+            f"{largest * _LAYOUT_OVERHEAD / 1e9:,.1f} GB. Ask for fewer pairs, or train with a "
+            "smaller max_depth."
+        )

@@ -1,0 +1,132 @@
+"""What planning works out about a forest, and building then needs again."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from skshap_gpu._common import Floats, Indices
+from skshap_gpu._forest._trees import Forest, median_leaves
+from skshap_gpu._layout._columns import Columns
+from skshap_gpu._layout._descent import DescentTrees
+from skshap_gpu._layout._prediction import lay_out_prediction
+from skshap_gpu._layout._program import Presence, Program
+from skshap_gpu._layout._slots import find_pairs
+from skshap_gpu._layout._splits import Keys, Splits, order_splits
+from skshap_gpu._layout._tables import Patches
+from skshap_gpu._planning._cache import Cache
+from skshap_gpu._planning._request import Request, Tuning
+
+_FLOAT32_RANGE = 1e25  # below the largest leaf, with room for digits and for coalitions' weights
+
+
+class OrderedForest:
+    """A forest with its splits in the order of the walks, which every method starts from.
+
+    Only the trees that feed the request's outputs are ordered.
+    """
+
+    def __init__(self, forest: Forest, request: Request) -> None:
+        self.forest, self._request = forest, request
+        self._splits_by_width: Cache[int, Splits] = Cache()
+
+    @property
+    def outputs(self) -> Indices:
+        return self._request.outputs
+
+    def splits(self, width: int = 1) -> Splits:
+        """``width`` outputs share each tree."""
+        return self._splits_by_width.get(
+            width, lambda: self.order(range(self.forest.n_trees), width)
+        )
+
+    def order(self, trees: range, width: int) -> Splits:
+        return order_splits(self.keys, self.outputs, self._typical_leaves, width, trees)
+
+    @cached_property
+    def centre(self) -> Floats:
+        """The raw outputs to which the leaves of every layout are added."""
+        return self.forest.total(self._typical_leaves)[self.outputs]
+
+    @cached_property
+    def prediction(self) -> Program | None:
+        """A program whose blocks add up to the leaves, or None if no tree has a split."""
+        return lay_out_prediction(splits) if len(splits := self.splits()) else None
+
+    def meeting_pairs(self) -> Indices:
+        """Returns the pairs of features that share a path, as (2, pairs). No others interact."""
+        n_features = self.forest.n_features
+        return find_pairs(self.splits(), Columns(np.arange(n_features), n_features, 1, "all"))[0]
+
+    @cached_property
+    def keys(self) -> Keys:
+        return Keys(self.forest, self._request.players)
+
+    @cached_property
+    def _typical_leaves(self) -> Floats:
+        """A leaf is laid out as its distance from its tree's typical one, so that float32 holds it
+        well. A huge leaf that no background row reaches has no say in what is typical."""
+        forest, background = self.forest, self._request.background
+        if background is None:
+            return forest.tree_means
+        medians = median_leaves(forest, background, forest.used_features)
+        if forest.largest_leaf > _FLOAT32_RANGE * max(1, np.abs(medians).max(initial=0)):
+            raise ValueError(
+                f"This model has a leaf of {forest.largest_leaf:.1g}, which would swamp its "
+                f"others: values below {forest.largest_leaf / _FLOAT32_RANGE:.1g} would be lost. "
+                "Its training has probably diverged, so use a smaller learning rate, or more "
+                "regularization."
+            )
+        return medians
+
+
+@dataclass(eq=False)
+class Groundwork:
+    """What the methods need to know of some trees, for one choice of pairs.
+
+    None of it depends on a background, so requests that differ only in theirs share one of these.
+    """
+
+    ordered: OrderedForest
+    outputs: range | None  # a run of the ordered forest's outputs, or None for all of them
+    columns: Columns
+    presence: Presence
+    tuning: Tuning
+    _descents: Cache[tuple[range, int], DescentTrees] = field(default_factory=Cache, init=False)
+
+    @cached_property
+    def splits(self) -> Splits:
+        splits = self.ordered.splits()
+        return splits if self.outputs is None else splits.of_outputs(self.outputs)
+
+    @property
+    def table_bytes(self) -> int:
+        return int(self.tuning.table_bytes * self.tuning.table_share)
+
+    @cached_property
+    def patches(self) -> Patches:
+        return Patches(self.splits, self.columns, self.presence, self.table_bytes)
+
+    @cached_property
+    def untabled(self) -> Splits:
+        """The splits that lead to the leaves that are in no patch."""
+        return self.splits.without(self.patches.is_tabled)
+
+    def walked(self, has_tables: bool, width: int = 1) -> Splits:
+        """Returns the splits that a walk has to take."""
+        if has_tables:
+            return self.untabled
+        return self.splits if width == 1 else self.ordered.splits(width)
+
+    def descent(self, trees: range, n_targets: int) -> DescentTrees:
+        return self._descents.get(
+            (trees, n_targets),
+            lambda: DescentTrees(self.splits.take(trees), self.columns, self.presence, n_targets),
+        )
+
+    def drop_patches(self, has_tables: bool) -> None:
+        """Frees what is of no use once the tables have been filled, or been decided against."""
+        for name in ("patches",) if has_tables else ("patches", "untabled"):
+            vars(self).pop(name, None)
