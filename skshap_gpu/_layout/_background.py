@@ -14,7 +14,7 @@ from skshap_gpu._layout._splits import Encoding
 from skshap_gpu._machine._native import constant, cpu_module
 
 TILE_ROWS = constant("kBackgroundTile")
-LOOK_UP_PADDING = 32  # look_up in csrc/common/gather.h reads whole registers
+LOOK_UP_PADDING = constant("kLookUpPadding")
 
 
 @dataclass(frozen=True, eq=False)

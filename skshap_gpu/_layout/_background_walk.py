@@ -137,12 +137,19 @@ def lay_out_background_walk(
         sums=sums,
         work=0,
     )
-    # As Coalitions in csrc/methods/background_walk/summary.h numbers them.
-    coalitions = 1 if presence == 0 else 2 if presence == 1 and not columns.has_pairs else 0
-    groups = _summarize(method, keys, background, coalitions)
+    groups = _summarize(method, keys, background, _coalitions(presence, columns))
     group_words = np.diff(leaves["first_group"].astype(np.int64), append=len(groups))
     by_term = np.where(has_table, 1, 1 + group_words / _WORDS_PER_WORK)
     return replace(method, groups=groups, work=float(n_terms @ by_term))
+
+
+def _coalitions(presence: Presence, columns: Columns) -> int:
+    """Returns the ``Coalitions`` of records.h to which the values give any weight."""
+    if presence == 0:
+        return constant("kEmptyCoalition")
+    if presence == 1 and not columns.has_pairs:
+        return constant("kFullCoalition")
+    return constant("kAllCoalitions")
 
 
 def _summarize(

@@ -15,11 +15,11 @@ from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._program import Presence, Walk, WalkKernel, WalkMethod
 from skshap_gpu._layout._slots import PairChoice, assign_slots, chunk_trees, find_pairs
 from skshap_gpu._layout._splits import MOST_SHALLOW_DEPTH, MOST_WIDTH, Splits
-from skshap_gpu._machine._native import host_module, record
+from skshap_gpu._machine._native import constant_list, host_module, record
 from skshap_gpu._machine._resources import reading_threads
 
-# The quadrature points per pass that are compiled for each width. The CPU driver lists them.
-_POINTS_BY_WIDTH = {1: (1, 2, 3, 4, 6, 7, 8), MOST_WIDTH: (2, 4)}
+# The quadrature points per pass that are compiled for each width.
+_POINTS_BY_WIDTH = {1: constant_list("NARROW_POINTS"), MOST_WIDTH: constant_list("WIDE_POINTS")}
 _SHALLOW_SPLIT_COST = 25
 
 
