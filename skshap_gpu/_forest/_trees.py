@@ -14,12 +14,12 @@ from scipy import sparse
 
 from skshap_gpu._common import Flags, Floats, Indices, is_flag
 from skshap_gpu._forest._links import IDENTITY, Link
-from skshap_gpu._machine._native import Packed, Struct, host_module
+from skshap_gpu._machine._native import Packed, Struct, constant, float_constant, host_module
 from skshap_gpu._machine._resources import reading_threads
 
-LEAF = -1
+LEAF = constant("kLeaf")
 # LightGBM's idea of zero: anything this close to it.
-ZERO_BAND = float(np.float32(1e-35))
+ZERO_BAND = float_constant("kZeroBand")
 MAX_CATEGORY = MAX_NODES = 2**31 - 1
 
 _ARRAY_TYPES: dict[str, type[np.generic]] = {
