@@ -139,8 +139,9 @@ class Forest(Struct):
         features, starts = host_module().sort_splits_by_feature(
             self.packed, self.feature_bound, nodes, reading_threads()
         )
-        features, starts = np.frombuffer(features, np.int64), np.frombuffer(starts, np.int64)
-        return SplitsByFeature(features, starts, nodes)
+        return SplitsByFeature(
+            np.frombuffer(features, np.int64), np.frombuffer(starts, np.int64), nodes
+        )
 
     @property
     def used_features(self) -> Indices:
@@ -294,8 +295,8 @@ def _columns_by_feature(forest: Forest, features: Indices | None) -> NDArray[np.
 def _find_leaves(forest: Forest, rows: Floats, column_of: NDArray[np.uint32]) -> NodeIndices:
     """Returns the leaf that each row reaches, as (trees, rows)."""
     with np.errstate(over="ignore"):
-        values = rows.astype(np.float32) if forest.float32_input else rows
-    values = np.require(values, np.float64, ["C_CONTIGUOUS", "ALIGNED"])
+        rounded = rows.astype(np.float32) if forest.float32_input else rows
+    values = np.require(rounded, np.float64, ["C_CONTIGUOUS", "ALIGNED"])
     leaves = np.empty((forest.n_trees, len(rows)), np.int32)
     host_module().find_leaves(
         forest.packed, values, rows.shape[1], column_of, leaves, reading_threads()

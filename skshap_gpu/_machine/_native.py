@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -20,6 +19,7 @@ from skshap_gpu._common import round_up
 
 if TYPE_CHECKING:
     from skshap_gpu._machine._cpu import CpuModule
+    from skshap_gpu._machine._host import HostModule
 
 _OVERRIDE = "SKSHAP_GPU_INSTRUCTION_SET"
 
@@ -39,7 +39,7 @@ def cpu_module() -> CpuModule:
     return load(f"._cpu_{instruction_set()}")
 
 
-def host_module() -> ModuleType:
+def host_module() -> HostModule:
     """Returns csrc/host/module.cpp, as built."""
     return load("._host")
 
@@ -167,7 +167,7 @@ def _alignment(kind: str) -> int:
 
 
 def host_address(array: NDArray[Any]) -> int:
-    return int(host_module().address_of(array))  # ten times as fast as array.ctypes.data
+    return host_module().address_of(array)  # ten times as fast as array.ctypes.data
 
 
 class Packed(bytes):

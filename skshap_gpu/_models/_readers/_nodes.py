@@ -111,17 +111,29 @@ def _joined(nodes: Nodes, tree_start: Indices) -> dict[str, Any]:
     target = np.zeros(1, record("Forest"))
     target["tree_start"], target["n_trees"] = tree_start.ctypes.data, len(tree_start) - 1
     target["leaf_width"] = len(columns)
-    given = []
+    given: dict[str, list[NDArray[Any]]] = {}
     arrays: dict[str, Any] = {}
     for name, (read_as, written_as) in _FIELDS.items():
         values = getattr(nodes, name)
-        given.append(
+        given[name] = (
             values if isinstance(values, list) else [np.ascontiguousarray(values, read_as)]
         )
         arrays[name] = np.empty((n_nodes, len(columns)) if name == "value" else n_nodes, written_as)
         target[name] = arrays[name].ctypes.data
-    settings = columns, nodes.value_scale, nodes.sums_covers, reading_threads()
-    host_module().join_trees(target.tobytes(), *given, *settings)
+    host_module().join_trees(
+        target.tobytes(),
+        given["left"],
+        given["right"],
+        given["feature"],
+        given["threshold"],
+        given["missing_left"],
+        given["cover"],
+        given["value"],
+        columns,
+        nodes.value_scale,
+        nodes.sums_covers,
+        reading_threads(),
+    )
     return arrays
 
 
