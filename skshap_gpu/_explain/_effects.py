@@ -21,6 +21,7 @@ from skshap_gpu._explain._predictor import LaidOut, encode_for, side_by_side
 from skshap_gpu._explain._request import RequestError, check_units
 from skshap_gpu._explain._results import Individual, Result, Summary, allocate
 from skshap_gpu._explain._selection import Selection
+from skshap_gpu._forest._links import LinkKind
 from skshap_gpu._inputs._arrays import UsedValuesTable
 from skshap_gpu._inputs._segments import Segments
 from skshap_gpu._inputs._table import Table
@@ -36,7 +37,7 @@ from skshap_gpu._planning._request import Request
 MOST_GRID_POINTS = 2**20
 _USUAL_ROWS = 64
 _MOST_KEPT_CELLS = 2**26  # of what a pipeline's steps have made of the rows
-_LINKS_OF_ONE_TARGET = {"softmax", "logistic per class"}
+_LINKS_OF_ONE_TARGET = {LinkKind.SOFTMAX, LinkKind.LOGISTIC_PER_CLASS}
 
 
 def checked_units(model: FittedModel, wanted: Units | Literal["auto"]) -> Units:
@@ -69,7 +70,7 @@ def outputs_with_curves(model: FittedModel) -> Indices:
     is_binary = (
         classes is not None
         and ensemble.n_outputs == len(classes) == 2
-        and {member.forest.link.name for member in ensemble.members} <= _LINKS_OF_ONE_TARGET
+        and {member.forest.link.kind for member in ensemble.members} <= _LINKS_OF_ONE_TARGET
     )
     return np.arange(int(is_binary), ensemble.n_outputs)
 

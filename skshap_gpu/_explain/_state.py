@@ -303,7 +303,9 @@ def _link_from_state(state: State) -> Link:
     )
     if stages and state["link"].endswith("'s normalization"):  # which older pickles did not mark
         stages = (*stages[:-1], Normalize(keeps_zeros=True))
-    return Link(state["link"], state["link_slope"], stages, state["link_ends_in_probability"])
+    return Link.from_name(
+        state["link"], state["link_slope"], stages, state["link_ends_in_probability"]
+    )
 
 
 def _member_to_state(member: Member, stored_steps: dict[int, Any]) -> State:

@@ -12,7 +12,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import column_or_1d
 
 from skshap_gpu._common import Floats, warn
-from skshap_gpu._forest._links import PROBABILITY
+from skshap_gpu._forest._links import LinkKind
 from skshap_gpu._inputs import to_host
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import Ensemble
@@ -90,13 +90,13 @@ def loss_classes(
         not ensemble.gives_probabilities
         or (not by_objective and any(isinstance(m, RegressorMixin) for m in tree_models(estimator)))
     )
-    names = {term.link.name for term in ensemble.terms}
+    kinds = {term.link.kind for term in ensemble.terms}
     is_one_target = ensemble.n_outputs == 1 or not (
         is_regressor
-        or names & {"logistic per class", "logistic per target"}
+        or kinds & {LinkKind.LOGISTIC_PER_CLASS, LinkKind.LOGISTIC_PER_TARGET}
         or any(len(term.outputs) < ensemble.n_outputs for term in ensemble.terms)
         or (classes is not None and np.ndim(classes[0]))
-        or (names == {PROBABILITY.name} and getattr(estimator, "multilabel_", False))
+        or (kinds == {LinkKind.PROBABILITY} and getattr(estimator, "multilabel_", False))
     )
     if not is_one_target:
         raise ValueError(

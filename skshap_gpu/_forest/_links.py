@@ -384,12 +384,6 @@ class Link:
     def __post_init__(self) -> None:
         if not isinstance(self.slope, int | float) or not math.isfinite(self.slope):
             raise ValueError("The model's link is not valid: its slope is not a finite number.")
-        if isinstance(name := self.kind, str):  # the reader of pickles passes a name
-            vars(self).update(vars(Link.from_name(name, self.slope, *self._stage_fields)))
-
-    @property
-    def _stage_fields(self) -> tuple[Stages | None, bool]:
-        return self.own_stages, self.ends_in_probability
 
     @classmethod
     def other(

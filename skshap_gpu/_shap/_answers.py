@@ -13,6 +13,7 @@ from skshap_gpu._common import Floats
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._explainer import Explainer
 from skshap_gpu._explain._explanation import import_shap, shown_data
+from skshap_gpu._forest._links import LinkKind
 from skshap_gpu._inputs import array_module, to_host
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._features import default_names
@@ -41,7 +42,7 @@ class Answers:
     def is_share(self) -> bool:
         """Whether the one raw output is a class's share, of which shap keeps both. A dict of trees
         has the columns that it was written with."""
-        is_probability = self.explainer.ensemble.link.name == "probability"
+        is_probability = self.explainer.ensemble.link.kind is LinkKind.PROBABILITY
         return self.is_binary and is_probability and self.library != "builtins"
 
     @property

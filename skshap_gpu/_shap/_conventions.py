@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from skshap_gpu._common import class_names
-from skshap_gpu._forest._links import IDENTITY
+from skshap_gpu._forest._links import IDENTITY, LinkKind
 from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._readers import library_of
 from skshap_gpu._shap._rows import has_offset
@@ -40,7 +40,7 @@ def differs_from_shap(model: Any, ensemble: Ensemble, model_output: str | int) -
 
 def _has_another_loss(model: Any, ensemble: Ensemble) -> bool:
     # shap takes each class's probability for a log-odds, and gives a loss for each.
-    if ensemble.link.name == "probability":
+    if ensemble.link.kind is LinkKind.PROBABILITY:
         return True
     # shap takes a label for the position of its class.
     classes = np.asarray(getattr(model, "classes_", ()))

@@ -14,6 +14,7 @@ from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._explainer import Explainer
 from skshap_gpu._explain._origin import Origin
 from skshap_gpu._explain._selection import Selection
+from skshap_gpu._forest._links import LinkKind
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
@@ -24,7 +25,13 @@ from skshap_gpu._training._losses import Rescaling, Slope, as_trained, find_slop
 
 # Each of these links has a loss whose slope in the raw output is the target, times this factor,
 # plus a term without the target. In order: squared error, Brier score, Poisson deviance, log loss.
-_LOSS_FACTORS = {"identity": 2, "probability": 2, "log": 2, "logistic": 1, "softmax": 1}
+_LOSS_FACTORS = {
+    LinkKind.IDENTITY: 2,
+    LinkKind.PROBABILITY: 2,
+    LinkKind.LOG: 2,
+    LinkKind.LOGISTIC: 1,
+    LinkKind.SOFTMAX: 1,
+}
 
 # Longer test sets are cut into blocks, each of which is its own background.
 _MOST_BLOCK_ROWS, _LEAST_BLOCK_ROWS = 4096, 64
@@ -112,7 +119,7 @@ class FoldModel:
 
         That depends on a row through its target alone, so noise still has no covariance with it.
         """
-        is_log = self.ensemble.link.name == "log"
+        is_log = self.ensemble.link.kind is LinkKind.LOG
 
         def descent(y: Floats, at: Floats) -> Floats:
             """Is in the units of the values, which for a log link are those of the raw output."""
@@ -174,9 +181,9 @@ class FoldModel:
     def _in_units_of_loss(self, raw: Sequence[Floats], values: Sequence[Floats]) -> Floats:
         """A link with no loss of its own gets the squared error."""
         link = self.ensemble.link
-        if link.name in _LOSS_FACTORS:
-            return _LOSS_FACTORS[link.name] * link.slope * values[0]
-        return _LOSS_FACTORS["identity"] * self._in_units_of_prediction(raw, values)
+        if link.kind in _LOSS_FACTORS:
+            return _LOSS_FACTORS[link.kind] * link.slope * values[0]
+        return _LOSS_FACTORS[LinkKind.IDENTITY] * self._in_units_of_prediction(raw, values)
 
     def _in_units_of_prediction(self, raw: Sequence[Floats], values: Sequence[Floats]) -> Floats:
         """Each term's link is replaced by the straight line that fits it best."""

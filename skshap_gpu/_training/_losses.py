@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from skshap_gpu._common import Floats, is_sklearn
-from skshap_gpu._forest._links import IDENTITY
+from skshap_gpu._forest._links import IDENTITY, LinkKind
 from skshap_gpu._models._ensemble import Ensemble, FittedModel
 from skshap_gpu._models._readers import supported_library
 from skshap_gpu._models._unwrap import unwrap
@@ -26,9 +26,9 @@ Slope = Callable[[Floats, Floats], Floats]
 Rescaling = Callable[[Floats], Floats]
 
 # By the link that undoes it, what a library does to the target before it trains.
-_RESCALINGS: dict[str, Rescaling] = {
-    "square root": lambda y: np.sign(y) * np.sqrt(np.abs(y)),
-    "log1p": np.log1p,
+_RESCALINGS: dict[LinkKind, Rescaling] = {
+    LinkKind.SQUARE_ROOT: lambda y: np.sign(y) * np.sqrt(np.abs(y)),
+    LinkKind.LOG1P: np.log1p,
 }
 
 
@@ -223,8 +223,8 @@ def as_trained(model: FittedModel) -> tuple[Ensemble, Rescaling]:
             steps.append(partial(_transformed, wrapper.transformer_))
             link = model.parts[0].ensemble.link
         model = model.parts[0]
-    if not others and link.name in _RESCALINGS:
-        steps.append(_RESCALINGS[link.name])
+    if not others and link.kind in _RESCALINGS:
+        steps.append(_RESCALINGS[link.kind])
         link = IDENTITY
     terms = (replace(term, link=link), *others) if steps else (term, *others)
     return replace(whole, terms=terms), lambda y: reduce(lambda v, step: step(v), steps, y)

@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 from skshap_gpu import TreeExplainer
 from skshap_gpu._engines import _engine
-from skshap_gpu._forest._links import Link, logistic
+from skshap_gpu._forest._links import Link, LinkKind, logistic
 from skshap_gpu._machine._resources import reading_on
 
 KINDS = ["values", "interactions", "background", "long background", "probability", "softmax"]
@@ -27,7 +27,8 @@ def make_run(kind, device, tuning):
         return run(changed(forest, link=logistic()), background=background, probability=True)
     if kind == "softmax":
         forest = complete_forest(0, 9, 4, 9, categorical=[2], n_outputs=3)
-        return run(changed(forest, link=Link("softmax")), background=background, probability=True)
+        forest = changed(forest, link=Link(LinkKind.SOFTMAX))
+        return run(forest, background=background, probability=True)
     return run(forest, background=background if kind == "background" else None)
 
 

@@ -18,7 +18,7 @@ from oracle import assert_close
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._grids import axis_at
 from skshap_gpu._forest import _links
-from skshap_gpu._forest._links import Link, trace
+from skshap_gpu._forest._links import Link, LinkKind, trace
 from skshap_gpu._forest._trees import predict_raw
 from skshap_gpu._planning._request import Tuning
 
@@ -37,7 +37,7 @@ LINKS = [
 def linked(seed):
     forest, stages = random_forest(seed), LINKS[seed % len(LINKS)]
     stages = (_links.Polyline((BENT,) * forest.n_outputs),) if stages == "polyline" else stages
-    forest = changed(forest, link=Link("made up", own_stages=stages))
+    forest = changed(forest, link=Link.other("made up", stages))
     return forest, lambda rows: trace(stages, predict_raw(forest, rows))[-1]
 
 
@@ -61,7 +61,7 @@ def test_cubes(seed, every_device):
 @cache
 def large_cube_case(n_outputs):
     forest = complete_forest(0, 12, 4, 17 - n_outputs // 3, n_outputs=n_outputs)
-    forest = changed(forest, link=Link("softmax") if n_outputs > 1 else _links.logistic())
+    forest = changed(forest, link=Link(LinkKind.SOFTMAX) if n_outputs > 1 else _links.logistic())
     rows = np.full((1, forest.n_features), 3.0)
 
     def predict(mixtures):

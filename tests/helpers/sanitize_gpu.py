@@ -22,7 +22,7 @@ from skshap_gpu import ShapTransformer
 from skshap_gpu._engines._cuda import _kernels
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._grids import axis_at
-from skshap_gpu._forest._links import Link, logistic
+from skshap_gpu._forest._links import Link, LinkKind, logistic
 
 # Without the pool every allocation has its own bounds.
 cupy.cuda.set_allocator(None)
@@ -46,7 +46,7 @@ for name, forest in FORESTS.items():
         questions.append(({"background": background, "probability": True}, "all"))
         questions.append(({"background": hard_rows(forest, 1, 3000), "probability": True}, ()))
     if name == "vector leaves":
-        forest = changed(forest, link=Link("softmax"))
+        forest = changed(forest, link=Link(LinkKind.SOFTMAX))
         questions.append(({"background": background, "probability": True}, ()))
     for question, wanted in questions:
         on_gpu, on_cpu = (Run(forest, d, **question).values(rows, wanted) for d in ("cuda", "cpu"))
@@ -60,7 +60,7 @@ for name, forest in FORESTS.items():
 
 for n_outputs in (1, 9):
     forest = complete_forest(0, 40, 4, 12, n_outputs=n_outputs, categorical=[2])
-    forest = changed(forest, link=Link("softmax") if n_outputs > 1 else logistic())
+    forest = changed(forest, link=Link(LinkKind.SOFTMAX) if n_outputs > 1 else logistic())
     rows, options = hard_rows(forest, 0, 35), {"probability": True, "is_exact": True}
     assert_close(*(Run(forest, d, rows[3:5], **options).values(rows[:3]) for d in ("cuda", "cpu")))
     effects = effects_of(forest, rows)
