@@ -17,7 +17,7 @@ from skshap_gpu._forest._trees import predict_raw
 from skshap_gpu._inputs import to_host
 from skshap_gpu._inputs._arrays import ArrayRows
 from skshap_gpu._inputs._table import EncodedRows, Table
-from skshap_gpu._layout._link_steps import LinkSteps
+from skshap_gpu._layout._link_steps import LinkSteps, Opcode
 from skshap_gpu._layout._whole_model import Addition, JoinedTrees, WholeModel
 from skshap_gpu._models._ensemble import Ensemble, Term
 from skshap_gpu._models._output import ROUNDED_ZERO, OutputTransform
@@ -102,13 +102,14 @@ class Predictor:
             for register in own:
                 # These methods add up more terms than a prediction does, and so round more.
                 for exact in _exact_outputs(term):
-                    link.add("kSnap", register, exact, 100 * ROUNDED_ZERO)
+                    # This sum has more terms than one forest's, so it may round further.
+                    link.add(Opcode.SNAP, register, exact, 100 * ROUNDED_ZERO)
             link.add_stages(route.stages, own, raw, term.reach[:, term.outputs])
             for output, register in zip(term.outputs, own, strict=True):
                 if homes[output] < 0:
                     homes[output] = register
                 else:
-                    link.add("kAdd", homes[output], other=register)
+                    link.add(Opcode.ADD, homes[output], other=register)
 
         prediction = np.nan_to_num(
             transform.points(usual).prediction[:, outputs], posinf=0, neginf=0
@@ -118,12 +119,12 @@ class Predictor:
         centres = np.where(high - low < abs(high + low) / 4, (high + low) / 2, 0)
         scales = np.ldexp(1.0, np.frexp(np.maximum(high - centres, centres - low))[1])
         if transform.loss is not None:
-            link.add("kPick", results[0])
-            for kind, a, b in transform.loss.steps:
-                link.add(kind, results[0], a, b)
+            link.add(Opcode.PICK, results[0])
+            for opcode, a, b in transform.loss.steps:
+                link.add(opcode, results[0], a, b)
             centres, scales = np.zeros(1), transform.loss.scale(scales)
         for register, centre, scale in zip(results, centres, scales, strict=True):
-            link.add("kAffine", register, 1 / scale, -centre / scale)
+            link.add(Opcode.AFFINE, register, 1 / scale, -centre / scale)
         trees = self._joined_trees
         return LaidOut(trees, trees.with_link(link, results.tolist()), centres, scales, homes)
 

@@ -76,7 +76,7 @@ class LinkSteps:
 
     def add(
         self,
-        opcode: Opcode | str,
+        opcode: Opcode,
         target: int,
         a: float = 0,
         b: float = 0,
@@ -84,7 +84,6 @@ class LinkSteps:
         other: int = 0,
     ) -> None:
         """Appends a step on the register ``target``. See ``LinkStep`` in csrc/model/records.h."""
-        opcode = Opcode(constant(opcode)) if isinstance(opcode, str) else opcode
         self._steps.append((opcode, target, count, other, a, b))
 
     def add_stages(self, stages: Stages, registers: range, usual: Floats, reach: Floats) -> None:
