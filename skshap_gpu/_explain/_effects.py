@@ -18,7 +18,7 @@ from skshap_gpu._explain._explainer import Explainer
 from skshap_gpu._explain._grids import Axis, Dates, Labels, Numbers, Variable, kind_of_variable
 from skshap_gpu._explain._origin import Origin
 from skshap_gpu._explain._predictor import LaidOut, encode_for, side_by_side
-from skshap_gpu._explain._request import RequestError, check_units
+from skshap_gpu._explain._request import check_units
 from skshap_gpu._explain._results import Individual, Result, Summary, allocate
 from skshap_gpu._explain._selection import Selection
 from skshap_gpu._forest._links import LinkKind
@@ -30,6 +30,7 @@ from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
 from skshap_gpu._models._features import describe_features
 from skshap_gpu._models._output import OutputTransform, check_finite
 from skshap_gpu._models._pipelines._provenance import may_mix_columns
+from skshap_gpu._models._refusals import RequestError
 from skshap_gpu._models._verify import DisagreementError
 from skshap_gpu._planning._cache import Cache
 from skshap_gpu._planning._request import Request
@@ -281,10 +282,10 @@ class Effects:
 
     @cached_property
     def _why_no_walk(self) -> str:
-        if any(member.has_combinations for member in self.ensemble.members):
-            return "this CatBoost model splits on statistics of combinations of columns"
-        return self.features.why_no_sources or self.predictor.why_leaves_are_too_large(
-            self._usual_raw
+        return (
+            self.ensemble.why_splits_mix_columns
+            or self.features.why_no_sources
+            or self.predictor.why_leaves_are_too_large(self._usual_raw)
         )
 
     @property

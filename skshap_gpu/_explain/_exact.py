@@ -12,13 +12,13 @@ from skshap_gpu._common import Floats, Indices, cut
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._linked import LinkedSolver
 from skshap_gpu._explain._predictor import LaidOut, side_by_side
-from skshap_gpu._explain._request import RequestError
 from skshap_gpu._inputs._table import EncodedRows
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._cubes import MOST_PLAYERS, cube_work, lay_out_cubes
 from skshap_gpu._layout._program import Part, Program
 from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._output import Targets
+from skshap_gpu._models._refusals import RequestError
 from skshap_gpu._planning._cache import Cache
 from skshap_gpu._planning._plan import MethodName, Plan, Step
 from skshap_gpu._planning._request import Request, Tuning

@@ -18,9 +18,9 @@ from skshap_gpu._engines._devices import start
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._effects import Effects
 from skshap_gpu._explain._importances import meeting_columns
-from skshap_gpu._explain._request import check_pairs
 from skshap_gpu._explain._solver import RawSolver
 from skshap_gpu._models._output import OutputTransform
+from skshap_gpu._models._refusals import check_pairs
 from skshap_gpu._planning._request import Request
 
 _SLAB_CELLS = 2**21

@@ -12,14 +12,11 @@ from skshap_gpu._common import Indices
 from skshap_gpu._forest._links import IDENTITY
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member
+from skshap_gpu._models._refusals import RequestError, check_joint_groups, check_takes_background
 from skshap_gpu._planning._request import Request
 
 BANZHAF = 0.5
 _PASS_A_BACKGROUND = "Pass a table, or a number of rows such as background=100."
-
-
-class RequestError(ValueError):
-    """The model cannot give those units, or not with that background."""
 
 
 def check_units(ensemble: Ensemble, model_output: str, classes: Any) -> bool:
@@ -117,37 +114,13 @@ def joint_players(member: Member, groups: Indices) -> Indices:
 
     ``groups`` has the group of each column of the member's table.
     """
+    check_joint_groups(member, groups)
     groups = np.pad(groups, (0, member.forest.n_features - len(groups)))
     for player, columns in member.shared_credit.items():
-        if len(set(groups[list(columns)].tolist())) > 1:
-            raise RequestError(
-                'group_method="joint" needs each split to test one group, but this CatBoost model '
-                "splits on a statistic of columns from several. Put those in one group, use "
-                'group_method="sum", or train it with max_ctr_complexity=1.'
-            )
         groups[player] = groups[columns[0]]
     first_credited = np.zeros(groups.max() + 1, np.int64)
     first_credited[groups[member.credited[::-1]]] = member.credited[::-1]
     return first_credited[groups[member.forest.player_of]]
-
-
-def check_pairs(ensemble: Ensemble) -> None:
-    _refuse_combinations(ensemble, "Interactions need", "Ask for no interactions, or train")
-
-
-def check_takes_background(ensemble: Ensemble, subject: str) -> None:
-    as_it_is = 'Explain its raw output, with model_output="raw" and no background, or train'
-    remedy = "Train" if ensemble.why_no_raw_output else as_it_is
-    _refuse_combinations(ensemble, f"{subject} needs", remedy)
-
-
-def _refuse_combinations(ensemble: Ensemble, wanted: str, remedy: str) -> None:
-    if any(member.has_combinations for member in ensemble.members):
-        raise RequestError(
-            f"{wanted} each split to test one column, but this CatBoost model splits on "
-            f"statistics of combinations of columns. {remedy} it with "
-            "max_ctr_complexity=1."
-        )
 
 
 def _background_values(ensemble: Ensemble, background: Table) -> NDArray[Any]:

@@ -15,13 +15,14 @@ from numpy.typing import NDArray
 from skshap_gpu._common import Floats, Indices
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._predictor import Predictor, encode_for
-from skshap_gpu._explain._request import check_pairs, joint_players
+from skshap_gpu._explain._request import joint_players
 from skshap_gpu._explain._results import Result
 from skshap_gpu._inputs import array_module
 from skshap_gpu._inputs._table import EncodedRows, Table
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._output import Targets
+from skshap_gpu._models._refusals import check_pairs
 from skshap_gpu._planning._cache import Cache
 from skshap_gpu._planning._plan import Plan
 from skshap_gpu._planning._planner import Planner

@@ -111,10 +111,6 @@ class Member:
         return ""
 
     @property
-    def has_combinations(self) -> bool:
-        return bool(self.why_splits_mix_columns)
-
-    @property
     def reads_gpu_memory(self) -> bool:
         """Whether a table on a GPU can stay there. Steps and statistics run on the host."""
         return self.steps is None and self.statistics is None

@@ -16,7 +16,6 @@ from skshap_gpu._engines._engine import Runtime, on_the_cpu
 from skshap_gpu._explain._explainer import Explainer
 from skshap_gpu._explain._origin import Origin
 from skshap_gpu._explain._prepare import Settings, check_not_empty, prepare, read_fitted, table_like
-from skshap_gpu._explain._request import RequestError
 from skshap_gpu._explain._state import (
     FORMAT,
     State,
@@ -42,6 +41,7 @@ from skshap_gpu._models._given import (
 from skshap_gpu._models._read import predicts_as_read, with_tree_limit
 from skshap_gpu._models._readers import library_of
 from skshap_gpu._models._readers._tree_dicts import without_squared_error
+from skshap_gpu._models._refusals import RequestError
 from skshap_gpu._models._unwrap import is_trained, load_if_saved, paths_in
 from skshap_gpu._models._wrappers._support import check_explainable
 from skshap_gpu._shap._answers import check_offset

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from skshap_gpu._common import class_names, is_integer, is_listing, warn
-from skshap_gpu._explain._request import check_takes_background
 from skshap_gpu._models._ensemble import Units
 from skshap_gpu._models._read import ALL_TREES, predicts_probabilities, preview
 from skshap_gpu._models._readers._tree_dicts import check_loss
+from skshap_gpu._models._refusals import check_takes_background
 from skshap_gpu._models._unwrap import is_trained, unwrap
 from skshap_gpu._models._wrappers._kinds import is_collection, wrapper_of
 from skshap_gpu._models._wrappers._support import check_explainable, tree_models

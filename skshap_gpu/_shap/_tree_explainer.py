@@ -284,7 +284,7 @@ class TreeExplainer:
             return False
         if masker is None:
             return all(member.forest.has_cover for member in members)
-        return not any(member.has_combinations for member in members)
+        return not any(member.why_splits_mix_columns for member in members)
 
     def save(self, out_file: Any, model_saver: Any = None, masker_saver: Any = None) -> None:
         """Write the explainer's pickle to a binary file. It needs neither of shap's savers."""

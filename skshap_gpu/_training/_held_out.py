@@ -20,6 +20,7 @@ from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
 from skshap_gpu._models._features import Features, describe_features
 from skshap_gpu._models._output import OutputTransform
+from skshap_gpu._models._refusals import check_selectable
 from skshap_gpu._planning._request import Request
 from skshap_gpu._training._losses import Rescaling, Slope, as_trained, find_slope
 
@@ -211,11 +212,7 @@ def _check_has_loss(model: FittedModel) -> None:
             "ShapSelector cannot follow the loss of a model with an offset. For an exposure, pass "
             "y / exposure as the target and the exposure as sample_weight."
         )
-    if any(member.has_combinations for member in ensemble.members):
-        raise ValueError(
-            "ShapSelector needs each split to test one column, but this CatBoost model splits on "
-            "statistics of combinations of columns. Set max_ctr_complexity=1."
-        )
+    check_selectable(ensemble)
     is_followed = all(term.link.stages is not None for term in ensemble.terms)
     has_loss = ensemble.n_outputs == 1 if model.classes is None else ensemble.gives_probabilities
     if not (is_followed and has_loss):

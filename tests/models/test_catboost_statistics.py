@@ -75,7 +75,7 @@ def margin(model, rows):
 def test_values_are_catboosts_own(name, device):
     model = trained(name)
     shap = ShapTransformer(model, include_bias=True, device=device).fit(X[:5])
-    assert shap._explainer.ensemble.members[0].has_combinations != name.startswith("one_column")
+    assert bool(shap._explainer.ensemble.why_splits_mix_columns) != name.startswith("one_column")
     assert_close(shap.transform(NEW), own_values(model, NEW))
     np.testing.assert_array_equal(shap.transform(NEW[7:8]), shap.transform(NEW)[7:8])
 

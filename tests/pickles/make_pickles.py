@@ -37,7 +37,7 @@ def columns_for(shap):
 
 def results(shap):
     rows = columns_for(shap)[:4]
-    has_pairs = not any(m.has_combinations for m in shap._explainer.ensemble.members)
+    has_pairs = not shap._explainer.ensemble.why_splits_mix_columns
     has_pairs &= shap.link_method == "rescale"
     return {
         "transform": np.asarray(shap.transform(rows)).tolist(),
