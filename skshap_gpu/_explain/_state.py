@@ -287,7 +287,9 @@ def _ensemble_from_state(state: State) -> Ensemble:
 
 
 def _link_to_state(link: Link) -> State:
-    stages = link.own_stages and [(stage.kind, dict(vars(stage))) for stage in link.own_stages]
+    stages = link.wrapper_stages and [
+        (stage.kind, dict(vars(stage))) for stage in link.wrapper_stages
+    ]
     return {
         "link": link.name,
         "link_slope": link.slope,

@@ -377,7 +377,7 @@ class Link:
     kind: LinkKind
     slope: float = 1.0  # the raw output is multiplied by this before the kind's stages
     # The remaining fields are for the kind OTHER.
-    own_stages: Stages | None = field(default=None, compare=False)
+    wrapper_stages: Stages | None = field(default=None, compare=False)
     ends_in_probability: bool = field(default=False, compare=False)
     description: str = ""
 
@@ -410,7 +410,7 @@ class Link:
     def stages(self) -> Stages | None:
         """The link's stages, or None if SHAP values cannot be carried through the link."""
         if (stages := _STAGES.get(self.kind)) is None:
-            return self.own_stages
+            return self.wrapper_stages
         return stages if self.slope == 1 else (Affine(self.slope), *stages)
 
     @property

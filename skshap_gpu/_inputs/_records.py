@@ -202,10 +202,10 @@ class RecordTable(LabelledCells):
         is_gap[:, list(none_columns)] = False
         cells[is_gap] = np.nan
         frame = pandas.DataFrame(cells, columns=self.header and list(self.header), dtype=object)
-        return with_own_types(frame, none_columns)
+        return with_inferred_types(frame, none_columns)
 
 
-def with_own_types(frame: Any, as_objects: Sequence[int] = ()) -> Any:
+def with_inferred_types(frame: Any, as_objects: Sequence[int] = ()) -> Any:
     """Returns a pandas frame of objects with a fitting type inferred for each column.
 
     The columns in ``as_objects`` remain objects.

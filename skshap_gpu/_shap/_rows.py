@@ -14,7 +14,7 @@ from scipy import sparse
 from skshap_gpu._common import Floats, class_names
 from skshap_gpu._forest._rules import Header
 from skshap_gpu._forest._trees import LEAF
-from skshap_gpu._inputs._records import with_own_types
+from skshap_gpu._inputs._records import with_inferred_types
 from skshap_gpu._models._ensemble import Ensemble, Member
 
 
@@ -41,7 +41,7 @@ def as_rows(X: Any, takes_documents: bool = False) -> Rows:
     if takes_documents:
         return Rows(X)
     if "pandas.Series" in kinds:
-        return Rows(with_own_types(X.to_frame().T), is_single=True)
+        return Rows(with_inferred_types(X.to_frame().T), is_single=True)
     if "polars.Series" in kinds:  # which has no labels for its cells
         X = X.to_numpy() if X.dtype.is_numeric() else X.to_list()
     if isinstance(X, list | tuple):
@@ -203,4 +203,6 @@ def _named(values: Any, names: Any) -> Any:
         return values
     import pandas as pd  # which shap requires
 
-    return with_own_types(pd.DataFrame(values, columns=names, dtype=getattr(values, "dtype", None)))
+    return with_inferred_types(
+        pd.DataFrame(values, columns=names, dtype=getattr(values, "dtype", None))
+    )
