@@ -62,9 +62,11 @@ class _Probe:
         member = reading.as_read
         assert member is not None
         self._model, self._member = reading.estimator, member
-        self._predict_raw: Any = supported_library(self._model).predict_raw
+        library = supported_library(self._model)
+        self._predict_raw: Any = library.predict_raw
         n_rows = max(1, _MOST_PROBE_CELLS // member.n_features)
-        self._rows = next(rows_on_splits(member))[:n_rows, : member.n_features].copy()
+        codes = next(rows_on_splits(member))[:n_rows, : member.n_features].copy()
+        self._rows = library.from_codes(member, codes)
         self._expected = self._predict(None)
 
     def _predict(self, n_rows: int | None) -> Any:
