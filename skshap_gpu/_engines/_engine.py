@@ -15,7 +15,7 @@ from skshap_gpu._engines._progress import progress_bar
 from skshap_gpu._inputs._table import EncodedRows
 from skshap_gpu._layout._program import Program
 from skshap_gpu._machine._native import cpu_module
-from skshap_gpu._machine._resources import reading_on, reading_threads, share_out
+from skshap_gpu._machine._resources import preparing_on, preparing_threads, share_out
 
 # In row-splits, each of which takes about a nanosecond. The most sets how soon Ctrl-C is heard.
 _MOST_BATCH_WORK = 3e7
@@ -41,7 +41,7 @@ class Runtime:
 
     def preparing(self) -> AbstractContextManager[None]:
         """Lets whatever reads, checks or lays out a model in the block use this call's threads."""
-        return reading_on(self.n_threads)
+        return preparing_on(self.n_threads)
 
     def report(self, rows: float) -> None:
         if self.advance is not None:
@@ -63,7 +63,7 @@ class Runtime:
 
 def on_the_cpu() -> Runtime:
     """Returns a runtime for the work of preparing, which has to be the same on every machine."""
-    return Runtime("cpu", reading_threads(), started=CpuEngine())
+    return Runtime("cpu", preparing_threads(), started=CpuEngine())
 
 
 class Engine(Protocol):
@@ -159,6 +159,3 @@ def _divide(program: Program, encoded: EncodedRows, runtime: Runtime) -> tuple[i
     if least_rows := program.methods[-1].least_rows:
         multiple = min(least_rows, -(-n_rows // n_threads))
     return n_threads, min(round_up(max(1, int(step)), multiple), runtime.most_rows or n_rows)
-
-
-RunOptions = Runtime

@@ -22,7 +22,7 @@ from skshap_gpu._inputs._records import ObjectTable, factorize
 from skshap_gpu._inputs._replace import with_column
 from skshap_gpu._inputs._segments import Segments, find_segments
 from skshap_gpu._inputs._table import Table
-from skshap_gpu._machine._resources import Copier, reading_threads
+from skshap_gpu._machine._resources import Copier, preparing_threads
 
 _DATE_TYPES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
 
@@ -118,7 +118,7 @@ class Numbers(Variable):
         cells = self.table.values(self.column)
         if cells.dtype not in (np.float32, np.float64):
             return cells.astype(cells.dtype if cells.dtype.kind in "iu" else np.float64)
-        with Copier(reading_threads(), len(cells) * abs(cells.strides[0])) as copier:
+        with Copier(preparing_threads(), len(cells) * abs(cells.strides[0])) as copier:
             copier.concatenate([cells[None]], numbers := np.empty(len(cells), cells.dtype))
         return numbers
 

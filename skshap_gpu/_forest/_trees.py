@@ -15,7 +15,7 @@ from scipy import sparse
 from skshap_gpu._common import Flags, Floats, Indices, is_flag
 from skshap_gpu._forest._links import IDENTITY, Link
 from skshap_gpu._machine._native import Packed, Struct, constant, float_constant, host_module
-from skshap_gpu._machine._resources import reading_threads
+from skshap_gpu._machine._resources import preparing_threads
 
 LEAF = constant("kLeaf")
 # LightGBM's idea of zero: anything this close to it.
@@ -137,7 +137,7 @@ class Forest(Struct):
     def splits_by_feature(self) -> SplitsByFeature:
         nodes = np.empty(np.count_nonzero(self.left != LEAF), np.int32)
         features, starts = host_module().sort_splits_by_feature(
-            self.packed, self.feature_bound, nodes, reading_threads()
+            self.packed, self.feature_bound, nodes, preparing_threads()
         )
         return SplitsByFeature(
             np.frombuffer(features, np.int64), np.frombuffer(starts, np.int64), nodes
@@ -218,7 +218,7 @@ class Forest(Struct):
     def _survey(self) -> None:
         summaries = np.empty((self.n_trees, 3, self.leaf_width))
         try:
-            feature_bound = host_module().survey_forest(self.packed, summaries, reading_threads())
+            feature_bound = host_module().survey_forest(self.packed, summaries, preparing_threads())
         except ValueError as error:
             _damaged(str(error))
         vars(self).update(
@@ -299,7 +299,7 @@ def _find_leaves(forest: Forest, rows: Floats, column_of: NDArray[np.uint32]) ->
     values = np.require(rounded, np.float64, ["C_CONTIGUOUS", "ALIGNED"])
     leaves = np.empty((forest.n_trees, len(rows)), np.int32)
     host_module().find_leaves(
-        forest.packed, values, rows.shape[1], column_of, leaves, reading_threads()
+        forest.packed, values, rows.shape[1], column_of, leaves, preparing_threads()
     )
     return leaves
 

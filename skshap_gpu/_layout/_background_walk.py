@@ -15,7 +15,7 @@ from skshap_gpu._layout._program import Presence, Walk, WalkKernel, WalkMethod
 from skshap_gpu._layout._slots import PairChoice, assign_slots, chunk_trees, find_pairs
 from skshap_gpu._layout._splits import Keys, Splits
 from skshap_gpu._machine._native import constant, cpu_module, host_module, record
-from skshap_gpu._machine._resources import map_on_threads, reading_threads
+from skshap_gpu._machine._resources import map_on_threads, preparing_threads
 
 # A term reads this many words of a leaf's patterns in the time of a split. A CPU reads more, and a
 # GPU fewer.
@@ -98,7 +98,7 @@ def lay_out_background_walk(
     work = n_edges
     if columns.has_pairs:
         work = n_edges + np.frombuffer(
-            native.count_pair_terms(trees, choice, reading_threads()), np.int64
+            native.count_pair_terms(trees, choice, preparing_threads()), np.int64
         )
     starts = np.zeros(len(trees) + 1, record("TreeStart"))
     starts["fork"] = splits.starts
@@ -111,7 +111,7 @@ def lay_out_background_walk(
     first_trees = chunk_trees(splits, work.astype(np.float64), n_pairs)
     filled = forks, leaves, path_edges, terms
     chunk_pairs = native.write_leaves(
-        trees, choice, len(keys.columns), first_trees, starts, *filled, reading_threads()
+        trees, choice, len(keys.columns), first_trees, starts, *filled, preparing_threads()
     )
     chunks, sums = assign_slots(splits, first_trees, splits.starts, chunk_pairs)
 
@@ -163,7 +163,7 @@ def _summarize(
         groups = cpu_module().summarize_chunk(packed, *rows, coalitions, chunk)
         return np.frombuffer(groups, np.uint32)
 
-    by_chunk = map_on_threads(summarize, range(len(chunks)), reading_threads())
+    by_chunk = map_on_threads(summarize, range(len(chunks)), preparing_threads())
     n_leaves = forks["end_leaf"][chunks["end"] - 1] - forks["first_leaf"][chunks["begin"]]
     offsets = starts_of(np.array([len(groups) for groups in by_chunk]))[:-1]
     method.leaves["first_group"] += np.repeat(offsets, n_leaves).astype(np.uint32)

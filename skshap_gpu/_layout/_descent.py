@@ -15,7 +15,7 @@ from skshap_gpu._layout._program import Method, Part, Presence, Sums, Walk
 from skshap_gpu._layout._slots import PairChoice, assign_slots, chunk_trees, find_pairs
 from skshap_gpu._layout._splits import Splits
 from skshap_gpu._machine._native import constant, host_module, record
-from skshap_gpu._machine._resources import reading_threads
+from skshap_gpu._machine._resources import preparing_threads
 
 # In the splits of a walk: one split for one pair of rows, and one sum over a tile of them.
 _STEP_WORK, _SUM_WORK = 4, 25
@@ -88,7 +88,7 @@ class DescentTrees:
         factors = splits.scales / splits.scales.max() if n_targets else np.ones(self._n_outputs)
         roots = splits.starts[:-1].astype(np.uint32)
         records = np.empty(len(splits), record("LinkedSplit"))
-        native.link_splits(trees, roots, factors[splits.outputs], records, reading_threads())
+        native.link_splits(trees, roots, factors[splits.outputs], records, preparing_threads())
 
         # Each slot ends in a sum over a tile of the background, for each target.
         work, width = descent_work(splits, columns), max(1, n_targets)
@@ -101,7 +101,7 @@ class DescentTrees:
             choice, starts = PairChoice.of(keys, columns).on_host(), starts_of(n_partners)
             where = first_trees, roots, starts, first_partners, partners
             chunk_pairs = native.write_partners_above(
-                trees, choice, len(keys.columns), *where, reading_threads()
+                trees, choice, len(keys.columns), *where, preparing_threads()
             )
         each_tree = np.arange(len(trees) + 1)
         chunks, sums = assign_slots(

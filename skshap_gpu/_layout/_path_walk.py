@@ -16,7 +16,7 @@ from skshap_gpu._layout._program import Presence, Walk, WalkKernel, WalkMethod
 from skshap_gpu._layout._slots import PairChoice, assign_slots, chunk_trees, find_pairs
 from skshap_gpu._layout._splits import MOST_SHALLOW_DEPTH, MOST_WIDTH, Splits
 from skshap_gpu._machine._native import constant_list, host_module, record
-from skshap_gpu._machine._resources import reading_threads
+from skshap_gpu._machine._resources import preparing_threads
 
 # The quadrature points per pass that are compiled for each width.
 _POINTS_BY_WIDTH = {1: constant_list("NARROW_POINTS"), MOST_WIDTH: constant_list("WIDE_POINTS")}
@@ -139,7 +139,7 @@ def lay_out_path_walk(
             first_trees,
             first_partners,
             partners,
-            reading_threads(),
+            preparing_threads(),
         )
     chunks, sums = assign_slots(splits, first_trees, starts_of(n_passes), chunk_pairs)
 

@@ -12,7 +12,7 @@ from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._program import Part, Program, Sums, Walk, WalkKernel, WalkMethod
 from skshap_gpu._layout._splits import Splits
 from skshap_gpu._machine._native import host_module, record
-from skshap_gpu._machine._resources import reading_threads
+from skshap_gpu._machine._resources import preparing_threads
 
 # Chunks let a few rows use several multiprocessors, but each has two columns.
 _MOST_CHUNKS, _LEAST_CHUNK_TREES = 8, 64
@@ -35,7 +35,7 @@ def write_nodes(splits: Splits) -> tuple[NDArray[Any], NDArray[np.uint32]]:
     """Returns the nodes, and each tree's root among them."""
     nodes = np.zeros(1 + len(splits), record("Node"))
     roots = (1 + splits.starts[:-1]).astype(np.uint32)
-    host_module().write_nodes(splits.trees, roots, nodes, reading_threads())
+    host_module().write_nodes(splits.trees, roots, nodes, preparing_threads())
     return nodes, roots
 
 

@@ -13,7 +13,7 @@ from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._program import Sums
 from skshap_gpu._layout._splits import Keys, Splits
 from skshap_gpu._machine._native import Struct, host_module, record
-from skshap_gpu._machine._resources import reading_threads
+from skshap_gpu._machine._resources import preparing_threads
 
 # Many chunks let a few rows keep a whole GPU busy, but each has sums to clear and to add up.
 _LEAST_WORK = 192
@@ -53,7 +53,7 @@ def find_pairs(splits: Splits, columns: Columns) -> tuple[Indices, Indices]:
     pairs, n_partners = b"", np.zeros(splits.n_trees, np.int64)
     if columns.has_pairs:
         choice = PairChoice.of(splits.keys, columns).on_host()
-        pairs = host_module().find_pairs(splits.trees, choice, n_partners, reading_threads())
+        pairs = host_module().find_pairs(splits.trees, choice, n_partners, preparing_threads())
     return unpack_pairs(pairs), n_partners
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from skshap_gpu._common import Flags, Floats, Indices, starts_of
 from skshap_gpu._forest._trees import Forest
 from skshap_gpu._machine._native import Struct, constant, host_module, record
-from skshap_gpu._machine._resources import reading_threads
+from skshap_gpu._machine._resources import preparing_threads
 
 MOST_WIDTH = constant("kMostWidth")
 MOST_SHALLOW_DEPTH = 16  # boosters seldom pass it, and fully grown trees nearly always do
@@ -38,7 +38,7 @@ class Keys:
         players = features if player_of is None else player_of[features]
         self.forest = forest  # which the native keys point into
         self.native, columns, thresholds, sets, key_shift = host_module().rank_thresholds(
-            forest.packed, features, starts, nodes, players, reading_threads()
+            forest.packed, features, starts, nodes, players, preparing_threads()
         )
         self.columns = np.frombuffer(columns, record("KeyColumn"))
         self.sets = np.frombuffer(sets, np.uint32)
@@ -82,7 +82,7 @@ class Splits:
     def leaf_counts(self) -> Indices:
         """The leaves that are not zero, as (trees, the number of features on the path)."""
         counts = np.zeros((self.n_trees, self.trees["most_features"].max() + 1), np.int64)
-        host_module().count_leaves(self.trees, counts, reading_threads())
+        host_module().count_leaves(self.trees, counts, preparing_threads())
         return counts
 
     @cached_property
@@ -92,7 +92,7 @@ class Splits:
         write = native.write_narrow_splits if self.width == 1 else native.write_wide_splits
         # The outputs of one tree read the same leaves, which are then still in the cache.
         order = np.argsort(self.trees["source"], kind="stable")
-        write(self.trees[order], self.starts[order], records, reading_threads())
+        write(self.trees[order], self.starts[order], records, preparing_threads())
         return records
 
     def take(self, run: range) -> Splits:
@@ -110,7 +110,7 @@ class Splits:
         """Returns the trees with these leaves, as (splits, 2), made zero, and what is then all zero
         dropped."""
         trees = self.trees.copy()
-        owner = host_module().clear_leaves(trees, self.starts, leaves, reading_threads())
+        owner = host_module().clear_leaves(trees, self.starts, leaves, preparing_threads())
         return replace(self, trees=trees[trees["n_splits"] > 0], owner=owner)
 
 
@@ -145,7 +145,7 @@ def order_splits(
     trees["value_columns"][tree, lane], trees["scales"][tree, lane] = column, scales[output]
     trees["centres"][tree, lane] = centre
 
-    owner = host_module().order_splits(keys.native, trees, reading_threads())
+    owner = host_module().order_splits(keys.native, trees, preparing_threads())
     kept = np.flatnonzero(trees["n_splits"])
     trees = trees[kept[np.argsort(trees["output"][kept], kind="stable")]]
     return Splits(trees, width, scales, keys, owner)

@@ -16,7 +16,7 @@ from skshap_gpu._layout._program import Method, Presence, Sums
 from skshap_gpu._layout._slots import PairChoice, unpack_pairs
 from skshap_gpu._layout._splits import Splits
 from skshap_gpu._machine._native import Struct, constant, cpu_module, record
-from skshap_gpu._machine._resources import reading_threads
+from skshap_gpu._machine._resources import preparing_threads
 
 # Sections are planned apart, each on a thread. Larger ones find more patches to merge, but large
 # trees have few in common.
@@ -85,7 +85,7 @@ class Patches:
         sections = splits.trees, splits.starts, _first_trees_of_sections(splits)
         limits = most_bytes, _LEAST_CHUNKS
         self._plan, patches, maps, chunks, terms, outputs = self._native.plan_tables(
-            self._source, *sections, *limits, self.is_tabled, reading_threads()
+            self._source, *sections, *limits, self.is_tabled, preparing_threads()
         )
         self._patches = np.frombuffer(patches, record("Patch"))
         self._maps = np.frombuffer(maps, np.uint8)
@@ -123,7 +123,7 @@ class Patches:
         )
         counts = None if background is None else self._count(tables, background)
         reached = np.zeros(self._n_outputs)
-        self._native.fill_tables(self._plan, counts, tables.entries, reached, reading_threads())
+        self._native.fill_tables(self._plan, counts, tables.entries, reached, preparing_threads())
         return tables, reached
 
     def _count(self, tables: LookupTables, background: Background) -> Floats:
@@ -132,11 +132,11 @@ class Patches:
             np.zeros(len(tables.entries)),
             (tables.on_host(), self._encoding.on_host()),
         )
-        step = reading_threads() * max(256, _COUNTED_CELLS // max(1, self._encoding.n_columns))
+        step = preparing_threads() * max(256, _COUNTED_CELLS // max(1, self._encoding.n_columns))
         for start in range(0, len(background.rows), step):
             some = background.take(slice(start, start + step))
             self._native.count_background(
-                *records, some.rows, some.weights, counts, reading_threads()
+                *records, some.rows, some.weights, counts, preparing_threads()
             )
         return counts
 

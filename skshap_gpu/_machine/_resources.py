@@ -21,7 +21,7 @@ from skshap_gpu._machine._native import host_module
 _Task = TypeVar("_Task")
 _Answer = TypeVar("_Answer")
 
-_reading_threads = ContextVar("reading_threads", default=1)
+_preparing_threads = ContextVar("preparing_threads", default=1)
 
 _MOST_THREADS = 2**12  # more than any machine has, and native code counts them in an int
 _BYTES_PER_THREAD = 2**20  # copying less takes no longer than starting a thread
@@ -41,17 +41,17 @@ def count_threads(n_jobs: int | None) -> int:
 
 
 @contextmanager
-def reading_on(n_threads: int) -> Iterator[None]:
-    """Sets how many threads may read and check a model inside the ``with`` block."""
-    token = _reading_threads.set(n_threads)
+def preparing_on(n_threads: int) -> Iterator[None]:
+    """Sets how many threads may read, check and lay out a model inside the ``with`` block."""
+    token = _preparing_threads.set(n_threads)
     try:
         yield
     finally:
-        _reading_threads.reset(token)
+        _preparing_threads.reset(token)
 
 
-def reading_threads() -> int:
-    return _reading_threads.get()
+def preparing_threads() -> int:
+    return _preparing_threads.get()
 
 
 def _cores() -> int:

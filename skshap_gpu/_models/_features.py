@@ -106,14 +106,6 @@ def describe_features(
     return Features(inputs, _names(ensemble, inputs), sources, why, table.header, is_renamed)
 
 
-def why_columns_may_mix(ensemble: Ensemble, features: Features) -> str:
-    """Returns why a feature may depend on several input columns, as a clause for a message.
-
-    The result is empty if every feature is known to depend on its source column alone.
-    """
-    return features.why_no_sources
-
-
 def names_for_inputs(
     names: list[str], features: Features, ensemble: Ensemble, input_names: list[str]
 ) -> list[str]:

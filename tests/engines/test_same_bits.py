@@ -12,7 +12,7 @@ from sklearn.ensemble import RandomForestClassifier
 from skshap_gpu import TreeExplainer
 from skshap_gpu._engines import _engine
 from skshap_gpu._forest._links import Link, LinkKind, logistic
-from skshap_gpu._machine._resources import reading_on
+from skshap_gpu._machine._resources import preparing_on
 
 KINDS = ["values", "interactions", "background", "long background", "probability", "softmax"]
 
@@ -88,7 +88,7 @@ def test_the_untuned_kernels_of_a_first_call(pairs, width, cupy, monkeypatch, me
 @pytest.mark.parametrize("n_background", [0, 5])
 def test_a_layout_is_the_same_on_any_number_of_threads(pairs, n_background, background_method):
     def arrays(n_threads):
-        with reading_on(n_threads):
+        with preparing_on(n_threads):
             forest = complete_forest(0, 90, 8, 7, categorical=[2], n_outputs=2)
             background = hard_rows(forest, 1, n_background) if n_background else None
             programs = Run(forest, "cpu", background, tuning=background_method).programs(pairs)

@@ -26,7 +26,7 @@ from skshap_gpu._engines._cuda._transfers import (
     needs_stages,
     uploaded_row_bytes,
 )
-from skshap_gpu._engines._engine import RunOptions
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._inputs._table import EncodedRows
 from skshap_gpu._layout._program import Program
 from skshap_gpu._machine._resources import Copier
@@ -83,19 +83,19 @@ class CudaEngine:
         output: Any,
         program: Program,
         encoded: EncodedRows,
-        options: RunOptions,
+        runtime: Runtime,
         weights: Any = None,
     ) -> None:
         if weights is not None and encoded.xp is np:
-            self.fill(values := np.empty_like(output), program, encoded, options)
+            self.fill(values := np.empty_like(output), program, encoded, runtime)
             output += weights[:, None] * values
             return
         start = time.perf_counter()
         try:
             if encoded.xp is np:
-                _explain_from_host(self.devices, program, encoded, output, options)
+                _explain_from_host(self.devices, program, encoded, output, runtime)
             else:
-                _explain_in_place(program, encoded, output, options, weights)
+                _explain_in_place(program, encoded, output, runtime, weights)
         except MemoryError as error:
             raise MemoryError(
                 f"The GPU has no room for the model and a single tile of rows ({error}). Free "
@@ -110,11 +110,11 @@ def _load(program: Program, device: int, n_rows: int) -> ResidentProgram:
         return ResidentProgram(program, device, n_rows)
 
 
-def _batch_rows(wanted: float, most: float, resident: ResidentProgram, options: RunOptions) -> int:
+def _batch_rows(wanted: float, most: float, resident: ResidentProgram, runtime: Runtime) -> int:
     """Returns the rows in a batch: about ``wanted``, in whole tiles where the limits allow."""
     tile = resident.row_multiple
     most = int(most) // tile * tile or max(1, int(most))
-    return min(round_up(max(1, int(wanted)), tile), most, options.most_rows or most)
+    return min(round_up(max(1, int(wanted)), tile), most, runtime.most_rows or most)
 
 
 def _explain_from_host(
@@ -122,7 +122,7 @@ def _explain_from_host(
     program: Program,
     encoded: EncodedRows,
     output: Any,
-    options: RunOptions,
+    runtime: Runtime,
 ) -> None:
     """Sends batches of the host's rows to the GPUs in turn, and collects their values in order.
 
@@ -150,7 +150,7 @@ def _explain_from_host(
     tile_bytes = resident.row_bytes * resident.row_multiple
     most_flights = len(gpus) * min(_IN_FLIGHT, 1 + _MOST_GPU_BYTES // tile_bytes)
     n_batches = len(gpus) * min(_IN_FLIGHT, 1 + n_rows * traffic // _LEAST_BATCH_TRAFFIC)
-    step = _batch_rows(-(-n_rows // n_batches), most_rows, resident, options)
+    step = _batch_rows(-(-n_rows // n_batches), most_rows, resident, runtime)
     batches_per_gpu = math.ceil(min(most_flights, n_rows / step) / len(gpus))
     flights: deque[tuple[Channel, Any]] = deque()
 
@@ -159,10 +159,10 @@ def _explain_from_host(
         if is_staged:
             channel.receive(target, copier)
         flights.popleft()[0].release()
-        options.report(len(target))
+        runtime.report(len(target))
 
     start, turns = 0, cycle(gpus)
-    n_threads = min(options.n_threads, MOST_COPY_THREADS)
+    n_threads = min(runtime.n_threads, MOST_COPY_THREADS)
     with Copier(n_threads, n_rows * traffic, output if is_staged else None) as copier:
         try:
             while start < n_rows:
@@ -192,14 +192,14 @@ def _explain_from_host(
 
 
 def _explain_in_place(
-    program: Program, encoded: EncodedRows, output: Any, options: RunOptions, weights: Any
+    program: Program, encoded: EncodedRows, output: Any, runtime: Runtime, weights: Any
 ) -> None:
     """Runs on the GPU that holds the rows, in the order of the caller's current stream."""
     resident, n_rows = _load(program, output.device.id, encoded.n_rows), encoded.n_rows
     most_rows = min(_MOST_GPU_BYTES / (encoded.row_bytes + resident.row_bytes), resident.most_rows)
     most_rows = max(most_rows, resident.row_multiple)
     n_batches = -(-n_rows // int(most_rows))
-    start, step = 0, _batch_rows(-(-n_rows // n_batches), most_rows, resident, options)
+    start, step = 0, _batch_rows(-(-n_rows // n_batches), most_rows, resident, runtime)
     with borrowed_channel(resident.device) as channel:
         while start < n_rows:
             target = output[start : start + step]
@@ -217,5 +217,5 @@ def _explain_in_place(
             # Waiting for each batch keeps Ctrl-C prompt, and lets the caller overwrite the rows as
             # soon as the call returns.
             cupy.cuda.get_current_stream().synchronize()
-            options.report(len(target))
+            runtime.report(len(target))
             start += len(target)

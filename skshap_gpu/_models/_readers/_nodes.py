@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from skshap_gpu._common import Flags, Indices, starts_of
 from skshap_gpu._forest._trees import LEAF, Forest, check_size
 from skshap_gpu._machine._native import host_module, record
-from skshap_gpu._machine._resources import reading_threads
+from skshap_gpu._machine._resources import preparing_threads
 
 # A field has an entry for each node. It is either one array for all trees, or a list with an array
 # for each tree. The arrays in a list must already have the type that native code reads.
@@ -132,7 +132,7 @@ def _joined(nodes: Nodes, tree_start: Indices) -> dict[str, Any]:
         columns,
         nodes.value_scale,
         nodes.sums_covers,
-        reading_threads(),
+        preparing_threads(),
     )
     return arrays
 
