@@ -19,7 +19,7 @@ from skshap_gpu._inputs._arrays import UsedValuesTable
 from skshap_gpu._inputs._statistics import RowsWithStatistics, Statistics
 from skshap_gpu._inputs._table import EncodedRows, Table
 from skshap_gpu._models._pipelines._gaps import TrainedGaps, naming_numbers_in_text
-from skshap_gpu._models._pipelines._steps import Steps, run_branches
+from skshap_gpu._models._pipelines._steps import Steps
 from skshap_gpu._models._pipelines._trials import RowTrial
 from skshap_gpu._models._rounding import is_rounded, rounded_rows
 
@@ -272,7 +272,16 @@ class Ensemble:
 
     @cached_property
     def _row_trial(self) -> RowTrial:
-        return RowTrial.of([(m.steps, m.used[m.used < m.n_features]) for m in self.members])
+        used = [member.used[member.used < member.n_features] for member in self.members]
+        return RowTrial([member.steps for member in self.members], used)
+
+    def try_steps(self, table: Table) -> None:
+        """Raises ``ValueError`` if some member's steps reorder rows or read other rows."""
+        self._row_trial.run(table)
+
+    def skip_trials_passed_by(self, other: Ensemble) -> None:
+        """``other`` has the same steps, or clones of them that were trained on other rows."""
+        self._row_trial.most_rows_tried = other._row_trial.most_rows_tried
 
     @cached_property
     def reads_gpu_memory(self) -> bool:
@@ -308,10 +317,8 @@ class Ensemble:
 
     def features(self, table: Table) -> Iterator[Table]:
         """Yields, for each member, the table that its steps make. Shared steps are run once."""
-        pipelines = [member.steps for member in self.members]
-        self._row_trial.check(table)
-        with naming_numbers_in_text(pipelines, table):
-            yield from run_branches(pipelines, table)
+        with naming_numbers_in_text([member.steps for member in self.members], table):
+            yield from self._row_trial.run(table)
 
     def encode(self, table: Table, most_rows: int | None = None) -> Iterator[EncodedRows]:
         """Yields each member's rows. Steps see each row once, at most ``most_rows`` at a time."""

@@ -89,21 +89,36 @@ def aligned(ensemble: Ensemble, table: Table) -> Ensemble:
     )
 
 
-def describe_features(
-    ensemble: Ensemble, table: Table, input_names: list[str] | None = None
-) -> Features:
+def describe_features(ensemble: Ensemble, table: Table, like: Features | None = None) -> Features:
     """Returns the names of the ensemble's features and the input column behind each.
 
     A step that is not known to transform each column separately is tried on the table's rows, to
-    find out which input each of its outputs depends on.
+    find out which input each of its outputs depends on. ``like`` describes a clone of the model
+    that was trained on other rows, and spares that trial if it has every feature.
     """
-    inputs = input_names or _input_names(ensemble, table)
+    inputs = _input_names(ensemble, table) if like is None else like.input_names
+    names = _names(ensemble, inputs)
+    if like is not None and (places := _places_among(like, names)) is not None:
+        return replace(
+            like, names=names, sources=None if like.sources is None else like.sources[places]
+        )
     try:
         sources, why = _sources(ensemble, inputs, table), ""
     except UntraceableError as error:
         sources, why = None, str(error)
     is_renamed = isinstance(table, NoRows) and has_renamed_spaces(ensemble)
-    return Features(inputs, _names(ensemble, inputs), sources, why, table.header, is_renamed)
+    return Features(inputs, names, sources, why, table.header, is_renamed)
+
+
+def _places_among(known: Features, names: list[str]) -> list[int] | None:
+    """Returns None unless each name identifies a known feature, which "x0" or "pca0" does not."""
+    place = {name: position for position, name in enumerate(known.names)}
+    if len(place) < len(known.names) or not place.keys() >= set(names):
+        return None
+    guesses = zip(names, _named_after(names, known.input_names), strict=True)
+    if any(name[-1:].isdigit() and guess < 0 for name, guess in guesses):
+        return None
+    return [place[name] for name in names]
 
 
 def names_for_inputs(

@@ -41,7 +41,8 @@ def explain_fold(
     selection, columns, wanted = whole.selection, whole.selection.columns, None
     model = given_offset(model) if settings.with_offset else model
     _check_outputs(model.ensemble, whole.ensemble)
-    features = describe_features(model.ensemble, table, selection.features.input_names)
+    model.ensemble.skip_trials_passed_by(whole.ensemble)
+    features = describe_features(model.ensemble, table, selection.features)
     if isinstance(settings.feature_groups, str):
         group_of = group_features("input", features)[0]
     else:

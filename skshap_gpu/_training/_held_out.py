@@ -63,9 +63,10 @@ class FoldModel:
     slope: Slope | None  # of the loss, unless that is the usual one for the link
 
     @classmethod
-    def of(cls, model: FittedModel, table: Table) -> FoldModel:
+    def of(cls, model: FittedModel, table: Table, like: FoldModel | None) -> FoldModel:
+        """``like`` is an earlier fold's model, whose trials of the steps need not be repeated."""
         _check_has_loss(model)
-        features = describe_features(model.ensemble, table)
+        features = describe_features(model.ensemble, table, like and like.features)
         if features.sources is None:
             raise ValueError(
                 "ShapSelector cannot follow this pipeline back to X's columns: "
@@ -74,6 +75,10 @@ class FoldModel:
         units: Units = "response" if model.classes is None else "probability"
         Origin.of(model, units)
         ensemble, rescaled = as_trained(model)
+        if like is None:
+            ensemble.try_steps(table)
+        else:
+            ensemble.skip_trials_passed_by(like.ensemble)
         return cls(ensemble, features, features.sources, model.classes, rescaled, find_slope(model))
 
     @property
@@ -160,6 +165,7 @@ class FoldModel:
         for term in whole.terms:
             members = slice(first, first := first + len(term.members))
             ensemble = Ensemble((term,), whole.places and whole.places[members])
+            ensemble.skip_trials_passed_by(whole)
             background = ensemble.used_values(block)
             request = Request(np.array(outputs), background, weights=weights / weights.sum())
             explainer = Explainer(ensemble, request, selection)

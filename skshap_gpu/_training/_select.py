@@ -90,10 +90,11 @@ def score_columns(folds: Folds, runtime: Runtime) -> Scores:
     ]
 
     n_tested = sum(len(test) for trial in trials for _, test in trial.splits)
+    model = None
     with runtime.with_progress(n_tested) as shown:
         for trial in trials:
             for kept, test in trial.splits:
-                trial.models.append(_fold_model(folds, kept, classes))
+                trial.models.append(model := _fold_model(folds, kept, classes, model))
                 if shown.advance:  # training takes most of the time, so the bar follows that
                     shown.advance(len(test))
     used = np.unique(np.concatenate([m.used_columns for trial in trials for m in trial.models]))
@@ -208,13 +209,13 @@ def _usable(splits: list[Split], weights: Floats) -> list[Split]:
     )
 
 
-def _fold_model(folds: Folds, kept: Indices, classes: Any) -> FoldModel:
+def _fold_model(folds: Folds, kept: Indices, classes: Any, like: FoldModel | None) -> FoldModel:
     training = training_rows(folds.rows, kept)
     assert training.target is not None
     # An early fold in time may well lack a class, and is scored on those that it has.
     if classes is not None and len(np.unique(training.target)) < 2:
         check_classes(training, classes)
-    return FoldModel.of(train(folds.estimator, training, folds.settings), training.table)
+    return FoldModel.of(train(folds.estimator, training, folds.settings), training.table, like)
 
 
 def _join_near_copies(table: Table, group_of: Indices, used: Indices) -> Indices:

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
-from sklearn.impute import KNNImputer
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, OneHotEncoder, StandardScaler
@@ -128,6 +128,9 @@ OTHER_ROWS = {
     "centres": lambda f: f - f.mean(),
     "ranks in groups": lambda f: f.assign(d=f.groupby(f["a"].round(1))["d"].rank()),
     "fills gaps from the batch": lambda f: f.fillna(f.median()),
+    "fills gaps from above": lambda f: f.ffill(),
+    "fills gaps by an imputer": lambda f: SimpleImputer().fit_transform(f),
+    "scales by the largest": lambda f: f / f.max(),
     "draws": lambda f: f + np.random.default_rng().normal(size=f.shape),
 }
 

@@ -1,7 +1,7 @@
 """Traces each feature that a pipeline produces back to the input column that it comes from.
 
 Tracing follows each step's fitted attributes, and needs no rows. Those attributes can be trusted
-only for scikit-learn's plain steps, so this module also finds the steps that must be tried on rows.
+only for well-known plain steps, so this module also finds the steps that must be tried on rows.
 """
 
 from __future__ import annotations
@@ -24,6 +24,13 @@ _COLUMN_BY_COLUMN = (
     *("OneHotEncoder", "OrdinalEncoder", "TargetEncoder"),
     *("MissingIndicator", "SimpleImputer", "SelectorMixin"),
 )
+# The encoders of these packages apply what they learnt in training to each row apart.
+_ENCODER_PACKAGES = ("category_encoders.", "feature_engine.encoding.")
+# So do these steps of skrub, which its TableVectorizer gives the columns to.
+_SKRUB_ROW_BY_ROW = (
+    *("DatetimeEncoder", "MinHashEncoder", "StringEncoder"),
+    *("Drop", "PassThrough", "ToCategorical"),
+)
 
 
 class UntraceableError(ValueError):
@@ -34,12 +41,17 @@ class UntraceableError(ValueError):
 
 def may_mix_rows(head: Any) -> list[str]:
     """Returns the classes of the steps that may reorder rows, or read other rows."""
-    return _classes(step for step in _leaves(head, 1) if not _runs_sklearn_code(step))
+    return _classes(step for step in _leaves(head, 1) if not _goes_row_by_row(step))
 
 
 def may_mix_columns(head: Any) -> list[str]:
     """Returns the classes of the steps that may make a feature from several columns."""
     return _classes(step for step in _leaves(head, 2) if not _goes_column_by_column(step))
+
+
+def may_impute_across_columns(head: Any) -> bool:
+    """Returns whether a step may read other columns only in the rows that have gaps."""
+    return not all(_goes_column_by_column(step) or _is_encoder(step) for step in _leaves(head, 2))
 
 
 def _classes(steps: Iterable[Any]) -> list[str]:
@@ -72,6 +84,20 @@ def _leaves(step: Any, least_columns: int) -> Iterator[Any]:
         yield step
     for each in inner:
         yield from _leaves(each, least_columns)
+
+
+def _goes_row_by_row(step: Any) -> bool:
+    if not type(step).__module__.startswith("skrub."):
+        return _runs_sklearn_code(step) or _is_encoder(step)
+    if type(step).__name__ == "TableVectorizer":
+        return not any(map(may_mix_rows, step.transformers_.values()))
+    return type(step).__name__ in _SKRUB_ROW_BY_ROW
+
+
+def _is_encoder(step: Any) -> bool:
+    """A user's subclass does not count, and nor does a wrapper, which may hold any step."""
+    kind = type(step)
+    return kind.__module__.startswith(_ENCODER_PACKAGES) and kind.__name__.endswith("Encoder")
 
 
 def _runs_sklearn_code(step: Any) -> bool:

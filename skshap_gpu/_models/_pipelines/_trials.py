@@ -3,14 +3,17 @@
 A step from the user or from another library may do anything. SHAP values belong to a row only if
 the row's features depend on no other row. They belong to a column only if that column's features
 depend on no other column.
+
+Many steps take as long for one row as for a thousand, so the trials make few calls.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from operator import methodcaller
 from typing import Any
@@ -28,14 +31,15 @@ from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._foreign_calls import silenced
 from skshap_gpu._models._pipelines._provenance import (
     UntraceableError,
+    may_impute_across_columns,
     may_mix_columns,
     may_mix_rows,
 )
 from skshap_gpu._models._pipelines._steps import run_branches, run_steps
 
-_BATCH_ROWS, _SAMPLE_ROWS, _ROWS_WITH_GAPS = 1024, 512, 128
+_BATCH_ROWS, _SAMPLE_ROWS, _ROWS_WITH_GAPS = 2048, 512, 128
 _SLAB_CELLS = 2**22
-_GROWTH = 4
+_GROWTH, _ENOUGH_ROWS = 4, 128
 # A matrix product can round differently in another batch, and that must not count as a dependence
 # on other rows. So differences below this share of a feature's range are ignored.
 _SHARE_OF_RANGE = 1e-3
@@ -51,59 +55,73 @@ _CONSTANT, _NO_COLUMN, _SEVERAL = -1, -2, -3
 class RowTrial:
     """Refuses steps that reorder rows or read other rows, before their output is explained.
 
-    A short batch shows little, so the trial is repeated when a much longer batch arrives.
+    A short batch shows little, so the trial is repeated if a much longer one follows it.
     """
 
-    heads: list[Any]  # the pipelines that have a step that may mix rows
-    used: list[Indices]  # for each pipeline, the features that its trees split on
+    heads: list[Any]  # each member's steps, or None
+    used: list[Indices]  # for each member, the features that its trees split on
     most_rows_tried: int = 0
 
-    @classmethod
-    def of(cls, members: Sequence[tuple[Any, Indices]]) -> RowTrial:
-        doubted = [(head, used) for head, used in members if may_mix_rows(head)]
-        return cls([head for head, _ in doubted], [used for _, used in doubted])
+    @cached_property
+    def _doubted(self) -> list[int]:
+        return [member for member, head in enumerate(self.heads) if may_mix_rows(head)]
 
-    def check(self, table: Table) -> None:
-        if not self.heads or table.n_rows <= max(1, _GROWTH * self.most_rows_tried):
-            return
-        rows = table.take(slice(_BATCH_ROWS)).on_host()
+    def run(self, table: Table) -> Iterable[Table]:
+        """Returns what each member's steps make of the table, after any trial that is due."""
+        tried, made = self.most_rows_tried, run_branches(self.heads, table)
+        if not self._doubted or tried >= _ENOUGH_ROWS or table.n_rows <= max(1, _GROWTH * tried):
+            return made
+        if table.n_rows > _BATCH_ROWS:
+            self.run(table.take(slice(_BATCH_ROWS)))
+            return made
+        features, batch = list(made), table.on_host()
         with silenced():
-            self._try(rows)
-            for holed in _with_gaps(rows):
-                if self._try(holed):
+            whole = self._outputs(features[member] for member in self._doubted)
+            for part in _parts(batch):
+                self._compare(batch, whole, *part)
+            for holed in _with_gaps(batch):
+                if whole := self._outputs(self._run_doubted(holed)):
+                    # A row of gaps that is alone has nothing to fill them from. The other part is
+                    # needed only if the steps do not accept that row.
+                    any(self._compare(holed, whole, *part) for part in _parts(holed))
                     break
-        self.most_rows_tried = max(self.most_rows_tried, table.n_rows)
+        self.most_rows_tried = table.n_rows
+        return features
 
-    def _try(self, batch: Table) -> bool:
-        """Raises ``ValueError`` if the steps mix rows. Returns whether they accept the batch.
+    def _compare(self, batch: Table, whole: list[_StepOutput], how: str, rows: Indices) -> bool:
+        """Raises ``ValueError`` if the steps mix rows. Returns whether they accept these rows.
 
-        A batch for which the steps fail, or make other columns, is passed over, since such a batch
+        Rows for which the steps fail, or make other columns, are passed over, since such a batch
         would be refused anyway if it were explained.
         """
-        n_rows = batch.n_rows
-        if (whole := self._run(batch)) is None:
-            return False
-        for how, rows in [
-            ("when the rows are in another order", np.random.default_rng(0).permutation(n_rows)),
-            ("when half of the rows are left out", np.arange(n_rows // 2, n_rows)),
-            ("when it is alone", np.array([n_rows - 1])),
-        ]:
-            parts = self._run(batch.take(rows)) or ()
-            for head, before, after in zip(self.heads, whole, parts, strict=False):
-                if after.columns == before.columns and before.differs(after, rows).any():
-                    raise ValueError(
-                        f"This pipeline gives a row other features {how}, so its values would "
-                        f"belong to other rows. Its step {' or '.join(may_mix_rows(head))} "
-                        "reorders rows, reads other rows, or draws at random. Sort rows and work "
-                        "out lags before the pipeline, and learn statistics in a step's fit."
-                    )
-        return True
+        parts = self._outputs(self._run_doubted(batch.take(rows)))
+        for member, before, after in zip(self._doubted, whole, parts, strict=False):
+            if after.columns == before.columns and before.differs(after, rows).any():
+                steps = " or ".join(may_mix_rows(self.heads[member]))
+                raise ValueError(
+                    f"This pipeline gives a row other features {how}, so its values would belong "
+                    f"to other rows. Its step {steps} reorders rows, reads other rows, or draws at "
+                    "random. Sort rows and work out lags before the pipeline, and learn statistics "
+                    "in a step's fit."
+                )
+        return [part.columns for part in parts] == [each.columns for each in whole]
 
-    def _run(self, batch: Table) -> list[_StepOutput] | None:
+    def _run_doubted(self, batch: Table) -> Iterator[Table]:
+        return run_branches([self.heads[member] for member in self._doubted], batch)
+
+    def _outputs(self, made: Iterator[Table]) -> list[_StepOutput]:
+        """Returns the used features of the doubted members, or nothing if their steps fail."""
         try:
-            return list(map(_StepOutput.of, run_branches(self.heads, batch), self.used))
+            return list(map(_StepOutput.of, made, (self.used[m] for m in self._doubted)))
         except Exception:  # The user's steps have error types of their own.
-            return None
+            return []
+
+
+def _parts(batch: Table) -> Iterator[tuple[str, Indices]]:
+    n_rows = batch.n_rows
+    yield "when it is alone", np.array([n_rows - 1])
+    half = np.random.default_rng(0).choice(n_rows, max(2, n_rows // 2), False)
+    yield "among fewer rows in another order", np.sort(half)[::-1]
 
 
 # ---- Columns ----
@@ -122,18 +140,19 @@ def sources_by_trial(head: Any, table: Table, used: Indices, guess: Indices) -> 
     sample = table.take(np.sort(rows)).on_host()
     with silenced():
         try:
-            sources = _sources(head, sample, used)
+            sources = _sources(head, sample, used, len(guess))
             is_open = (sources >= _CONSTANT).all() and len(rows) < table.n_rows
             if is_open and len(constant := used[sources[used] == _CONSTANT]):
                 rows = np.union1d(rows, _rows_that_vary(head, table, constant))
-                sources = _sources(head, table.take(rows).on_host(), used)
+                sources = _sources(head, table.take(rows).on_host(), used, len(guess))
         except Exception:  # The user's steps have error types of their own.
             sources = np.empty(0, np.int64)
         # An imputer reads other columns only for rows that have gaps. The sample may have no gaps
         # while later rows do, so the steps are also tried on rows with gaps.
-        for holed in _with_gaps(sample) if len(sources) and sources.min() >= _CONSTANT else ():
+        is_traced = len(sources) and sources.min() >= _CONSTANT
+        for holed in _with_gaps(sample) if is_traced and may_impute_across_columns(head) else ():
             with suppress(Exception):
-                sources = _together(sources, _sources(head, holed, used))
+                sources = _together(sources, _sources(head, holed, used, len(guess)))
                 break
     if (sources == _SEVERAL).any():
         raise UntraceableError(f"{doubted} makes features from several columns at once")
@@ -152,34 +171,55 @@ def sources_by_trial(head: Any, table: Table, used: Indices, guess: Indices) -> 
     return sources[before].clip(0)
 
 
-def _sources(head: Any, rows: Table, used: Indices) -> Indices:
-    """Returns each feature's source, using one run of the steps for each bit of a column's number.
+def _sources(head: Any, rows: Table, used: Indices, n_features: int) -> Indices:
+    """Returns each feature's source, using one copy of the rows for each bit of a column's number.
 
-    In each run, the columns whose number has that bit set take their values from the next row. A
+    In each copy, the columns whose number has that bit set take their values from the next row. A
     feature that depends on one column then has either its original values or those of the next row.
-    Over all runs, those outcomes spell out the column's number in binary.
+    Over all copies, those outcomes spell out the column's number in binary.
     """
-    features, following = run_steps(head, rows), np.roll(np.arange(rows.n_rows), -1)
+    following, bits = (
+        np.roll(np.arange(rows.n_rows), -1),
+        2 ** np.arange(rows.n_columns.bit_length()),
+    )
+    donors, column_numbers = rows.take(following), np.arange(1, rows.n_columns + 1)
+    copies = [_with_columns_of(donors, (column_numbers & bit) > 0, rows) for bit in bits]
+    outputs = _run_each(head, [rows, rows, *copies], n_features)
+    features = next(outputs)
     tried = np.arange(features.n_columns)
     if isinstance(features, SparseTable):
         tried = np.union1d(features.source.indices, used)
-    made, donors = _StepOutput.of(features, tried), rows.take(following)
+    made = _StepOutput.of(features, tried)
+    # The second copy is unchanged, but has another place and index if all are run as one batch.
+    follows_place = made.differs(_StepOutput.of(next(outputs), tried), slice(None))
     numbers, is_mixed = np.zeros(len(tried), np.int64), np.zeros(len(tried), bool)
-    for bit in 2 ** np.arange(rows.n_columns.bit_length()):
-        is_taken = (np.arange(1, rows.n_columns + 1) & bit) > 0
-        after = _StepOutput.of(run_steps(head, _with_columns_of(donors, is_taken, rows)), tried)
-        has_moved = made.differs(after, slice(None))
+    for bit, output in zip(bits, outputs, strict=True):
+        after = _StepOutput.of(output, tried)
+        has_moved = made.differs(after, slice(None)) & ~follows_place
         numbers += bit * has_moved
         if (is_mixed := has_moved & made.differs(after, following)).any():
             break
     varies = made.differs(made, following)
     sources = np.full(features.n_columns, _CONSTANT)
     sources[tried] = np.select(
-        [is_mixed | (numbers > rows.n_columns), numbers > 0, varies],
+        [is_mixed | (numbers > rows.n_columns), numbers > 0, varies | follows_place],
         [_SEVERAL, numbers - 1, _NO_COLUMN],
         _CONSTANT,
     )
     return sources
+
+
+def _run_each(head: Any, tables: list[Table], n_features: int) -> Iterator[Table]:
+    """Returns what the steps make of each table. The tables are alike in shape and types.
+
+    They go through the steps as one batch, unless that is too large or the steps fail on it, as a
+    step may that needs the user's index.
+    """
+    n_rows, width = tables[0].n_rows, max(tables[0].n_columns, n_features)
+    if len(tables) * n_rows * width <= _SLAB_CELLS:
+        with suppress(Exception):  # The user's steps have error types of their own.
+            return (part for _, part in run_steps(head, _stacked(tables)).slabs(n_rows))
+    return (run_steps(head, table) for table in tables)
 
 
 def _together(first: Indices, second: Indices) -> Indices:
@@ -262,13 +302,26 @@ def _with_columns_of(donors: Table, is_taken: Flags, rows: Table) -> Table:
     return as_table(np.where(is_taken, donors.source, rows.source))
 
 
+def _stacked(tables: list[Table]) -> Table:
+    first, sources = tables[0], [table.source for table in tables]
+    if isinstance(first, PandasTable):
+        return as_table(sys.modules["pandas"].concat(sources, ignore_index=True))
+    if isinstance(first, NarwhalsTable):
+        return NarwhalsTable(nw.concat([nw.from_native(each, eager_only=True) for each in sources]))
+    if isinstance(first, SparseTable):
+        return as_table(sparse.vstack(sources, "csr"))
+    return as_table(np.vstack(sources))
+
+
 def _with_gaps(table: Table) -> Iterator[Table]:
     """Yields some rows with gaps in their numeric columns, and then in their float columns only.
 
-    The second form is for steps that refuse a gap in a column of integers.
+    The second form is for steps that refuse a gap in a column of integers. The last row has a gap
+    in each of those columns.
     """
     rows = table.take(slice(_ROWS_WITH_GAPS))
     is_gap = np.random.default_rng(0).random((rows.n_rows, rows.n_columns)) < 1 / 4
+    is_gap[-1] = True
     if isinstance(rows, ArrayTable):
         yield as_table(np.where(is_gap, np.nan, rows.source))
     elif isinstance(rows, PandasTable):
