@@ -53,10 +53,23 @@ class BackgroundWalk(WalkMethod):
 
 def table_features(leaf_counts: Indices, columns: Columns, budget: float) -> int:
     """Returns the most features on a path for which all these leaves' tables fit the budget."""
-    n_leaves = leaf_counts.sum(axis=0)
-    sizes = np.arange(len(n_leaves))
-    table_bytes = np.cumsum(n_leaves * _most_terms(sizes, columns) * 4 * 2.0**sizes)
-    return int(table_bytes.searchsorted(budget, "right")) - 1
+    by_size = table_bytes(leaf_counts.sum(axis=0), columns)
+    return int(np.cumsum(by_size).searchsorted(budget, "right")) - 1
+
+
+def table_bytes(leaf_counts: Indices, columns: Columns) -> Floats:
+    """Returns the most bytes for these leaves' tables, by the number of features on their paths."""
+    sizes = np.arange(leaf_counts.shape[-1])
+    return leaf_counts * _most_terms(sizes, columns) * 4 * 2.0**sizes
+
+
+def most_work(
+    leaf_counts: Indices, columns: Columns, n_rows: int, most_table_features: int
+) -> Floats:
+    """Returns each tree's work for one row, if no two background rows share a leaf's pattern."""
+    sizes = np.arange(leaf_counts.shape[1])
+    patterns = np.minimum(n_rows, 2.0 ** np.minimum(sizes, 62)) * (sizes > most_table_features)
+    return leaf_counts @ (_most_terms(sizes, columns) * (1 + patterns / _WORDS_PER_WORK))
 
 
 def count_terms(leaf_counts: Indices, columns: Columns) -> Indices:

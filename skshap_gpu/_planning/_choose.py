@@ -39,9 +39,10 @@ _MOST_BYTES_PER_WORK = 1800  # with more, it takes thousands of rows to repay th
 _SAMPLE_SPLITS, _SAMPLE_NODES = 2**11, 2**13
 _FEATURES_PER_STEP = 1.5  # at which the descent's warm calls take about twice those of summaries
 
-# The work of building: for a byte of tables, for a byte of a walk or a descent, for one feature of
-# a leaf's path in the background walk, and for such a feature against one row of the background.
-_TABLE_BYTE_WORK, _RECORD_BYTE_WORK, _TERM_WORK, _SUMMARY_WORK = 1, 1, 100, 0.5
+# The work of building a layout, which is measured to within a factor of about three.
+_BYTE_WORK = 0.7  # for each byte of a table or a record
+_TERM_WORK = 100  # for one feature of a leaf's path, in the background walk
+_SUMMARY_WORK = 3  # for such a feature against one row of the background
 
 
 def plan(work: Groundwork, request: Request) -> Plan:
@@ -75,7 +76,7 @@ def _without_background(work: Groundwork) -> Plan:
         return Step(
             method=MethodName.PATH_WALK,
             trees=run,
-            build_work=_RECORD_BYTE_WORK * n_bytes,
+            build_work=_BYTE_WORK * n_bytes,
             row_work=path_walk_work(trees, work.columns, work.presence),
             n_bytes=n_bytes,
             width=trees.width,
@@ -167,7 +168,7 @@ def _by_descent(work: Groundwork, rows: range) -> Plan:
             method=MethodName.DESCENT,
             trees=run,
             background_rows=rows,
-            build_work=_RECORD_BYTE_WORK * n_bytes,
+            build_work=_BYTE_WORK * n_bytes,
             row_work=n_tiles * by_tree[run.start : run.stop].sum(),
             n_bytes=n_bytes,
         )
@@ -199,17 +200,24 @@ def _by_summaries(work: Groundwork, rows: range) -> Plan:
     step = min(len(rows), _MOST_COUNTED_ROWS)
     while bytes_by_tree(step).max() > max(tuning.part_bytes, 2 * bytes_by_tree(1).max()):
         step = (step + 1) // 2
-    most_bytes, n_terms = bytes_by_tree(step), background_walk.count_terms(leaf_counts, columns)
+    most_bytes = bytes_by_tree(step)
 
     def walk(run: range, some: range) -> Step:
         trees = slice(run.start, run.stop)
+        n_leaves = leaf_counts[trees].sum(axis=0, keepdims=True)
+        in_tables = background_walk.table_bytes(
+            n_leaves[:, : leaf_table_features + 1], columns
+        ).sum()
+        n_terms = background_walk.count_terms(n_leaves, columns).sum()
         return Step(
             method=MethodName.BACKGROUND_WALK,
             trees=run,
             background_rows=some,
-            build_work=n_terms[trees].sum() * (_TERM_WORK + _SUMMARY_WORK * len(some)),
-            row_work=float(n_terms[trees].sum()),
-            n_bytes=most_bytes[trees].sum(),
+            build_work=_BYTE_WORK * in_tables + n_terms * (_TERM_WORK + _SUMMARY_WORK * len(some)),
+            row_work=background_walk.most_work(
+                n_leaves, columns, len(some), leaf_table_features
+            ).sum(),
+            n_bytes=most_bytes[trees].sum() + in_tables,
             leaf_table_features=leaf_table_features,
         )
 
@@ -227,7 +235,7 @@ def _tables(work: Groundwork, rows: range) -> Step:
         method=MethodName.TABLES,
         trees=range(work.splits.n_trees),
         background_rows=rows,
-        build_work=_TABLE_BYTE_WORK * patches.n_bytes + patches.work * len(rows),
+        build_work=_BYTE_WORK * patches.n_bytes + patches.work * len(rows),
         row_work=patches.full_work,
         n_bytes=patches.n_bytes,
     )

@@ -22,7 +22,8 @@ class Step:
     """One method's share of a plan.
 
     The costs are estimates, made before anything is built. Their unit of work is one split for one
-    row, which takes about a nanosecond on one thread.
+    row, which takes a few nanoseconds on one thread. The background walk's are upper bounds, since
+    only building it shows how the background's rows group at the leaves.
     """
 
     method: MethodName
@@ -55,12 +56,12 @@ class Plan:
         return {step.method for part in self.parts for step in part}
 
     def __str__(self) -> str:
-        rows = [("part", "method", "trees", "background", "to build", "for a row", "bytes")]
+        rows = [["part", "method", "trees", "background", "to build", "for a row", "bytes"]]
         for number, part in enumerate(self.parts):
             for step in part:
                 ranges = map(_describe, (step.trees, step.background_rows))
                 costs = (f"{cost:,.0f}" for cost in (step.build_work, step.row_work, step.n_bytes))
-                rows.append((str(number), step.method, *ranges, *costs))  # type: ignore[arg-type]
+                rows.append([str(number), step.method, *ranges, *costs])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
 

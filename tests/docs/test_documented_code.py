@@ -109,6 +109,25 @@ def test_guides(page, packages, result):
     assert result in names
 
 
+def test_the_printed_plans_are_those_of_today(capsys):
+    text = (ROOT / "docs" / "how-it-works.md").read_text(encoding="utf-8")
+    code, shown = re.search(r"```python\n(.*?)```\n\n```text\n(.*?)```", text, re.S).groups()
+    exec(code, {})
+    # The trees, and so the costs, differ a little between releases of scikit-learn.
+    printed, shown = (
+        re.findall(r"^ *(\S+ +\S+ +\S+ +\S+)", t, re.M) for t in (capsys.readouterr().out, shown)
+    )
+    assert printed == shown
+
+
+def test_the_manual_of_the_code_names_files_that_exist():
+    text = (ROOT / "docs" / "how-it-works.md").read_text(encoding="utf-8")
+    folders = ("skshap_gpu", "csrc", "tests")
+    files = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*")]
+    names = set(re.findall(r"`([\w/]+\.(?:pyi?|h|cu|cpp))`", text))
+    assert {name for name in names if not any(file.endswith(f"/{name}") for file in files)} == set()
+
+
 def test_the_reference_lists_every_parameter():
     text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     assert set(skshap_gpu.ShapTransformer().get_params()) <= set(re.findall(r"\| `(\w+)` \|", text))
