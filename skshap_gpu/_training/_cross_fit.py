@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -18,7 +19,8 @@ from skshap_gpu._explain._explainer import Explainer
 from skshap_gpu._explain._results import Dense
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._output import OutputTransform
-from skshap_gpu._training._estimators import with_search_settled
+from skshap_gpu._models._pipelines._steps import Steps
+from skshap_gpu._training._estimators import with_search_settled, with_splits_cut
 from skshap_gpu._training._fit_params import named
 from skshap_gpu._training._fold_explainer import FoldExplainer, explain_fold
 from skshap_gpu._training._folds import (
@@ -31,13 +33,11 @@ from skshap_gpu._training._folds import (
     training_rows,
     with_queries,
 )
+from skshap_gpu._training._kept_steps import find_steps_to_keep, with_kept_steps
 from skshap_gpu._training._optimism import Targets
 from skshap_gpu._training._side_by_side import train_each
-from skshap_gpu._training._stand_ins import with_stand_ins
+from skshap_gpu._training._stand_ins import ATTEMPTS, Attempt, with_stand_ins
 from skshap_gpu._training._train import Reading, start_training
-
-# The attempts at a fold, as ``with_stand_ins`` takes them. Most models need only the first.
-_MOST_NEW_VALUES = (0, 0.25, 1)
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,8 @@ class FoldFitter:
             )
 
     def train(self, splits: list[Split]) -> Iterator[Fold]:
-        jobs = [partial(self._start, split, 0) for split in splits]
+        steps = self._steps_to_keep if self._is_auto else []
+        jobs = [partial(self._start, split, ATTEMPTS[0], steps) for split in splits]
         # The model of all the rows has given the same warnings already.
         with warnings.catch_warnings(action="ignore"):
             readings = train_each(self._estimator, self._rows, jobs, self._n_threads)
@@ -143,38 +144,60 @@ class FoldFitter:
         seen = self._predict(whole, rows)
         return targets.optimism(rows, seen, predictions).is_harmless(is_sample)
 
-    def _start(self, split: Split, most_new: float, estimator: Any) -> Reading:
+    @cached_property
+    def _steps_to_keep(self) -> Steps:
+        with warnings.catch_warnings(action="ignore"):
+            return find_steps_to_keep(self._estimator, self._whole.origin.estimator, self._rows)
+
+    def _start(self, split: Split, attempt: Attempt, steps: Steps, estimator: Any) -> Reading:
         """An error is kept for when the model is read, so that it stops no other fold."""
         try:
             if self._is_auto:
                 is_classifier = self._whole.origin.classes is not None
-                training = with_stand_ins(self._rows, split, is_classifier, most_new)
+                training = with_stand_ins(self._rows, split, is_classifier, attempt)
             else:
                 training = training_rows(self._rows, split[0])
                 if self._stratify:
                     check_classes(training, self._whole.origin.classes)
+            estimator = with_kept_steps(estimator, steps)
+            if not attempt.keeps_size:
+                assert training.positions is not None
+                estimator = with_splits_cut(estimator, training.positions, self._rows.table.n_rows)
             return start_training(estimator, training, self._settings)
-        except ValueError as error:
+        except Exception as error:  # each library has error types of its own
             return partial(_raise, error)
 
     def _finish(self, split: Split, reading: Reading) -> Fold:
+        if not self._is_auto:
+            return self._finish_as_asked(split, reading)
+        try:
+            return self._read(split, reading)
+        except Exception as error:  # as an encoder raises at a label that it has not seen
+            for attempt in ATTEMPTS[1:]:
+                with suppress(Exception):
+                    return self._try_again(split, attempt)
+            error.add_note(
+                'This happened in one of the folds that cv="auto" trains, so that no '
+                "row's values carry its own label. If that does not matter, set cv=None."
+            )
+            raise
+
+    def _finish_as_asked(self, split: Split, reading: Reading) -> Fold:
+        """The user's own folds fit every step again, unless the columns then fail to match."""
+        fold = self._read(split, reading)
+        if fold.explainer.wanted is None or not self._steps_to_keep:
+            return fold
+        return self._try_again(split, ATTEMPTS[0])
+
+    def _try_again(self, split: Split, attempt: Attempt) -> Fold:
+        return self._read(split, self._start(split, attempt, self._steps_to_keep, self._estimator))
+
+    def _read(self, split: Split, reading: Reading) -> Fold:
         kept, held_out = split
         table = self._rows.table.take(kept)
-        if not self._is_auto:
-            return Fold(explain_fold(reading(), table, self._settings, self._whole), held_out, None)
-        retries = iter(_MOST_NEW_VALUES[1:])
-        while True:
-            try:
-                found = explain_fold(reading(), table, self._settings, self._whole, may_drop=True)
-                return Fold(found, held_out, self._predict(found.explainer, held_out))
-            except ValueError as error:  # as an encoder raises at a label that it has not seen
-                if (most_new := next(retries, None)) is None:
-                    error.add_note(
-                        'This happened in one of the folds that cv="auto" trains, so that no '
-                        "row's values carry its own label. If that does not matter, set cv=None."
-                    )
-                    raise
-            reading = self._start(split, most_new, self._estimator)
+        found = explain_fold(reading(), table, self._settings, self._whole)
+        predictions = self._predict(found.explainer, held_out) if self._is_auto else None
+        return Fold(found, held_out, predictions)
 
     def _predict(self, explainer: Explainer, rows: Indices) -> Floats:
         """This runs on the CPU, so that every machine comes to the same decision."""

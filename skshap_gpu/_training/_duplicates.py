@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._common import Flags, Floats, Indices, spread
+from skshap_gpu._explain._targets import MOST_CLASSES
 from skshap_gpu._inputs._arrays import SparseTable
 from skshap_gpu._inputs._frames import FrameTable
 from skshap_gpu._inputs._records import DocumentTable, ObjectTable, factorize
 from skshap_gpu._inputs._table import Table
+from skshap_gpu._training._kin import joined, renumbered
 
 Keys = NDArray[np.uint64]
 
 # Copies share their label. Rows that disagree more than this share of what any two rows do are
-# separate observations.
+# separate observations. Numbers disagree by the square of the distance between their ranks.
 _MOST_DISAGREEMENT = 0.25
+# Many rows with similar numbers are more likely one level of a category than one row measured again
+# and again, so they have to agree more closely.
+_MOST_REPLICATES, _MOST_DISAGREEMENT_OF_MANY = 6, 0.01
 _RARE_SHARE = 0.01  # of the rows, for a value in a table of one column
 
 
@@ -49,14 +55,25 @@ def find_copies(table: Table, target: NDArray[Any] | None) -> Indices:
     _, firsts, counts = np.unique(duplicates, return_index=True, return_counts=True)
     if len(counts) == table.n_rows:
         return rows
-    is_copied = counts > 1
     # A single column always accounts for its own ties, so there only a common value is excused.
     limit = 1 / table.n_rows if table.n_columns > 1 else _RARE_SHARE
-    is_copied[is_copied] = _are_unlikely(table, firsts[is_copied], np.log(limit))
-    originals = np.where(is_copied[duplicates], firsts[duplicates], rows)
-    if target is not None and _labels_disagree(target, originals):
-        return rows
-    return in_order_of_appearance(originals)
+    is_rare = _are_unlikely(table, firsts, np.log(limit))[duplicates]
+    if target is None:
+        return in_order_of_appearance(_together(duplicates, is_rare))
+
+    columns = np.array([renumbered(column) for column in target.reshape(len(rows), -1).T])
+    labels = reduce(_crossed, columns)
+    sets = _crossed(duplicates, labels)  # of rows that are equal in their cells and their label
+    if target.dtype.kind in "iuf" and columns.max() >= MOST_CLASSES:
+        classes = np.zeros_like(rows)
+        is_copied = is_rare & _numbers_agree(columns, duplicates, is_rare, table.n_columns)
+        is_sure = _share_a_rare_number(duplicates, labels, sets)
+    else:
+        classes, is_sure = labels, np.zeros(len(rows), bool)
+        is_copied = is_rare & _classes_agree(duplicates, labels, sets, is_rare)[labels]
+    found = _together(duplicates, np.isin(duplicates, duplicates[is_copied]))
+    found = joined(found, _together(sets, is_sure))
+    return in_order_of_appearance(joined(found, _likely_originals(sets, classes, is_copied)))
 
 
 def cell_keys(table: Table, column: int) -> Keys:
@@ -129,11 +146,66 @@ def _log_shares(keys: Keys, n_rows: int) -> Floats:
     return np.log(counts / n_rows)[places]
 
 
-def _labels_disagree(target: NDArray[Any], originals: Indices) -> bool:
-    copies = np.flatnonzero(originals != np.arange(len(originals)))
-    strangers = np.random.default_rng(0).integers(len(target), size=len(copies))
+def _crossed(first: Indices, second: Indices) -> Indices:
+    return renumbered(first * len(first) + second)
 
-    def count_differences(others: Indices) -> int:
-        return int(np.count_nonzero(target[copies] != target[others]))
 
-    return count_differences(originals[copies]) > _MOST_DISAGREEMENT * count_differences(strangers)
+def _together(group_of: Indices, is_chosen: Flags) -> Indices:
+    """Returns the grouping of the chosen rows, with each other row alone."""
+    return renumbered(np.where(is_chosen, group_of, -1 - np.arange(len(group_of))))
+
+
+def _sizes(group_of: Indices) -> Indices:
+    return np.bincount(group_of)[group_of]
+
+
+def _classes_agree(duplicates: Indices, labels: Indices, sets: Indices, is_rare: Flags) -> Flags:
+    """Returns for each class whether its rare rows tie with rows of the same class. Oversampling
+    copies the rows of some classes only."""
+    n_rows, n_equal = len(labels), _sizes(duplicates)
+    disagreement = (n_equal - _sizes(sets)) / np.maximum(n_equal - 1, 1)
+    by_chance = (n_rows - _sizes(labels)) / (n_rows - 1)
+    excess = (disagreement - _MOST_DISAGREEMENT * by_chance) * (is_rare & (n_equal > 1))
+    return np.bincount(labels, excess) <= 0
+
+
+def _numbers_agree(columns: Indices, duplicates: Indices, is_rare: Flags, width: int) -> bool:
+    """Returns whether the rare rows that tie have nearly the same target, given by its ranks."""
+    n_equal = _sizes(duplicates)
+    if not (is_tied := is_rare & (n_equal > 1)).any():
+        return False
+    means = np.array([np.bincount(duplicates, ranks)[duplicates] for ranks in columns]) / n_equal
+    squares = ((columns - means) ** 2).sum(axis=0) * n_equal / np.maximum(n_equal - 1, 1)
+    are_few = width > 1 and np.median(n_equal[is_tied]) <= _MOST_REPLICATES
+    most = _MOST_DISAGREEMENT if are_few else _MOST_DISAGREEMENT_OF_MANY
+    return bool(squares[is_tied].mean() <= most * columns.var(axis=1).sum())
+
+
+def _share_a_rare_number(duplicates: Indices, labels: Indices, sets: Indices) -> Flags:
+    """Returns the rows whose target few others have, apart from rows with the same cells.
+
+    That shows a copy if a row's target is usually its own, and its cells do not settle the target.
+    """
+    sizes, n_equal = _sizes(sets), _sizes(duplicates)
+    if np.median(np.bincount(labels)) > 2:
+        return np.zeros(len(sets), bool)
+    is_open = sizes < n_equal
+    are_most_open = 2 * len(np.unique(duplicates[is_open])) > (np.bincount(duplicates) > 1).sum()
+    return (2 * sizes > _sizes(labels)) & (is_open | are_most_open)
+
+
+def _likely_originals(sets: Indices, classes: Indices, is_copied: Flags) -> Indices:
+    """Cuts each set of equal rows into as many parts as it is likely to have had originals.
+
+    A class's rare rows show how many times a row of that class was copied, and its common rows were
+    copied as often. Which of a set's rows form a part does not matter, as they are all the same.
+    """
+    _, firsts, sizes = np.unique(sets, return_index=True, return_counts=True)
+    class_of, is_witness, n_copies = classes[firsts], is_copied[firsts], np.ones(len(sizes))
+    for each in np.unique(class_of[is_witness & (sizes > 1)]):
+        n_copies[class_of == each] = np.median(sizes[is_witness & (class_of == each)])
+    # To part two copies leaks, while to join two originals costs little. So a tie is rounded down.
+    n_parts = np.maximum(sizes / n_copies + 0.4, 1).astype(np.int64)
+    places = np.empty_like(sets)
+    places[np.argsort(sets, kind="stable")] = spread(sizes)[1]
+    return _crossed(sets, places % n_parts[sets])

@@ -15,7 +15,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.metadata_routing import get_routing_for_object, process_routing
 from sklearn.utils.validation import has_fit_parameter
 
-from skshap_gpu._common import is_sklearn, warn
+from skshap_gpu._common import Indices, is_sklearn, warn
 from skshap_gpu._explain._targets import MOST_CLASSES
 from skshap_gpu._models._readers import library_of
 from skshap_gpu._models._readers._library import ModelSettings
@@ -113,6 +113,22 @@ def with_search_settled(estimator: Any, trained: Any, params: Params) -> tuple[A
         if is_routed:
             return settled, dict(process_routing(search, "fit", **params)["estimator"]["fit"])
     return settled, {name: value for name, value in params.items() if bare_name(name) != "groups"}
+
+
+def with_splits_cut(estimator: Any, rows: Indices, n_rows: int) -> Any:
+    """Returns the estimator for some ``rows`` of ``n_rows``. Any fixed splits inside it, as of a
+    calibrator or a selector, refer to positions among all the rows."""
+    from sklearn.model_selection import PredefinedSplit, check_cv  # which is slow to import
+
+    def places(chosen: Any) -> Indices:
+        return np.flatnonzero(np.isin(rows, np.arange(n_rows)[np.asarray(chosen)]))
+
+    changes = {}
+    for name, cv in estimator.get_params(deep=True).items():
+        if bare_name(name) == "cv" and isinstance(cv, PredefinedSplit | list | tuple | np.ndarray):
+            splits = [(places(kept), places(test)) for kept, test in check_cv(cv).split()]
+            changes[name] = [split for split in splits if all(map(len, split))]
+    return fresh_copy(estimator).set_params(**changes) if changes else estimator
 
 
 def spread_seed(part: Any, seed: int) -> None:

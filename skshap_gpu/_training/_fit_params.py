@@ -4,8 +4,8 @@ validation sets. They have to follow the rows into a fold, and through the codin
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
@@ -20,6 +20,11 @@ Params = dict[str, Any]
 _NOT_BY_ROW = (
     *("callbacks", "cat_features", "categorical_feature", "feature_name", "feature_weights"),
     *("base_margin_eval_set", "sample_weight_eval_set"),
+)
+# These have an entry for each validation set, which has a value for each of that set's rows.
+_BY_VALIDATION_ROW = (
+    *("eval_y", "eval_sample_weight", "eval_init_score", "eval_qid"),
+    *("base_margin_eval_set", "sample_weight_eval_set", "sample_weight_val"),
 )
 
 
@@ -53,12 +58,16 @@ def for_rows(params: Params, rows: Indices, n_rows: int, queries: Indices | None
 
     def cut(name: str, value: Any) -> Any:
         if name == "callbacks":  # which keep state, such as the log of the user's own model
-            return copy.deepcopy(value)
+            return _own_copy(value)
         if name in ("pairs", "pairs_weight"):
             return (pairs if name == "pairs" else np.asarray(value))[(pairs >= 0).all(axis=1)]
         is_listed = is_listing(value) and not sparse.issparse(value)
         if not is_listed or name in _NOT_BY_ROW or name.startswith("eval_"):
             return value
+        if name in ("init_score", "base_margin") and np.ndim(value) == 1 and len(value) > n_rows:
+            # For several outputs, LightGBM lists one output after another, and XGBoost one row.
+            order: Literal["F", "C"] = "F" if name == "init_score" else "C"
+            return np.asarray(value).reshape((n_rows, -1), order=order)[rows].ravel(order)
         if queries is not None:
             present, sizes = np.unique(queries[rows], return_counts=True)
             if name == "group":
@@ -68,6 +77,43 @@ def for_rows(params: Params, rows: Indices, n_rows: int, queries: Indices | None
         return np.asarray(value)[rows] if len(value) == n_rows else value
 
     return {name: cut(bare_name(name), value) for name, value in params.items()}
+
+
+def _own_copy(value: Any) -> Any:
+    """Returns a deep copy that shares whatever cannot be copied, such as an open file."""
+    try:
+        return copy.deepcopy(value)
+    except Exception:  # the error depends on what is held
+        if isinstance(value, list | tuple):
+            return type(value)(map(_own_copy, value))
+    try:
+        twin = copy.copy(value)
+        vars(twin).update({name: _own_copy(part) for name, part in vars(value).items()})
+    except Exception:
+        return value
+    return twin
+
+
+def validation_columns(params: Params, X_val: Any) -> Iterator[tuple[str, Any, Any]]:
+    """Yields each validation set's labels, weights and offsets, after their name and their X."""
+    tables = [] if X_val is None else [X_val]
+    if (sets := named(params, "eval_set")) is not None:
+        pairs = [sets] if _is_one_set(sets) else sets
+        pairs = [pair if isinstance(pair, tuple | list) else (pair, None) for pair in pairs]
+        yield from (("y_val", *pair) for pair in pairs if len(pair) == 2)
+        tables = [pair[0] for pair in pairs if pair]
+    elif (given := named(params, "eval_X")) is not None:
+        tables = list(given) if isinstance(given, tuple) else [given]
+    for name, value in params.items():
+        if bare_name(name) in _BY_VALIDATION_ROW:
+            columns = value if isinstance(value, tuple | list) else [value]
+            yield from ((name, *pair) for pair in zip(tables, columns, strict=False))
+
+
+def _is_one_set(eval_set: Any) -> bool:
+    if isinstance(eval_set, tuple):
+        return len(eval_set) == 2 and not isinstance(eval_set[0], tuple)
+    return not isinstance(eval_set, list)
 
 
 def find_validation_sets(params: Params) -> str | None:
@@ -92,10 +138,7 @@ def with_validation_sets(
 
     def change(name: str, value: Any) -> Any:
         if name == "eval_set":
-            is_one = not isinstance(value, list | tuple) or (
-                len(value) == 2 and not isinstance(value[0], tuple) and isinstance(value, tuple)
-            )
-            return change_pair(value) if is_one else list(map(change_pair, value))
+            return change_pair(value) if _is_one_set(value) else list(map(change_pair, value))
         if name in ("eval_X", "eval_y"):
             own = change_X if name == "eval_X" else change_y
             return tuple(map(own, value)) if isinstance(value, tuple) else own(value)

@@ -17,8 +17,9 @@ from skshap_gpu._explain._selection import group_features
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble, FittedModel
-from skshap_gpu._models._features import Features, default_names, describe_features
+from skshap_gpu._models._features import describe_features
 from skshap_gpu._models._read import given_offset
+from skshap_gpu._training._matching import UNMATCHED, match_groups
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,10 @@ class FoldExplainer:
 
 
 def explain_fold(
-    model: FittedModel, table: Table, settings: Settings, whole: Explainer, may_drop: bool = False
+    model: FittedModel, table: Table, settings: Settings, whole: Explainer
 ) -> FoldExplainer:
     """``table`` has the fold's training rows. A feature that has no column in ``whole``, such as a
-    word that only this fold's vectorizer keeps, is an error unless ``may_drop``."""
+    column that only this fold's selector keeps, is left out."""
     selection, columns, wanted = whole.selection, whole.selection.columns, None
     model = given_offset(model) if settings.with_offset else model
     _check_outputs(model.ensemble, whole.ensemble)
@@ -46,8 +47,11 @@ def explain_fold(
     if isinstance(settings.feature_groups, str):
         group_of = group_features("input", features)[0]
     else:
-        group_of = _match_groups(features, selection.features, columns, may_drop)
-    if (group_of == columns.n_groups).any():
+        group_of = match_groups(
+            model.ensemble, features, whole.ensemble, selection.features, columns.group_of, table
+        )
+    if (group_of == UNMATCHED).any():
+        group_of = np.where(group_of == UNMATCHED, columns.n_groups, group_of)
         columns, wanted = _with_spare_group(columns)
     request = prepare_request(model, table, settings, whole.request.outputs, group_of)
     selection = replace(selection, columns=replace(columns, group_of=group_of), features=features)
@@ -63,32 +67,6 @@ def _check_outputs(fold: Ensemble, whole: Ensemble) -> None:
             "their values cannot share columns. Give every fold rows of every class, and "
             "search only among models with the same units."
         )
-
-
-def _match_groups(fold: Features, whole: Features, columns: Columns, may_drop: bool) -> Indices:
-    """Returns the group of each of a fold's features. Its encoders may have met other levels."""
-    if fold.names == whole.names:
-        return columns.group_of
-    by_name = dict(zip(whole.names, columns.group_of.tolist(), strict=True))
-    by_source: dict[int, set[int]] = {}
-    for source, group in zip(
-        () if whole.sources is None else whole.sources, columns.group_of, strict=False
-    ):
-        by_source.setdefault(source, set()).add(group)
-    # Features that are merely numbered cannot be matched once their number differs.
-    is_numbered = fold.names == default_names(len(fold.names))
-    has_names = not is_numbered and (fold.sources is not None or may_drop)
-    groups = []
-    for feature, name in enumerate(fold.names):
-        shared = set() if fold.sources is None else by_source.get(fold.sources[feature], set())
-        if len(shared) != 1 and not (has_names and (may_drop or name in by_name)):
-            raise ValueError(
-                f"A fold's pipeline makes the feature {name!r}, which matches no column of the "
-                'model trained on all rows. Use feature_groups="input", or fix the features that '
-                "the steps make, such as an encoder's categories."
-            )
-        groups.append(min(shared) if len(shared) == 1 else by_name.get(name, columns.n_groups))
-    return np.array(groups)
 
 
 def _with_spare_group(columns: Columns) -> tuple[Columns, Indices]:

@@ -17,6 +17,7 @@ from skshap_gpu._models._unwrap import unwrap
 from skshap_gpu._training._duplicates import find_copies, in_order_of_appearance
 from skshap_gpu._training._estimators import is_unseeded_splitter
 from skshap_gpu._training._fit_params import find_queries, for_rows
+from skshap_gpu._training._kin import joined
 from skshap_gpu._training._train import TrainingSet
 
 Split = tuple[Indices, Indices]  # the rows to train on, and those to test
@@ -85,6 +86,7 @@ def training_rows(
         target=None if training.target is None else training.target[labels],
         fit_params=for_rows(training.fit_params, kept, training.table.n_rows, queries),
         queries=None,
+        positions=kept,
     )
 
 
@@ -151,22 +153,13 @@ def _find_clusters(training: TrainingSet, groups: Any, n_folds: int) -> Indices:
         clusters = in_order_of_appearance(np.asarray(find_segments(labels, n_rows).of_row))
     for ties in (training.queries, find_copies(training.table, training.target)):
         if ties is not None and ties.max() + 1 < n_rows:
-            joined = _joined(clusters, ties)
+            wider = joined(clusters, ties)
             # A few copies can chain many groups into one, and that would leave a fold few rows.
-            sizes = np.bincount(joined)
+            sizes = np.bincount(wider)
             is_chained = groups is not None and sizes.max() > n_rows / 2
             if len(sizes) >= min(n_folds, int(clusters.max()) + 1) and not is_chained:
-                clusters = joined
+                clusters = wider
     return clusters
-
-
-def _joined(first: Indices, second: Indices) -> Indices:
-    """Returns the finest clusters that hold each cluster of both kinds whole."""
-    from scipy.sparse import coo_array, csgraph  # which is slow to import
-
-    n_rows = len(first)
-    links = coo_array((np.ones(n_rows), (first, n_rows + second)), (2 * n_rows, 2 * n_rows))
-    return in_order_of_appearance(csgraph.connected_components(links, directed=False)[1][first])
 
 
 def _rarest_classes(target: NDArray[Any], cluster_of: Indices) -> Indices:

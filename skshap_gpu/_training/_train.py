@@ -35,7 +35,12 @@ from skshap_gpu._models._wrappers._blends import after_steps
 from skshap_gpu._models._wrappers._kinds import wrapper_of
 from skshap_gpu._training._encoder import TrainingEncoder
 from skshap_gpu._training._estimators import early_stopping_settings, fresh_copy, spread_seed
-from skshap_gpu._training._fit_params import find_validation_sets, named, with_validation_sets
+from skshap_gpu._training._fit_params import (
+    find_validation_sets,
+    named,
+    validation_columns,
+    with_validation_sets,
+)
 from skshap_gpu._training._routing import FitArguments
 
 Reading = Callable[[], FittedModel]  # reads a model that has been trained
@@ -54,6 +59,9 @@ class TrainingSet:
     fit_params: dict[str, Any] = field(default_factory=dict)
     validation: tuple[Table, NDArray[Any]] | None = None
     queries: Indices | None = None  # each row's, where folds have to keep a ranker's together
+    positions: Indices | None = None  # of a fold's rows among all the rows
+    # These rows and then some more, for a pipeline's steps and the coding of labels to learn from.
+    for_steps: TrainingSet | None = None
 
 
 def training_set(
@@ -64,6 +72,9 @@ def training_set(
         held_out = table_like(arguments.X_val, "X_val", table, estimator)
         check_index(held_out, arguments.y_val, "y_val")
         validation = held_out, as_target(arguments.y_val, held_out.n_rows, "y_val")
+    for name, X_val, column in validation_columns(arguments.for_model, arguments.X_val):
+        if hasattr(X_val, "iloc") and X_val.ndim == 2:
+            check_index(as_table(X_val), column, name)
     return TrainingSet(table, target, arguments.for_model, validation)
 
 
@@ -117,7 +128,10 @@ def _with_class_codes(training: TrainingSet, classes: NDArray[Any]) -> TrainingS
         training.fit_params, change_y=lambda y: class_codes(as_target(y, len(y), "y_val"), classes)
     )
     target = class_codes(training.target, classes)
-    return replace(training, target=target, validation=validation, fit_params=params)
+    for_steps = training.for_steps and _with_class_codes(training.for_steps, classes)
+    return replace(
+        training, target=target, validation=validation, fit_params=params, for_steps=for_steps
+    )
 
 
 def _code_class_weights(model: Any, classes: NDArray[Any]) -> None:
@@ -148,7 +162,8 @@ def _fit(estimator: Any, training: TrainingSet) -> Reading:
         estimator.fit(private_copy(training.table), training.target, **training.fit_params)
         return lambda: _read_as_trained(estimator, training.table, training)
 
-    encoder = TrainingEncoder(models[0], training.table, training.fit_params)
+    shown = training.for_steps or training
+    encoder = TrainingEncoder(models[0], shown.table, training.fit_params)
     given_params, header = training.fit_params, training.table.header
 
     def encoded(X_val: Any) -> Any:
@@ -215,11 +230,15 @@ def _check_validation_offset(fit_params: dict[str, Any]) -> None:
 def _fit_pipeline(pipeline: Any, training: TrainingSet) -> Reading:
     """Fits the earlier steps apart, so that a validation set can go through them too."""
     head, given = pipeline[:-1], training.table
-    head_params, last_params = _divide_params(pipeline, training.fit_params)
-    training = replace(training, fit_params=last_params)
+    shown = training.for_steps or training
+    training = replace(training, fit_params=divide_params(pipeline, training.fit_params)[1])
     if head.steps:
-        with naming_numbers_in_text([], training.table):
-            table = fit_steps(head, training.table, training.target, head_params)
+        head_params, last_params = divide_params(pipeline, shown.fit_params)
+        with naming_numbers_in_text([], shown.table):
+            table = fit_steps(head, shown.table, shown.target, head_params)
+        if training.for_steps:
+            shown = replace(shown, table=table, fit_params=last_params)
+            training, table = replace(training, for_steps=shown), table.take(slice(0, given.n_rows))
         pipeline.steps[:-1] = head.steps  # a pipeline with `memory` fits clones of its steps
         validation = training.validation
         if validation:
@@ -243,7 +262,7 @@ def _after_its_steps(trained: FittedModel, pipeline: Any, given: Table) -> Fitte
     return replace(trained, estimator=pipeline, ensemble=aligned(ensemble, given), verify=verify)
 
 
-def _divide_params(pipeline: Any, params: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def divide_params(pipeline: Any, params: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the parameters for the earlier steps, and those for the last."""
     last = pipeline.steps[-1][0]
     if params and get_config()["enable_metadata_routing"]:

@@ -11,13 +11,14 @@ import sklearn
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import GradientBoostingRegressor, IsolationForest
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import BaggingRegressor, GradientBoostingRegressor, IsolationForest
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.feature_selection import RFECV, SelectKBest, VarianceThreshold, f_regression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, PredefinedSplit
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from transformer_helpers import (
     LIBRARIES,
@@ -164,6 +165,35 @@ def test_rows_that_tie_by_chance_are_not_held_out_together(container, noise):
     assert np.corrcoef(transformer.fit_transform(container(cells), y).sum(axis=1), y)[0, 1] > 0.85
 
 
+@pytest.mark.parametrize("error", [0.05, 0.4])
+def test_replicates_with_nearly_the_same_target_do_not_give_each_other_away(error):
+    y = np.tile(NOISE, 3) + error * np.random.default_rng(0).normal(size=900)
+    values = ShapTransformer(DecisionTreeRegressor()).fit_transform(np.tile(X, (3, 1)), y)
+    assert np.corrcoef(values.sum(axis=1), y)[0, 1] < 0.2
+
+
+@pytest.mark.parametrize("task", ["classes", "numbers"])
+def test_oversampling_a_narrow_table_does_not_leak(task):
+    """Many rows also tie by chance, most of all where the second column has its usual value."""
+    rng = np.random.default_rng(0)
+    cells = np.c_[rng.integers(40, size=900), rng.integers(30, size=900) * (rng.random(900) < 0.4)]
+    score = rng.normal(size=900)
+    is_high = score > 1.3
+    rows = np.r_[np.arange(900), rng.choice(np.flatnonzero(is_high), 700)]
+    model = DecisionTreeClassifier if task == "classes" else DecisionTreeRegressor
+    transformer, y = ShapTransformer(model(random_state=0)), is_high if task == "classes" else score
+    values = transformer.fit_transform(cells[rows], y[rows])
+    assert roc_auc_score(is_high[rows], values.sum(axis=1)) < 0.6
+
+
+def test_the_levels_of_a_category_are_not_replicates():
+    rng = np.random.default_rng(0)
+    town = rng.integers(150, size=1500)
+    y = 3 * rng.normal(size=150)[town] + rng.normal(size=1500)
+    for rows in (town[:, None], np.c_[town, town // 3]):
+        assert find_copies(as_table(rows), y).max() == 1499
+
+
 def test_repeated_measurements_are_not_copies():
     table, rng = as_table(np.tile(X, (3, 1))), np.random.default_rng(0)
     assert find_copies(table, np.tile(COIN, 3)).max() == 299
@@ -238,6 +268,17 @@ AWKWARD = {
         GridSearchCV(DecisionTreeRegressor(), {"max_depth": [5, 6]}, cv=PredefinedSplit(COIN)),
         NOISE,
     ),
+    "a calibrator with listed folds": lambda: (
+        CalibratedClassifierCV(DecisionTreeClassifier(), cv=list(KFold(2).split(X))),
+        COIN,
+    ),
+    "a wrapped search with listed folds": lambda: (
+        TransformedTargetRegressor(
+            GridSearchCV(DecisionTreeRegressor(), {}, cv=PredefinedSplit(COIN - 1))
+        ),
+        NOISE,
+    ),
+    "a count of rows": lambda: (BaggingRegressor(n_estimators=2, max_samples=290), NOISE),
     "a search among libraries": lambda: (
         GridSearchCV(
             make_pipeline(StandardScaler(), DecisionTreeClassifier()),
@@ -258,6 +299,47 @@ def test_a_model_that_a_plain_fold_could_not_train(case):
     model, target = AWKWARD[case]()
     transformer = ShapTransformer(model)
     assert transformer.fit_transform(X, target).shape == transformer.transform(X).shape
+
+
+@pytest.mark.parametrize("cv", ["auto", 3])
+def test_fixed_splits_follow_their_rows(cv):
+    tested = []
+
+    def scoring(model, rows, y):
+        tested.extend(y)
+        return rows.shape[1]
+
+    splits = PredefinedSplit(np.where(NOISE > 0, 0, -1))
+    selector = RFECV(DecisionTreeRegressor(max_depth=1), step=3, cv=splits, scoring=scoring)
+    model = make_pipeline(SelectKBest(f_regression, k=3), selector, DecisionTreeRegressor())
+    ShapTransformer(model, cv=cv).fit_transform(np.c_[X, X**2], NOISE)
+    assert min(tested) > 0
+
+
+@pytest.mark.parametrize("case", ["by name", "constraints", "catboost", "two rows"])
+def test_a_column_that_is_constant_in_a_fold(case):
+    rows, y = pd.DataFrame({"a": X[:, 0], "rare": 1.0 * ONCE}), NOISE
+    varying = VarianceThreshold().set_output(transform="pandas")
+    if case == "by name":
+        product = FunctionTransformer(lambda frame: frame.assign(a=frame["a"] + frame["rare"]))
+        model = make_pipeline(varying, product, small_model("lightgbm"))
+    elif case == "constraints":
+        model = make_pipeline(varying, small_model("lightgbm", monotone_constraints=[1, 0]))
+    else:
+        model = small_model("catboost")
+        rows, y = (rows[["rare"]], y) if case == "catboost" else (rows[:2], y[:2])
+    assert ShapTransformer(model).fit_transform(rows, y).shape == rows.shape
+
+
+def test_any_error_in_a_fold_names_the_remedy():
+    class Choosy(DecisionTreeRegressor):
+        def fit(self, X, y):
+            if not np.array_equal(y, NOISE):
+                raise KeyError("other rows")
+            return super().fit(X, y)
+
+    with pytest.raises(KeyError, match="cv=None"):
+        ShapTransformer(Choosy()).fit_transform(X, NOISE)
 
 
 @pytest.mark.parametrize("routing", [False, True])
@@ -367,6 +449,33 @@ def test_offsets_follow_their_rows():
     values = transformer.fit_transform(X, offset + X[:, 0], base_margin=offset)
     assert transformer.cross_fitted_
     assert np.corrcoef(values.sum(axis=1), X[:, 0])[0, 1] > 0.98
+
+
+@pytest.mark.parametrize(
+    ("library", "name", "order"), [("lightgbm", "init_score", "F"), ("xgboost", "base_margin", "C")]
+)
+def test_a_flat_offset_of_several_classes_follows_its_rows(library, name, order):
+    transformer, y = ShapTransformer(small_model(library, "Classifier")), classes_of(Y, [0, 1, 2])
+    flat, table = (
+        transformer.fit_transform(X, y, **{name: offset})
+        for offset in (X[:, 1:].ravel(order), X[:, 1:].copy())
+    )
+    assert_array_equal(flat, table)
+
+
+def test_a_callback_that_holds_an_open_file(tmp_path):
+    class Logging:
+        def __init__(self, file):
+            self.file, self.rounds = file, []
+
+        def __call__(self, env):
+            self.rounds.append(env.iteration)
+
+    with (tmp_path / "log").open("w") as file:
+        transformer, callback = quick(), Logging(file)
+        transformer.fit_transform(X, NOISE, callbacks=[callback])
+    assert transformer.cross_fitted_
+    assert callback.rounds == list(range(transformer.estimator_.n_estimators))
 
 
 def test_the_users_callbacks_hear_only_of_the_model_that_is_kept():

@@ -141,3 +141,21 @@ def test_a_forest_refuses_what_float32_cannot_hold(holder, device):
     X[3, 0] = -1e300
     with pytest.raises(ValueError, match="Column 0"):
         transformer.transform(holder(X))
+
+
+VALIDATION_SETS = {
+    "a list of sets": lambda rows, y, other: {"eval_set": [(rows, y), (rows, other)]},
+    "one set": lambda rows, y, other: {"eval_set": (rows, other)},
+    "eval_y": lambda rows, y, other: {"eval_X": rows, "eval_y": other},
+    "several eval_y": lambda rows, y, other: {"eval_X": (rows, rows), "eval_y": (y, other)},
+    "weights": lambda rows, y, other: {"eval_set": [(rows, y)], "eval_sample_weight": [other]},
+    "offsets": lambda rows, y, other: {"X_val": rows, "y_val": y, "eval_init_score": [other]},
+}
+
+
+@pytest.mark.parametrize("case", VALIDATION_SETS)
+def test_a_validation_sets_column_in_another_order(case):
+    rows, y = pd.DataFrame({"a": SCORE}), pd.Series(abs(SCORE))
+    params = VALIDATION_SETS[case](rows, y, y.sample(frac=1, random_state=0))
+    with pytest.raises(ValueError, match="index in another order"):
+        ShapTransformer(small_model("lightgbm")).fit(rows, y, **params)

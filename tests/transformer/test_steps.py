@@ -233,14 +233,3 @@ def test_any_encoder_of_single_columns_has_input_groups(library):
     transformer = ShapTransformer(model, **options).fit(rows)
     expected = shapley(model.predict, rows[:3], background, [[name] for name in rows])
     assert_close(transformer.transform(rows[:3]), expected)
-
-
-def test_a_folds_numbered_features_are_not_matched_by_their_numbers():
-    rows = X.assign(d=np.where(X.index == 0, "first", np.resize(["x", "y"], len(X))))
-    encoder = make_column_transformer(
-        (OneHotEncoder(handle_unknown="ignore"), ["d"]), remainder="passthrough"
-    )
-    model = make_pipeline(encoder, FunctionTransformer(np.negative), small_model("lightgbm"))
-    with pytest.raises(ValueError, match="matches no column"):
-        ShapTransformer(model, cv=2).fit_transform(rows, Y)
-    assert ShapTransformer(model, cv=2, feature_groups="input").fit_transform(rows, Y).shape[1] == 4
