@@ -100,7 +100,7 @@ def validation_columns(params: Params, X_val: Any) -> Iterator[tuple[str, Any, A
     if (sets := named(params, "eval_set")) is not None:
         pairs = [sets] if _is_one_set(sets) else sets
         pairs = [pair if isinstance(pair, tuple | list) else (pair, None) for pair in pairs]
-        yield from (("y_val", *pair) for pair in pairs if len(pair) == 2)
+        yield from (("y_val", pair[0], pair[1]) for pair in pairs if len(pair) == 2)
         tables = [pair[0] for pair in pairs if pair]
     elif (given := named(params, "eval_X")) is not None:
         tables = list(given) if isinstance(given, tuple) else [given]

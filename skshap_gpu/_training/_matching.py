@@ -85,7 +85,10 @@ class _Contents:
 
     @classmethod
     def of(cls, ensemble: Ensemble, table: Table) -> _Contents:
-        blocks = list(map(_as_matrix, ensemble.features(table)))
+        blocks = []
+        for member, features in zip(ensemble.members, ensemble.features(table), strict=True):
+            member.encode(features)  # which refuses columns that the trees were not trained on
+            blocks.append(_as_matrix(features))
         matrix = blocks[0]
         if ensemble.places is not None:
             firsts = np.unique(np.concatenate(ensemble.places), return_index=True)[1]

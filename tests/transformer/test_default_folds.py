@@ -49,9 +49,9 @@ def counting(kind, **params):
     sizes = []
 
     class Counting(kind):
-        def fit(self, X, y, **fit_params):
+        def fit(self, X, y, sample_weight=None, check_input=True):
             sizes.append(len(y))
-            return super().fit(X, y, **fit_params)
+            return super().fit(X, y, sample_weight, check_input)
 
     return Counting(**params), sizes
 
