@@ -36,6 +36,11 @@ AddressOf = Callable[[NDArray[Any]], int]
 
 def cpu_module() -> CpuModule:
     """Returns csrc/cpu/module.cpp, as built for the instruction set in use."""
+    return _cpu_module_for(os.environ.get(_OVERRIDE))
+
+
+@cache
+def _cpu_module_for(_override: str | None) -> CpuModule:
     return load(f"._cpu_{instruction_set()}")
 
 

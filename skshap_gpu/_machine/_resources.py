@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
@@ -23,6 +22,8 @@ _Answer = TypeVar("_Answer")
 
 _preparing_threads = ContextVar("preparing_threads", default=1)
 
+_affinity_of = getattr(os, "sched_getaffinity", None)  # which only Linux has
+
 _MOST_THREADS = 2**12  # more than any machine has, and native code counts them in an int
 _BYTES_PER_THREAD = 2**20  # copying less takes no longer than starting a thread
 
@@ -35,19 +36,31 @@ def count_threads(n_jobs: int | None) -> int:
     if n_jobs is not None and not (is_integer(n_jobs) and n_jobs):
         raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
     if n_jobs is None:
-        limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-        return min(int(limit), _cores()) if limit.isdecimal() and int(limit) else _cores()
+        return min(_thread_limit(os.environ.get("OMP_NUM_THREADS", "")), _cores())
     return min(n_jobs, _MOST_THREADS) if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
 
 
-@contextmanager
-def preparing_on(n_threads: int) -> Iterator[None]:
-    """Sets how many threads may read, check and lay out a model inside the ``with`` block."""
-    token = _preparing_threads.set(n_threads)
-    try:
-        yield
-    finally:
-        _preparing_threads.reset(token)
+@cache
+def _thread_limit(setting: str) -> int:
+    """OpenMP's setting may list a number for each level of nesting, and the first one counts."""
+    first = setting.split(",")[0].strip()
+    return int(first) if first.isdecimal() and int(first) else _MOST_THREADS
+
+
+class preparing_on:
+    """Sets how many threads may read, check and lay out a model inside the ``with`` block.
+
+    A generator under ``contextmanager`` would add a tenth to the time for one row.
+    """
+
+    def __init__(self, n_threads: int) -> None:
+        self._n_threads = n_threads
+
+    def __enter__(self) -> None:
+        self._token = _preparing_threads.set(self._n_threads)
+
+    def __exit__(self, *_: object) -> None:
+        _preparing_threads.reset(self._token)
 
 
 def preparing_threads() -> int:
@@ -55,8 +68,7 @@ def preparing_threads() -> int:
 
 
 def _cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return _cores_within(len(affinity(0)) if affinity else 0)
+    return _cores_within(len(_affinity_of(0)) if _affinity_of else 0)
 
 
 @cache

@@ -18,9 +18,7 @@ class Cache(Generic[_Key, _Value]):
     def __init__(self) -> None:
         self._values: dict[_Key, _Value] = {}
         self._locks: dict[int, threading.RLock] = {}
-
-    def __contains__(self, key: _Key) -> bool:
-        return key in self._values
+        self.kept: Callable[[_Key], _Value | None] = self._values.get  # which builds nothing
 
     def get(
         self,

@@ -85,8 +85,9 @@ class Planner:
 
     def programs(self, columns: Columns) -> Iterator[Program]:
         """Yields the programs whose results add up to ``columns``."""
-        for index in range(len(self.plan(columns).parts)):
-            yield self._program(columns, index)
+        chosen, _ = self._plans.kept(columns.pair_choice) or self._plan_and_groundwork(columns)
+        for index in range(len(chosen.parts)):
+            yield self._programs.kept((columns, index)) or self._program(columns, index)
 
     def work(self, columns: Columns) -> float:
         """Returns the work for one row, going by the first part as it has been built. That is more
@@ -136,7 +137,7 @@ class Planner:
 
         def may_keep(program: Program) -> bool:
             # A program refers to its part, and so would keep a part that had been turned down.
-            is_kept = (columns.pair_choice, index) in self._parts
+            is_kept = self._parts.kept((columns.pair_choice, index)) is not None
             return is_kept and self._may_keep(program.nbytes, index)
 
         return self._programs.get((columns, index), build, may_keep)
