@@ -24,9 +24,9 @@ from skshap_gpu._models._foreign_calls import silenced
 from skshap_gpu._models._pipelines._steps import Steps, pipeline_of, private_copy, run_steps
 from skshap_gpu._models._probe_rows import forms_for_library, made_up_table, with_gaps
 from skshap_gpu._models._readers import LIBRARIES
-from skshap_gpu._models._unwrap import layers
+from skshap_gpu._models._unwrap import is_collection, layers
 from skshap_gpu._models._wrappers._blends import drawing_steps
-from skshap_gpu._models._wrappers._kinds import is_collection, wrapper_of
+from skshap_gpu._models._wrappers._kinds import wrapper_of
 
 _N_MADE_UP_ROWS = 128
 _SLAB_CELLS, _LEAST_SLAB_ROWS = 2**22, 1024

@@ -25,10 +25,17 @@ from skshap_gpu._models._pipelines._gaps import naming_numbers_in_text
 from skshap_gpu._models._pipelines._steps import pipeline_of, run_steps
 from skshap_gpu._models._readers import library_of, supported_library
 from skshap_gpu._models._readers._library import Library, given_names
-from skshap_gpu._models._unwrap import is_path, is_trained, load_if_saved, thaw, unwrap
+from skshap_gpu._models._unwrap import (
+    is_collection,
+    is_path,
+    is_trained,
+    load_if_saved,
+    thaw,
+    unwrap,
+)
 from skshap_gpu._models._verify import check_blend, check_prediction, check_reading, check_table
 from skshap_gpu._models._wrappers._blends import after_steps, blended, drawing_steps
-from skshap_gpu._models._wrappers._kinds import Blend, Wrapper, is_collection, wrapper_of
+from skshap_gpu._models._wrappers._kinds import Blend, Wrapper, wrapper_of
 from skshap_gpu._models._wrappers._support import check_explainable, tree_models
 
 ALL_TREES = -1

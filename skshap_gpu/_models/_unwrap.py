@@ -14,7 +14,13 @@ from skshap_gpu._common import class_names, is_sklearn
 from skshap_gpu._models._pipelines._steps import is_skipped
 from skshap_gpu._models._readers import LIBRARIES, is_fitted
 from skshap_gpu._models._readers._library import ForeignFileError, require
-from skshap_gpu._models._wrappers._kinds import is_collection
+
+_COLLECTIONS = frozenset({"builtins.list", "builtins.tuple", "lightgbm.CVBooster"})
+
+
+def is_collection(estimator: Any) -> bool:
+    """Returns whether the estimator only holds fitted models, and is never trained itself."""
+    return not _COLLECTIONS.isdisjoint(class_names(estimator))
 
 
 def is_path(estimator: Any) -> bool:

@@ -39,8 +39,8 @@ from skshap_gpu._models._overrides import check_overrides
 from skshap_gpu._models._pipelines._steps import private_copy
 from skshap_gpu._models._probe_rows import forms_for_library, made_up_table, rows_on_splits
 from skshap_gpu._models._readers import library_of, supported_library
-from skshap_gpu._models._unwrap import unwrap
-from skshap_gpu._models._wrappers._kinds import Blend, is_collection, is_subclass_of_wrapper
+from skshap_gpu._models._unwrap import is_collection, unwrap
+from skshap_gpu._models._wrappers._kinds import Blend, is_subclass_of_wrapper
 
 _N_ROWS = 128  # the number of a user's rows that a check uses
 _LINK_OF_RAW = {"predict": IDENTITY, "predict_proba": PROBABILITY}

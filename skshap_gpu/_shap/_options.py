@@ -9,8 +9,8 @@ from skshap_gpu._models._ensemble import Units
 from skshap_gpu._models._read import ALL_TREES, predicts_probabilities, preview
 from skshap_gpu._models._readers._tree_dicts import check_loss
 from skshap_gpu._models._refusals import check_takes_background
-from skshap_gpu._models._unwrap import is_trained, unwrap
-from skshap_gpu._models._wrappers._kinds import is_collection, wrapper_of
+from skshap_gpu._models._unwrap import is_collection, is_trained, unwrap
+from skshap_gpu._models._wrappers._kinds import wrapper_of
 from skshap_gpu._models._wrappers._support import check_explainable, tree_models
 
 # The core's units for each of shap's outputs. A loss does not depend on them.

@@ -9,7 +9,8 @@ import functools
 import inspect
 import pickle
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import shap
@@ -80,7 +81,7 @@ def _load(theirs: Function, cls: Any, in_file: Any, *args: Any, **kwargs: Any) -
 
 
 def _submit(theirs: Function, self: Any, func: Function, *args: Any, **kwargs: Any) -> Any:
-    return theirs(self, with_acceleration(func), *args, **kwargs)
+    return theirs(self, with_acceleration(func, f"{__name__}:switched_on"), *args, **kwargs)
 
 
 _OURS: tuple[tuple[type, str, Function], ...] = (
@@ -102,3 +103,14 @@ def switch(on: bool) -> bool:
         while _applied and not on:
             _applied.pop().remove()
     return was_on
+
+
+@contextmanager
+def switched_on() -> Iterator[None]:
+    """Keeps the patches applied while a worker runs one batch of tasks."""
+    was_on = switch(on=True)
+    try:
+        yield
+    finally:
+        if not was_on:
+            switch(on=False)

@@ -1,7 +1,8 @@
-"""Takes the acceleration to joblib's worker processes, each of which has a shap of its own."""
+"""Carries the acceleration to joblib's worker processes, each of which imports shap for itself."""
 
 from __future__ import annotations
 
+import pkgutil
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,22 +12,25 @@ from typing import Any
 import joblib
 
 
-def with_acceleration(tasks: Callable[[], Any]) -> Callable[[], Any]:
-    """Returns the batch of tasks, such that it accelerates shap if and when a worker imports it."""
+def with_acceleration(tasks: Callable[[], Any], context_name: str) -> Callable[[], Any]:
+    """Wraps a batch of tasks, so that a worker accelerates shap if and when it imports shap.
+
+    ``context_name`` is the "module:function" of the context manager that accelerates. It travels as
+    text, because unpickling the function itself would import shap in every worker.
+    """
 
     # A local function is pickled by value, so a worker whose tasks never import shap does not have
     # to import this package either.
     def run(tasks: Callable[[], Any]) -> Any:
         def accelerate() -> None:
-            from skshap_gpu._shap._accelerate import accelerate_shap
-
-            stack.enter_context(accelerate_shap())
+            stack.enter_context(pkgutil.resolve_name(context_name)())
 
         class ShapFinder:
-            """Has shap's own loader import it, and then accelerates it."""
+            """An import hook that lets the usual loader import shap, and then accelerates shap."""
 
             def find_spec(self, name: str, *_: Any) -> Any:
-                # This package's own import of shap is too early to ask for what it is defining.
+                # When _accelerated.py is what imports shap, its class does not exist yet, so the
+                # patches cannot be applied.
                 if name != "shap" or "skshap_gpu._shap._accelerated" in sys.modules:
                     return None
                 others = (each for each in sys.meta_path if each is not self)

@@ -22,8 +22,7 @@ from skshap_gpu._explain._origin import Origin
 from skshap_gpu._explain._prepare import Settings
 from skshap_gpu._explain._state import FORMAT, check_format, from_state, to_state, without_sessions
 from skshap_gpu._machine._resources import count_threads
-from skshap_gpu._models._unwrap import is_path, is_trained, needs_target, paths_in
-from skshap_gpu._models._wrappers._kinds import is_collection
+from skshap_gpu._models._unwrap import is_collection, is_path, is_trained, needs_target, paths_in
 from skshap_gpu._models._wrappers._support import tree_models
 from skshap_gpu._training._estimators import fresh_copy
 from skshap_gpu._training._routing import make_router

@@ -157,7 +157,6 @@ class Wrapper:
     blend: Callable[[Any], Blend]  # describes a fitted wrapper
     # Returns the models that the user gave the wrapper, which need not be fitted.
     given: Callable[[Any], Iterable[Any]] = _inner("estimator")  # noqa: RUF009
-    is_collection: bool = False  # whether it only holds fitted models, and is never trained
     makes_array: bool = False  # whether it turns the table into an array for its members
 
 
@@ -179,19 +178,15 @@ _WRAPPERS = {
         lambda model: Blend(model.estimators_, "side by side", method=None)
     ),
     "lightgbm.CVBooster": Wrapper(
-        lambda folds: Blend(folds.boosters, "pool", method=None), lambda f: f.boosters, True
+        lambda folds: Blend(folds.boosters, "pool", method=None), lambda f: f.boosters
     ),
-    "builtins.list": Wrapper(lambda models: Blend(models, "pool", method=None), list, True),
-    "builtins.tuple": Wrapper(lambda models: Blend(models, "pool", method=None), list, True),
+    "builtins.list": Wrapper(lambda models: Blend(models, "pool", method=None), list),
+    "builtins.tuple": Wrapper(lambda models: Blend(models, "pool", method=None), list),
 }
 
 
 def wrapper_of(model: Any) -> Wrapper | None:
     return next(filter(None, map(_WRAPPERS.get, class_names(model))), None)
-
-
-def is_collection(model: Any) -> bool:
-    return (wrapper := wrapper_of(model)) is not None and wrapper.is_collection
 
 
 def is_subclass_of_wrapper(model: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from skshap_gpu._common import class_names
 from skshap_gpu._models._readers import library_of, supported_library
-from skshap_gpu._models._unwrap import is_path, is_trained, unwrap
+from skshap_gpu._models._unwrap import is_collection, is_path, is_trained, unwrap
 from skshap_gpu._models._wrappers._kinds import wrapper_of
 
 _ONE_MEMBER = "Explain one fitted member instead, such as model.estimators_[0]."
@@ -55,7 +55,7 @@ def check_explainable(estimator: Any) -> None:
     if not (members := list(wrapper.given(model))):
         raise ValueError(f"This {name} holds no models. Give it at least one.")
     for member in members:
-        _check_member(member, name, must_be_fitted=wrapper.is_collection)
+        _check_member(member, name, must_be_fitted=is_collection(model))
         if "sklearn.AdaBoostClassifier" in names and not _is_one_tree(member):
             raise TypeError(
                 f"This {name} cannot be explained: the class that a {type(member).__name__} votes "
