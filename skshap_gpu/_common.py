@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -55,6 +55,13 @@ def is_integer(value: Any) -> bool:
 
 def is_listing(value: Any) -> bool:
     return hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    """Raises ``ValueError`` unless the parameter of this ``name`` is one of the ``choices``."""
+    if not isinstance(value, str) or value not in choices:
+        listed = ", ".join(f'"{choice}"' for choice in choices)
+        raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
 
 
 def package_of(kind: type) -> str:

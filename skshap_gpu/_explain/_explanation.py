@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
-from skshap_gpu._common import Floats
+from skshap_gpu._explain._explainer import Explainer
 from skshap_gpu._explain._selection import Selection
+from skshap_gpu._inputs import to_host
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import Ensemble
 
@@ -26,23 +28,37 @@ def import_shap(caller: str = "explain") -> Any:
 
 
 def build_explanation(
-    ensemble: Ensemble, selection: Selection, table: Table, values: NDArray[Any], expected: Floats
+    explainer: Explainer,
+    table: Table,
+    values: Any,
+    base_values: Any,
+    feature_names: list[Any] | None,
+    output_names: list[str] | None = None,
+    is_single: bool = False,
 ) -> Any:
-    """``values`` is shaped as shap shapes values, or interaction values."""
-    has_outputs = len(expected) > 1
-    base_values = np.tile(expected, (table.n_rows, 1))
-    data, display_data = shown_data(ensemble, selection, table)
+    """Returns the table's values, which have shap's shape, together with the rows to show.
+
+    With ``is_single``, the table has one row, and the explanation has no axis for rows.
+    """
+    if sparse.issparse(values):
+        data, display_data = table.given, None
+    else:
+        data, display_data = _shown_data(explainer.ensemble, explainer.selection, table.on_host())
+    values, base_values = to_host(values), to_host(base_values)
+    if is_single:
+        values, base_values, data = values[0], base_values[0], data[0]
+        display_data = None if display_data is None else display_data[0]
     return import_shap().Explanation(
         values,
-        base_values=base_values if has_outputs else base_values[:, 0],
+        base_values=base_values,
         data=data,
         display_data=display_data,
-        feature_names=list(selection.group_names),
-        output_names=list(map(str, selection.output_labels or ())) if has_outputs else None,
+        feature_names=feature_names,
+        output_names=output_names,
     )
 
 
-def shown_data(
+def _shown_data(
     ensemble: Ensemble, selection: Selection, table: Table
 ) -> tuple[NDArray[Any], NDArray[Any] | None]:
     """Returns an explanation's ``data`` and ``display_data``."""

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn import get_config
 
-from skshap_gpu._common import Floats, Indices, is_integer
+from skshap_gpu._common import Floats, Indices, check_choice, is_integer
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._engines._reductions import Totals, find_top
 from skshap_gpu._explain._out import checked_out
@@ -212,8 +212,7 @@ class Individual(Result):
 def check_ranking(k: Any, direction: Any) -> None:
     if not is_integer(k) or k < 1:
         raise ValueError(f"k must be a positive integer; got {k!r}.")
-    if not isinstance(direction, str) or direction not in _SIGNS:
-        raise ValueError(f'direction must be "abs", "positive" or "negative"; got {direction!r}.')
+    check_choice("direction", direction, _SIGNS)
 
 
 class TopFeatures(Result):

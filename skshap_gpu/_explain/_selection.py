@@ -3,7 +3,6 @@ their names."""
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._common import Indices, is_flag, is_integer, is_listing
+from skshap_gpu._explain._names import find_feature, places_by_name
 from skshap_gpu._forest._rules import Labels
 from skshap_gpu._layout._columns import Columns, Pairs
 from skshap_gpu._models._features import Features
@@ -106,7 +106,7 @@ def group_features(feature_groups: Any, features: Features) -> tuple[Indices, li
 
 def _listed_groups(feature_groups: Mapping[Any, Any], features: Features) -> dict[int, str]:
     listed: dict[int, str] = {}
-    places, made_from = _places(features.names), _features_by_input(features)
+    places, made_from = places_by_name(features.names), _features_by_input(features)
     for group, members in feature_groups.items():
         if not is_listing(members) or not len(members):
             raise ValueError(f"feature_groups[{group!r}] must list at least one feature.")
@@ -115,7 +115,7 @@ def _listed_groups(feature_groups: Mapping[Any, Any], features: Features) -> dic
             if isinstance(member, str) and member not in places and member in made_from:
                 named = made_from[member]
             else:
-                named = [_position(member, features.names, places, "feature_groups")]
+                named = [find_feature(member, features.names, places, "feature_groups")]
             for feature in named:
                 if listed.setdefault(feature, str(group)) != str(group):
                     raise ValueError(
@@ -125,24 +125,24 @@ def _listed_groups(feature_groups: Mapping[Any, Any], features: Features) -> dic
     return listed
 
 
-def _features_by_input(features: Features) -> dict[str, list[int]]:
+def _features_by_input(features: Features) -> dict[Hashable, list[int]]:
     if features.sources is None:
         return {}
     made: list[list[int]] = [[] for _ in features.input_names]
     for feature, source in enumerate(features.sources.tolist()):
         made[source].append(feature)
-    return {name: made[place] for name, place in _places(features.input_names).items()}
+    return {name: made[found[0]] for name, found in places_by_name(features.input_names).items()}
 
 
 def _listed_pairs(interactions: Sequence[Any], names: list[str]) -> Pairs:
     pairs: dict[frozenset[int], tuple[int, int]] = {}
-    places = _places(names)
+    places = places_by_name(names)
     for pair in interactions:
         if not is_listing(pair) or len(pair) != 2:
             raise ValueError(
                 f'interactions must list pairs, such as [("age", "hours")]; got {pair!r} in it.'
             )
-        first, second = (_position(member, names, places, "interactions") for member in pair)
+        first, second = (find_feature(member, names, places, "interactions") for member in pair)
         if first == second or frozenset((first, second)) in pairs:
             raise ValueError(
                 f"interactions lists {tuple(pair)!r}, which repeats a feature or an earlier pair. "
@@ -178,35 +178,18 @@ def excluded_groups(exclude: Any, selection: Selection) -> Indices:
     members = exclude if is_listing(exclude) or isinstance(exclude, Set) else [exclude]
     if exclude is None or not len(members):
         return np.empty(0, np.int64)
-    names, places = selection.group_names, _places(selection.group_names)
+    names, places = selection.group_names, places_by_name(selection.group_names)
     is_ungrouped = names == selection.features.names
     made_from = _features_by_input(selection.features) if is_ungrouped else {}
     groups: list[int] = []
     for member in members:
         if isinstance(member, str) and member in places:
-            groups += [group for group, name in enumerate(names) if name == member]
+            groups += places[member]
         elif isinstance(member, str) and member in made_from:
             groups += made_from[member]
         else:
-            groups.append(_position(member, names, places, "exclude"))
+            groups.append(find_feature(member, names, places, "exclude"))
     return np.unique(np.array(groups, np.int64))
-
-
-def _places(names: list[str]) -> dict[str, int]:
-    """Returns each name's first position."""
-    return {name: place for place, name in reversed(list(enumerate(names)))}
-
-
-def _position(member: Any, names: list[str], places: dict[str, int], parameter: str) -> int:
-    if is_integer(member) and 0 <= member < len(names):
-        return int(member)
-    if isinstance(member, str) and member in places:
-        return places[member]
-    similar = difflib.get_close_matches(str(member), names) or names[:3]
-    raise ValueError(
-        f"{parameter} refers to {member!r}, which is not a feature. Use a position below "
-        f"{len(names)} or a name, such as {', '.join(map(repr, similar))}."
-    )
 
 
 def name_columns(

@@ -152,22 +152,27 @@ def as_weights(sample_weight: Any, table: Table) -> Floats | None:
     if sample_weight is None:
         return None
     warn_of_other_index(table, sample_weight, "sample_weight")
-    try:
-        weights = np.ma.array(to_host(sample_weight), np.float64, copy=True).filled(np.nan)
-    except (TypeError, ValueError):
-        raise ValueError("sample_weight must hold numbers, with no text and no gaps.") from None
-    if weights.shape != (table.n_rows,):
-        raise ValueError(
-            f"sample_weight has shape {weights.shape}, but needs one weight for each of X's "
-            f"{table.n_rows} rows."
-        )
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-        raise ValueError(
-            "sample_weight must be finite, with none negative and not all zero. Correct those "
-            "weights, or leave their rows out."
-        )
+    weights = checked_weights(sample_weight, table.n_rows)
     weights /= weights.max()  # or their sum could overflow
     return weights / weights.sum()
+
+
+def checked_weights(given: Any, n_rows: int, name: str = "sample_weight") -> Floats:
+    """Returns a float64 copy of the weights, or raises ``ValueError`` if they are unusable."""
+    try:
+        weights = np.ma.array(to_host(given), np.float64, copy=True).filled(np.nan)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must hold numbers, with no text and no gaps.") from None
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"{name} has shape {weights.shape}, but needs one weight for each of {n_rows} rows."
+        )
+    if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+        raise ValueError(
+            f"{name} must be finite, with none negative and not all zero. Correct those weights, "
+            "or leave their rows out."
+        )
+    return weights
 
 
 def loss_labels(y: Any, table: Table, classes: list[Any] | None) -> NDArray[Any]:

@@ -12,9 +12,9 @@ from scipy import sparse
 from skshap_gpu._common import Floats
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._explainer import Explainer
-from skshap_gpu._explain._explanation import import_shap, shown_data
+from skshap_gpu._explain._explanation import build_explanation
 from skshap_gpu._forest._links import LinkKind
-from skshap_gpu._inputs import array_module, to_host
+from skshap_gpu._inputs import array_module
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._features import default_names
 from skshap_gpu._shap._rows import Rows
@@ -105,20 +105,10 @@ class Answers:
     def explanation(
         self, rows: Rows, table: Table, values: Any, base: Any, names: list[Any] | None
     ) -> Any:
-        explainer = self.explainer
         base = self.bases(rows, table.n_rows) if base is None else base
-        values, data, display_data = to_host(values), rows.source, None
-        if not sparse.issparse(values):
-            data, display_data = shown_data(
-                explainer.ensemble, explainer.selection, table.on_host()
-            )
-        row = 0 if rows.is_single else slice(None)
-        return import_shap().Explanation(
-            values[row] if rows.is_single else values,
-            base_values=to_host(base)[row],
-            data=data[row] if rows.is_single else data,
-            display_data=None if display_data is None else display_data[row],
-            feature_names=self._feature_names(rows, table, names),
+        names = self._feature_names(rows, table, names)
+        return build_explanation(
+            self.explainer, table, values, base, names, is_single=rows.is_single
         )
 
     def _stays_sparse(self, rows: Rows) -> bool:

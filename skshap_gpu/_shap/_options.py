@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from skshap_gpu._common import class_names, is_integer, is_listing, warn
+from skshap_gpu._common import check_choice, class_names, is_integer, is_listing, warn
 from skshap_gpu._models._ensemble import Units
 from skshap_gpu._models._read import ALL_TREES, predicts_probabilities, preview
 from skshap_gpu._models._readers._tree_dicts import check_loss
@@ -24,14 +24,8 @@ _UNITS: dict[str, Units] = {
 _PERTURBATIONS = ("auto", "interventional", "tree_path_dependent")
 
 
-def _check_choice(name: str, value: Any, choices: Any) -> None:
-    if not isinstance(value, str) or value not in choices:
-        listed = ", ".join(f'"{choice}"' for choice in choices)
-        raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
-
-
 def check_output(model_output: Any) -> str:
-    _check_choice("model_output", model_output, _UNITS)
+    check_choice("model_output", model_output, _UNITS)
     return model_output
 
 
@@ -43,7 +37,7 @@ def parameter_of(model_output: str | int) -> int | None:
 def settle_perturbation(
     model: Any, feature_perturbation: Any, model_output: Any, has_data: bool
 ) -> str:
-    _check_choice("feature_perturbation", feature_perturbation, _PERTURBATIONS)
+    check_choice("feature_perturbation", feature_perturbation, _PERTURBATIONS)
     is_parameter = is_integer(model_output) and "ngboost.NGBoost" in class_names(unwrap(model)[1])
     if not is_parameter:
         check_output(model_output)

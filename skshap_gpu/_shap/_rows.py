@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from skshap_gpu._common import Floats, class_names
+from skshap_gpu._explain._targets import checked_weights
 from skshap_gpu._forest._rules import Header
 from skshap_gpu._forest._trees import LEAF
 from skshap_gpu._inputs._records import with_inferred_types
@@ -184,13 +185,7 @@ def _from_summary(summary: Any) -> tuple[Any, Floats | None]:
             "This summary is transposed or groups its columns. Pass one with a column for each "
             "feature, as shap.kmeans makes."
         )
-    weights = np.array(summary.weights, np.float64)
-    is_valid = np.isfinite(weights).all() and (weights >= 0).all() and weights.sum() > 0
-    if weights.shape != (len(summary.data),) or not is_valid:
-        raise ValueError(
-            "This summary needs one finite weight for each row, none negative and not all zero. "
-            "Make it again with shap.kmeans."
-        )
+    weights = checked_weights(summary.weights, len(summary.data), "data.weights")
     names = list(summary.group_names)
     is_numbered = names == [str(column) for column in range(len(names))]
     rows = _named(summary.data, None if is_numbered else names)

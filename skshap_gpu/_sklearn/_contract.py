@@ -6,6 +6,7 @@ import copy
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -13,7 +14,7 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_random_state
 
-from skshap_gpu._common import is_flag, is_integer, is_listing
+from skshap_gpu._common import check_choice, is_flag, is_integer, is_listing
 from skshap_gpu._engines._devices import parse_device
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._checksum import with_checksums, without_checksums
@@ -27,18 +28,26 @@ from skshap_gpu._models._wrappers._support import tree_models
 from skshap_gpu._training._estimators import fresh_copy
 from skshap_gpu._training._routing import make_router
 
-_Rule = tuple[str, Callable[[Any], bool]]
+_Rule = Callable[[str, Any], None]  # takes a parameter's name and value, and raises for a bad value
 
 _NESTED = "estimator__"
 _CHECKED = ("_fitted", "background", "classes_", "expected_value_", "feature_names_in_")
 
 
-def _is_text(value: Any, *choices: str) -> bool:
-    return isinstance(value, str) and value in choices
+def _is_text(value: Any, text: str) -> bool:
+    return isinstance(value, str) and value == text
 
 
 def _one_of(*choices: str) -> _Rule:
-    return " or ".join(f'"{c}"' for c in choices), lambda value: _is_text(value, *choices)
+    return partial(check_choice, choices=choices)
+
+
+def _must_be(allowed: str, is_allowed: Callable[[Any], bool]) -> _Rule:
+    def check(name: str, value: Any) -> None:
+        if not is_allowed(value):
+            raise ValueError(f"{name} must be {allowed}; got {value!r}.")
+
+    return check
 
 
 def _is_count(value: Any, least: int = 1) -> bool:
@@ -51,17 +60,19 @@ def _is_splits(value: Any) -> bool:
 
 # These take effect at each call, so they can change after fit.
 RUNTIME_RULES: dict[str, _Rule] = {
-    "batch_size": ('"auto" or a positive integer', lambda v: _is_text(v, "auto") or _is_count(v)),
-    "sparse_output": ("True or False", is_flag),
-    "verbose": ("True or False", lambda v: is_flag(v) or _is_count(v, 0)),
+    "batch_size": _must_be(
+        '"auto" or a positive integer', lambda v: _is_text(v, "auto") or _is_count(v)
+    ),
+    "sparse_output": _must_be("True or False", is_flag),
+    "verbose": _must_be("True or False", lambda v: is_flag(v) or _is_count(v, 0)),
 }
 FIT_RULES: dict[str, _Rule] = {
     "task": _one_of("auto", "classification", "regression"),
-    "cv": (
+    "cv": _must_be(
         '"auto", None, 2 or more folds, a splitter or a list of splits',
         lambda v: v is None or _is_text(v, "auto") or _is_count(v, 2) or _is_splits(v),
     ),
-    "background": (
+    "background": _must_be(
         "None, a table with at least one row, or a positive number of rows",
         lambda v: v is None or _is_count(v) or is_listing(v) or (hasattr(v, "shape") and v.shape),
     ),
@@ -69,42 +80,36 @@ FIT_RULES: dict[str, _Rule] = {
     "model_output": _one_of("raw", "probability", "response"),
     "link_method": _one_of("rescale", "exact"),
     "group_method": _one_of("sum", "joint"),
-    "interactions": (
+    "interactions": _must_be(
         "True, False, a list of pairs or a number of pairs",
         lambda v: is_flag(v) or _is_count(v, 0) or is_listing(v),
     ),
-    "feature_groups": (
+    "feature_groups": _must_be(
         'None, "input" or a mapping from names to lists of features',
         lambda v: v is None or _is_text(v, "input") or isinstance(v, Mapping),
     ),
-    "include_bias": ("True or False", is_flag),
-    "with_offset": ("True or False", is_flag),
-    "device": ("a device", lambda v: parse_device(v) is not None),
+    "include_bias": _must_be("True or False", is_flag),
+    "with_offset": _must_be("True or False", is_flag),
+    "device": _must_be("a device", lambda v: parse_device(v) is not None),
     **RUNTIME_RULES,
 }
 SELECTOR_RULES: dict[str, _Rule] = {
-    "cv": (
+    "cv": _must_be(
         '"auto", 2 or more folds, a splitter or a list of splits',
         lambda v: _is_text(v, "auto") or _is_count(v, 2) or _is_splits(v),
     ),
-    "alpha": (
+    "alpha": _must_be(
         "a number above 0 and at most 1",
         lambda v: isinstance(v, Real) and 0 < float(v) <= 1,
     ),
-    "max_features": ("None or a positive integer", lambda v: v is None or _is_count(v)),
+    "max_features": _must_be("None or a positive integer", lambda v: v is None or _is_count(v)),
     **{name: FIT_RULES[name] for name in ("task", "feature_groups", "device", "verbose")},
 }
 
 
 def check_parameters(transformer: Any, rules: dict[str, _Rule]) -> None:
-    for name in rules:
-        check_value(name, getattr(transformer, name), rules)
-
-
-def check_value(name: str, value: Any, rules: dict[str, _Rule]) -> None:
-    allowed, is_allowed = rules[name]
-    if not is_allowed(value):
-        raise ValueError(f"{name} must be {allowed}; got {value!r}.")
+    for name, check in rules.items():
+        check(name, getattr(transformer, name))
 
 
 def seed_of(state: Any) -> int | None:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
-from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from skshap_gpu._common import is_flag, is_integer, is_listing
+from skshap_gpu._explain._names import find_feature, places_by_name, places_named
 
 
 class FeatureNames:
@@ -17,7 +16,8 @@ class FeatureNames:
         """``texts`` are the model's names for the columns, which serve where X has none."""
         self._labels = list(header or range(len(texts)))
         self.texts = list(map(str, header) if header else texts)
-        self._by_label, self._by_text = _places(self._labels), _places(texts) | _places(self.texts)
+        self._by_label = places_by_name(self._labels)
+        self._places = places_by_name(texts) | places_by_name(self.texts) | self._by_label
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -27,10 +27,8 @@ class FeatureNames:
         label = self._labels[column]
         return label if len(self._by_label[label]) == 1 else int(column)
 
-    def column(self, feature: Any) -> int:
-        found: list[int] = []
-        if isinstance(feature, Hashable) and not is_flag(feature):
-            found = self._by_label.get(feature) or self._by_text.get(feature, [])
+    def column(self, feature: Any, parameter: str = "features") -> int:
+        found = places_named(feature, self._places)
         if is_integer(feature) and 0 <= feature < len(self):
             if found and feature not in found:
                 raise ValueError(
@@ -38,18 +36,11 @@ class FeatureNames:
                     f"the label of another. Write the label as text: {self.texts[feature]!r} for "
                     f"the first, or {str(feature)!r} for the second."
                 )
-            return int(feature)
-        if len(found) > 1:
+        elif len(found) > 1:
             raise ValueError(
                 f"X has several columns named {feature!r}. Use one of their positions, {found}."
             )
-        if not found:
-            similar = difflib.get_close_matches(str(feature), self.texts) or self.texts[:3]
-            raise ValueError(
-                f"X has no feature {feature!r}. Use a position below {len(self)} or a name, such "
-                f"as {', '.join(map(repr, similar))}."
-            )
-        return found[0]
+        return find_feature(feature, self.texts, self._places, parameter)
 
     def columns(self, features: Any) -> list[int]:
         """Takes one feature, a list of them, or a mask."""
@@ -93,7 +84,7 @@ class FeatureNames:
             raise TypeError("custom_values must be a dict from features to lists of values.")
         by_column: dict[int, Any] = {}
         for feature, values in (given or {}).items():
-            if (column := self.column(feature)) in by_column:
+            if (column := self.column(feature, "custom_values")) in by_column:
                 raise ValueError(f"custom_values has {self.name(column)!r} twice. Keep one list.")
             by_column[column] = values
         unused, lacking = by_column.keys() - set(varied), set(varied) - by_column.keys()
@@ -107,10 +98,3 @@ class FeatureNames:
 
 def _is_mask(features: Any) -> bool:
     return len(features) > 0 and all(map(is_flag, features))
-
-
-def _places(names: Sequence[Hashable]) -> dict[Hashable, list[int]]:
-    places = defaultdict(list)
-    for place, name in enumerate(names):
-        places[name].append(place)
-    return dict(places)

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch
 
-from skshap_gpu._common import Indices, is_flag, is_integer
+from skshap_gpu._common import Indices, check_choice, is_flag, is_integer
 from skshap_gpu._engines._devices import parse_device
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._checksum import with_checksums, without_checksums
@@ -94,7 +94,7 @@ class TreeEffects:
         device: Any = "auto",
         n_jobs: int | None = None,
     ) -> None:
-        _check_choice("model_output", model_output, _UNITS)
+        check_choice("model_output", model_output, _UNITS)
         if not is_flag(with_offset):
             raise ValueError(f"with_offset must be True or False; got {with_offset!r}.")
         parse_device(device)
@@ -142,7 +142,7 @@ class TreeEffects:
             ``grid_values`` has an array for each feature. ``average`` is (outputs, *axes), and
             ``individual`` is (outputs, n_samples, *axes).
         """
-        _check_choice("kind", kind, _KINDS)
+        check_choice("kind", kind, _KINDS)
         check_grid_options(grid_resolution, percentiles)
         columns = self._names.one_or_two(features)
         given = self._names.custom_values(custom_values, columns)
@@ -170,7 +170,7 @@ class TreeEffects:
             ``grid_values`` lists the array of edges, ``average`` is the centred curve there as
             (outputs, edges), and ``counts`` has the rows in each bin.
         """
-        return self._local_effects(self._names.column(feature), bins)
+        return self._local_effects(self._names.column(feature, "feature"), bins)
 
     def h_statistic(self, features: Any = None) -> Bunch:
         """Return Friedman and Popescu's measures of interaction, in raw units.
@@ -245,7 +245,7 @@ class TreeEffects:
             raise ValueError("features must list at least one, and kind be one or one for each.")
         panels = []
         for columns, own_kind in zip(chosen, kinds, strict=True):
-            _check_choice("kind", own_kind, (*_KINDS, "ale"))
+            check_choice("kind", own_kind, (*_KINDS, "ale"))
             panels.append(Panel(list(map(self._effects.variable, columns)), own_kind))
         check_grid_options(grid_resolution, percentiles)
         on_grids = {c for panel in panels if panel.kind != "ale" for c in panel.columns}
@@ -415,9 +415,3 @@ def _check_rows(table: Table) -> None:
             "Documents have no columns to vary. Pass the pipeline's last step, with the matrix "
             "that the others make."
         )
-
-
-def _check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        listed = ", ".join(f'"{choice}"' for choice in choices)
-        raise ValueError(f"{name} must be one of {listed}; got {value!r}.")

@@ -15,7 +15,7 @@ from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import Units
 from skshap_gpu._models._features import names_for_inputs
 from skshap_gpu._models._given import table_for_fit
-from skshap_gpu._sklearn._contract import FIT_RULES, TransformerContract, check_value, runtime_of
+from skshap_gpu._sklearn._contract import FIT_RULES, TransformerContract, runtime_of
 from skshap_gpu._sklearn._fit import all_or_nothing, check_columns_of_fit, fit
 from skshap_gpu._training._cross_fit import cross_fit
 
@@ -311,15 +311,18 @@ class ShapTransformer(TransformerContract):
         >>> ShapTransformer().fit(X, y).explain(X)[:, "bmi"].shape
         (442,)
         """
-        table, explainer, runtime = (
-            self._check_input(X).on_host(),
-            self._explainer,
-            runtime_of(self),
-        )
+        table = self._check_input(X).on_host()
+        explainer, runtime = self._explainer, runtime_of(self)
         import_shap()
         values = explainer.values(table, runtime, interactions)
-        expected = explainer.expected_value(runtime)
-        return build_explanation(explainer.ensemble, explainer.selection, table, values, expected)
+        bases = np.tile(explainer.expected_value(runtime), (table.n_rows, 1))
+        selection, output_names = explainer.selection, None
+        if bases.shape[1] > 1:
+            output_names = list(map(str, selection.output_labels or ()))
+        else:
+            bases = bases[:, 0]
+        names = list(selection.group_names)
+        return build_explanation(explainer, table, values, bases, names, output_names)
 
     def top_features(
         self,
@@ -415,7 +418,7 @@ class ShapTransformer(TransformerContract):
         True
         """
         if model_output is not None:
-            check_value("model_output", model_output, FIT_RULES)
+            FIT_RULES["model_output"]("model_output", model_output)
         table = self._check_input(X)
         outputs = self._explainer.predict(table, runtime_of(self), model_output)
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs

@@ -11,7 +11,7 @@ import numpy as np
 from skshap_gpu._common import Flags, Floats, Indices, is_integer
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._selection import group_features
-from skshap_gpu._explain._targets import find_classes
+from skshap_gpu._explain._targets import checked_weights, find_classes
 from skshap_gpu._forest._rules import text_names
 from skshap_gpu._inputs._segments import find_segments
 from skshap_gpu._inputs._table import Table
@@ -189,13 +189,7 @@ def _row_weights(rows: TrainingSet) -> Floats:
     given = [v for name, v in rows.fit_params.items() if name.split("__")[-1] == "sample_weight"]
     if not given:
         return np.ones(rows.table.n_rows)
-    weights = np.asarray(given[-1], np.float64)
-    is_valid = np.isfinite(weights).all() and (weights >= 0).all() and weights.any()
-    if weights.shape != (rows.table.n_rows,) or not is_valid:
-        raise ValueError(
-            f"sample_weight must hold a finite number for each of X's {rows.table.n_rows} rows. "
-            "None may be negative, and not all may be zero."
-        )
+    weights = checked_weights(given[-1], rows.table.n_rows)
     return weights / weights.max()
 
 

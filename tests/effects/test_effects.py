@@ -273,7 +273,7 @@ def test_plots_are_scikit_learns():
 @pytest.mark.parametrize(
     ("ask", "message"),
     [
-        (lambda e: e.partial_dependence("aeg"), "no feature 'aeg'.*'age'"),
+        (lambda e: e.partial_dependence("aeg"), "features refers to 'aeg'.*'age'"),
         (lambda e: e.partial_dependence(["age", 0]), "two that differ"),
         (lambda e: e.partial_dependence([]), "one feature, or two"),
         (lambda e: e.partial_dependence("age", kind="ale"), "kind must be"),

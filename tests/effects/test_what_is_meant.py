@@ -135,8 +135,8 @@ def test_a_mask_chooses_features():
         assert_array_equal(effects.partial_dependence(given, grid_resolution=3).average, expected)
     for given, message in [
         ([False, True], "each of X's 4 columns"),
-        (True, "no feature True"),
-        ([2, True], "no feature True"),
+        (True, "True, which is not a feature"),
+        ([2, True], "True, which is not a feature"),
         (pd.Series(mask).sort_values(), "another order"),
     ]:
         with pytest.raises(ValueError, match=message):

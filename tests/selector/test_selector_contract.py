@@ -164,7 +164,7 @@ def test_other_columns_are_refused_and_a_failed_fit_leaves_nothing():
         ({"cv": [(range(9), range(9, 300))]}, {"groups": np.arange(5)}, "groups must"),
         ({"cv": [(range(9), range(9, 300))]}, {"groups": np.zeros(300)}, "fewer than 2"),
         ({"feature_groups": {"a": ["x9"]}}, {}, "not a feature"),
-        ({}, {"sample_weight": -np.ones(300)}, "None may be negative"),
+        ({}, {"sample_weight": -np.ones(300)}, "none negative"),
         ({}, {"init_score": np.ones(300)}, "an offset"),
         ({}, {"y": None}, "ShapSelector requires y"),
         ({"estimator": small_model("forest")}, {"y": X}, "one target"),

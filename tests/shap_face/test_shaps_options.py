@@ -181,7 +181,7 @@ def test_bad_maskers_and_summaries(model, shap):
         TreeExplainer(model, shap.maskers.Partition(ARRAY[:20], clustering=np.zeros((3, 4))))
     summary = shap.kmeans(X, 3)
     summary.weights[0] = np.nan
-    with pytest.raises(ValueError, match="finite weight"):
+    with pytest.raises(ValueError, match=r"data\.weights must be finite"):
         TreeExplainer(model, summary)
 
 
