@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import sys
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,7 +27,10 @@ except ImportError as error:
 __all__ = ["transform"]
 
 
-def transform(t: ShapTransformer, X: Any, /) -> Any:
+_Collection = TypeVar("_Collection", bound=da.Array | dd.DataFrame)  # the result is of X's kind
+
+
+def transform(t: ShapTransformer, X: _Collection, /) -> _Collection:
     """Return the values of a Dask array or DataFrame, as a lazy collection of the same kind.
 
     Each worker receives the model once and lays it out once. Each task uses one thread, and the

@@ -20,6 +20,18 @@ from skshap_gpu._models._readers import library_of
 from skshap_gpu._shap._conventions import differs_from_shap, reads_rows_otherwise
 from skshap_gpu._shap._tree_explainer import NO_LIMIT_YET, TreeExplainer
 from skshap_gpu._shap._watch import BOOSTERS
+from skshap_gpu._types import (
+    BinaryFile,
+    Explanation,
+    Label,
+    Model,
+    Perturbation,
+    Serializer,
+    ShapRows,
+    Target,
+    Values,
+    VectorLike,
+)
 
 SHAPS_INIT = shap.TreeExplainer.__init__
 
@@ -30,7 +42,7 @@ _OF_SHAPS_ALONE = ("data_missing", "link", "linearize_link", "masker", "output_n
 class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
     """A ``shap.TreeExplainer`` that gets its values from skshap_gpu."""
 
-    def __init__(self, model: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, model: Model, *args: Any, **kwargs: Any) -> None:
         if isinstance(model, AcceleratedTreeExplainer):  # as shap.Explainer.load builds it
             self.__dict__.update(model.__dict__)
             return
@@ -50,7 +62,7 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
         model: Any,
         data: Any = None,
         model_output: Any = "raw",
-        feature_perturbation: str = "auto",
+        feature_perturbation: Perturbation = "auto",
         feature_names: Any = None,
         approximate: Any = None,
         link: Any = None,
@@ -132,7 +144,7 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
         self._hand_over()
 
     @property
-    def data(self) -> Any:
+    def data(self) -> Values:
         return self._masker.data if self._masker is not None and self._is_bare() else super().data
 
     @property
@@ -150,7 +162,7 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
 
     # ---- Answers ----
 
-    def __call__(self, X: Any, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, X: ShapRows, *args: Any, **kwargs: Any) -> Explanation:
         # shap's calls the two methods below, and names the values after X's own columns.
         default = self._explainers.default
         has_steps = default is None or default.ensemble.has_steps
@@ -160,17 +172,19 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
 
     def shap_values(
         self,
-        X: Any,
-        y: Any = None,
+        X: ShapRows,
+        y: Target | Label | None = None,
         tree_limit: int | None = None,
         approximate: bool = False,
         check_additivity: bool = True,
         from_call: bool = False,
-    ) -> Any:
+    ) -> Values:
         options = {"approximate": approximate, "check_additivity": check_additivity}
         return self._answer("shap_values", X, y, tree_limit, from_call=from_call, **options)
 
-    def shap_interaction_values(self, X: Any, y: Any = None, tree_limit: int | None = None) -> Any:
+    def shap_interaction_values(
+        self, X: ShapRows, y: Target | Label | None = None, tree_limit: int | None = None
+    ) -> Values:
         is_catboost = self._library == "catboost"
         values = self._answer("shap_interaction_values", X, y, tree_limit)
         is_by_class = is_catboost and getattr(values, "ndim", 0) == 4
@@ -226,7 +240,7 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
     def _is_left_to_a_booster(self) -> bool:
         return self._library in BOOSTERS and self.feature_perturbation == "tree_path_dependent"
 
-    def assert_additivity(self, phi: Any, model_output: Any) -> None:
+    def assert_additivity(self, phi: Values, model_output: VectorLike | float) -> None:
         shap.TreeExplainer.assert_additivity(self, phi, model_output)
 
     # ---- Pickles ----
@@ -239,7 +253,12 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
         left_out = ("_shaps", "_masker", "_as_kept")
         return {key: value for key, value in super().__getstate__().items() if key not in left_out}
 
-    def save(self, out_file: Any, model_saver: Any = None, masker_saver: Any = None) -> None:
+    def save(
+        self,
+        out_file: BinaryFile,
+        model_saver: Serializer | None = None,
+        masker_saver: Serializer | None = None,
+    ) -> None:
         """``shap.Explainer.load`` reads a class first, and asks that for its arguments. So the file
         loads in a process that is not accelerated, too."""
         if self._hand_over_if_edited():
@@ -251,9 +270,9 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
     @classmethod
     def load(
         cls,
-        in_file: Any,
-        model_loader: Any = None,
-        masker_loader: Any = None,
+        in_file: BinaryFile,
+        model_loader: Serializer | None = None,
+        masker_loader: Serializer | None = None,
         instantiate: bool = True,
     ) -> Any:
         explainer = TreeExplainer.load(in_file)

@@ -12,6 +12,13 @@ from skshap_gpu._inputs._table import Table
 from skshap_gpu._shap._answers import Answers, check_offset, labels_of
 from skshap_gpu._shap._options import check_output, units_for
 from skshap_gpu._shap._rows import Rows
+from skshap_gpu._types import (
+    Label,
+    ShapOutput,
+    ShapRows,
+    Target,
+    Values,
+)
 
 _MODEL_TYPES = ("xgboost", "lightgbm", "catboost", "gpboost", "pyspark")
 
@@ -39,8 +46,12 @@ class TreeModel:
         return model.booster_ if hasattr(type(model), "booster_") else model
 
     def predict(
-        self, X: Any, y: Any = None, output: str | None = None, tree_limit: int | None = None
-    ) -> Any:
+        self,
+        X: ShapRows,
+        y: Target | Label | None = None,
+        output: ShapOutput | None = None,
+        tree_limit: int | None = None,
+    ) -> Values:
         """Return what each row's values and ``expected_value`` add up to.
 
         Parameters

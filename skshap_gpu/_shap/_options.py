@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, get_args
 
 from skshap_gpu._common import check_choice, class_names, is_integer, is_listing, warn
 from skshap_gpu._models._ensemble import Units
@@ -12,6 +12,10 @@ from skshap_gpu._models._refusals import check_takes_background
 from skshap_gpu._models._unwrap import is_collection, is_trained, unwrap
 from skshap_gpu._models._wrappers._kinds import wrapper_of
 from skshap_gpu._models._wrappers._support import check_explainable, tree_models
+from skshap_gpu._types import (
+    Perturbation,
+    ShapOutput,
+)
 
 # The core's units for each of shap's outputs. A loss does not depend on them.
 _UNITS: dict[str, Units] = {
@@ -21,11 +25,10 @@ _UNITS: dict[str, Units] = {
     "predict_proba": "probability",
     "log_loss": "raw",
 }
-_PERTURBATIONS = ("auto", "interventional", "tree_path_dependent")
 
 
 def check_output(model_output: Any) -> str:
-    check_choice("model_output", model_output, _UNITS)
+    check_choice("model_output", model_output, get_args(ShapOutput))
     return model_output
 
 
@@ -36,8 +39,8 @@ def parameter_of(model_output: str | int) -> int | None:
 
 def settle_perturbation(
     model: Any, feature_perturbation: Any, model_output: Any, has_data: bool
-) -> str:
-    check_choice("feature_perturbation", feature_perturbation, _PERTURBATIONS)
+) -> Perturbation:
+    check_choice("feature_perturbation", feature_perturbation, get_args(Perturbation))
     is_parameter = is_integer(model_output) and "ngboost.NGBoost" in class_names(unwrap(model)[1])
     if not is_parameter:
         check_output(model_output)

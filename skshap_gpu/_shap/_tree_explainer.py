@@ -28,6 +28,22 @@ from skshap_gpu._shap._answers import Answers, check_offset
 from skshap_gpu._shap._explainers import Explainers
 from skshap_gpu._shap._model import TreeModel
 from skshap_gpu._shap._rows import Rows, as_rows, check_bins
+from skshap_gpu._types import (
+    BinaryFile,
+    Device,
+    Explanation,
+    Label,
+    Model,
+    Perturbation,
+    Serializer,
+    ShapBackground,
+    ShapLink,
+    ShapOutput,
+    ShapRows,
+    Target,
+    Values,
+    VectorLike,
+)
 
 # To change the pickle's format, raise this, upgrade older states in __setstate__, and add a pickle
 # to tests/pickles. An attribute that is renamed must go on being stored under its old name.
@@ -98,16 +114,16 @@ class TreeExplainer:
 
     def __init__(
         self,
-        model: Any,
-        data: Any = None,
-        model_output: str | int = "raw",
-        feature_perturbation: str = "auto",
-        feature_names: Any = None,
+        model: Model,
+        data: ShapBackground | None = None,
+        model_output: ShapOutput | int = "raw",
+        feature_perturbation: Perturbation = "auto",
+        feature_names: VectorLike | None = None,
         approximate: bool | None = None,
-        link: Any = None,
-        linearize_link: Any = None,
+        link: ShapLink | None = None,
+        linearize_link: bool | None = None,
         *,
-        device: Any = "auto",
+        device: Device = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.feature_perturbation = _options.settle_perturbation(
@@ -138,7 +154,7 @@ class TreeExplainer:
         )
 
     @property
-    def data(self) -> Any:
+    def data(self) -> Values:
         background = self._explainers.background
         if background is None or sparse.issparse(background):
             return None if background is None else background.copy()
@@ -155,12 +171,12 @@ class TreeExplainer:
 
     def __call__(
         self,
-        X: Any,
-        y: Any = None,
+        X: ShapRows,
+        y: Target | Label | None = None,
         interactions: bool = False,
         check_additivity: bool = True,
         approximate: bool = False,
-    ) -> Any:
+    ) -> Explanation:
         """Return the values with their rows and base values, for shap's plots.
 
         Parameters
@@ -186,13 +202,13 @@ class TreeExplainer:
 
     def shap_values(
         self,
-        X: Any,
-        y: Any = None,
+        X: ShapRows,
+        y: Target | Label | None = None,
         tree_limit: int | None = None,
         approximate: bool = False,
         check_additivity: bool = True,
         from_call: bool = False,
-    ) -> Any:
+    ) -> Values:
         """Return one value for each row, feature and output.
 
         Parameters
@@ -223,7 +239,9 @@ class TreeExplainer:
         values, _ = answers.values(rows, table, y, interactions=False)
         return values[0] if rows.is_single else values
 
-    def shap_interaction_values(self, X: Any, y: Any = None, tree_limit: int | None = None) -> Any:
+    def shap_interaction_values(
+        self, X: ShapRows, y: Target | Label | None = None, tree_limit: int | None = None
+    ) -> Values:
         """Return each row's symmetric matrix of interactions, whose rows sum to its values.
 
         Parameters
@@ -240,7 +258,7 @@ class TreeExplainer:
         values, _ = answers.values(rows, table, y, interactions=True)
         return values[0] if rows.is_single else values
 
-    def assert_additivity(self, phi: Any, model_output: Any) -> None:
+    def assert_additivity(self, phi: Values, model_output: VectorLike | float) -> None:
         """Raise ``ValueError`` unless the values and ``expected_value`` add up to the outputs.
 
         Parameters
@@ -273,7 +291,7 @@ class TreeExplainer:
             )
 
     @staticmethod
-    def supports_model_with_masker(model: Any, masker: Any) -> bool:
+    def supports_model_with_masker(model: Model, masker: ShapBackground | None) -> bool:
         """Return whether it explains this fitted model, with None or an ``Independent`` masker."""
         if masker is not None and "shap.Independent" not in class_names(masker):
             return False
@@ -286,16 +304,21 @@ class TreeExplainer:
             return all(member.forest.has_cover for member in members)
         return not any(member.why_splits_mix_columns for member in members)
 
-    def save(self, out_file: Any, model_saver: Any = None, masker_saver: Any = None) -> None:
+    def save(
+        self,
+        out_file: BinaryFile,
+        model_saver: Serializer | None = None,
+        masker_saver: Serializer | None = None,
+    ) -> None:
         """Write the explainer's pickle to a binary file. It needs neither of shap's savers."""
         pickle.dump(self, out_file)
 
     @classmethod
     def load(
         cls,
-        in_file: Any,
-        model_loader: Any = None,
-        masker_loader: Any = None,
+        in_file: BinaryFile,
+        model_loader: Serializer | None = None,
+        masker_loader: Serializer | None = None,
         instantiate: bool = True,
     ) -> Any:
         """Read what ``save`` wrote. That is a pickle, so load only a file that you trust.

@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
 from functools import partial
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, get_args
 
+import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_random_state
@@ -23,10 +25,17 @@ from skshap_gpu._explain._origin import Origin
 from skshap_gpu._explain._prepare import Settings
 from skshap_gpu._explain._state import FORMAT, check_format, from_state, to_state, without_sessions
 from skshap_gpu._machine._resources import count_threads
+from skshap_gpu._models._ensemble import Units
 from skshap_gpu._models._unwrap import is_collection, is_path, is_trained, needs_target, paths_in
 from skshap_gpu._models._wrappers._support import tree_models
 from skshap_gpu._training._estimators import fresh_copy
 from skshap_gpu._training._routing import make_router
+from skshap_gpu._types import (
+    Attribution,
+    GroupMethod,
+    LinkMethod,
+    Task,
+)
 
 _Rule = Callable[[str, Any], None]  # takes a parameter's name and value, and raises for a bad value
 
@@ -38,8 +47,8 @@ def _is_text(value: Any, text: str) -> bool:
     return isinstance(value, str) and value == text
 
 
-def _one_of(*choices: str) -> _Rule:
-    return partial(check_choice, choices=choices)
+def _one_of(literal: Any) -> _Rule:
+    return partial(check_choice, choices=get_args(literal))
 
 
 def _must_be(allowed: str, is_allowed: Callable[[Any], bool]) -> _Rule:
@@ -67,7 +76,7 @@ RUNTIME_RULES: dict[str, _Rule] = {
     "verbose": _must_be("True or False", lambda v: is_flag(v) or _is_count(v, 0)),
 }
 FIT_RULES: dict[str, _Rule] = {
-    "task": _one_of("auto", "classification", "regression"),
+    "task": _one_of(Task),
     "cv": _must_be(
         '"auto", None, 2 or more folds, a splitter or a list of splits',
         lambda v: v is None or _is_text(v, "auto") or _is_count(v, 2) or _is_splits(v),
@@ -76,10 +85,10 @@ FIT_RULES: dict[str, _Rule] = {
         "None, a table with at least one row, or a positive number of rows",
         lambda v: v is None or _is_count(v) or is_listing(v) or (hasattr(v, "shape") and v.shape),
     ),
-    "attribution": _one_of("shapley", "banzhaf"),
-    "model_output": _one_of("raw", "probability", "response"),
-    "link_method": _one_of("rescale", "exact"),
-    "group_method": _one_of("sum", "joint"),
+    "attribution": _one_of(Attribution),
+    "model_output": _one_of(Units),
+    "link_method": _one_of(LinkMethod),
+    "group_method": _one_of(GroupMethod),
     "interactions": _must_be(
         "True, False, a list of pairs or a number of pairs",
         lambda v: is_flag(v) or _is_count(v, 0) or is_listing(v),
@@ -139,6 +148,8 @@ class Contract(TransformerMixin, BaseEstimator):
     estimator: Any
     cv: Any
     n_jobs: int | None
+    n_features_in_: int
+    feature_names_in_: NDArray[np.object_]
     # A change to any of these parameters makes the fitted results stale.
     _fixed_by_fit: ClassVar[tuple[str, ...]] = ()
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -33,13 +33,28 @@ from skshap_gpu._models._wrappers._support import check_explainable
 from skshap_gpu._sklearn._effect_features import FeatureNames
 from skshap_gpu._sklearn._effect_plots import Panel
 from skshap_gpu._sklearn._transformer import ShapTransformer
+from skshap_gpu._types import (
+    ColumnKey,
+    ColumnKeys,
+    CurveKind,
+    CurveUnits,
+    CustomValues,
+    Device,
+    Label,
+    Model,
+    PanelKind,
+    Seed,
+    TableLike,
+    Weights,
+)
+
+if TYPE_CHECKING:
+    from sklearn.inspection import PartialDependenceDisplay
 
 EFFECTS_FORMAT = 2
 _CHECKED_KEYS = ("trees", "X", "sample_weight")
 
 _CHECKED_ROWS = 128  # on which a transformer's model is held to its trees, in units that are new
-_KINDS = ("average", "individual", "both")
-_UNITS = ("auto", "raw", "probability", "response")
 
 
 class TreeEffects:
@@ -85,16 +100,16 @@ class TreeEffects:
 
     def __init__(
         self,
-        model: Any,
-        X: Any,
+        model: Model,
+        X: TableLike,
         *,
-        sample_weight: Any = None,
-        model_output: Literal["auto", "raw", "probability", "response"] = "auto",
+        sample_weight: Weights | None = None,
+        model_output: CurveUnits = "auto",
         with_offset: bool = False,
-        device: Any = "auto",
+        device: Device = "auto",
         n_jobs: int | None = None,
     ) -> None:
-        check_choice("model_output", model_output, _UNITS)
+        check_choice("model_output", model_output, get_args(CurveUnits))
         if not is_flag(with_offset):
             raise ValueError(f"with_offset must be True or False; got {with_offset!r}.")
         parse_device(device)
@@ -114,12 +129,12 @@ class TreeEffects:
 
     def partial_dependence(
         self,
-        features: Any,
+        features: ColumnKeys,
         *,
-        kind: Literal["average", "individual", "both"] = "average",
+        kind: CurveKind = "average",
         grid_resolution: int | None = 100,
         percentiles: tuple[float, float] = (0.05, 0.95),
-        custom_values: Mapping[Any, Any] | None = None,
+        custom_values: CustomValues | None = None,
     ) -> Bunch:
         """Return what ``sklearn.inspection.partial_dependence`` does with ``method="brute"``.
 
@@ -142,14 +157,14 @@ class TreeEffects:
             ``grid_values`` has an array for each feature. ``average`` is (outputs, *axes), and
             ``individual`` is (outputs, n_samples, *axes).
         """
-        check_choice("kind", kind, _KINDS)
+        check_choice("kind", kind, get_args(CurveKind))
         check_grid_options(grid_resolution, percentiles)
         columns = self._names.one_or_two(features)
         given = self._names.custom_values(custom_values, columns)
         return self._dependence(columns, kind, given, grid_resolution, percentiles)
 
     def accumulated_local_effects(
-        self, feature: Any, *, bins: int | Literal["auto"] = "auto"
+        self, feature: ColumnKey, *, bins: int | Literal["auto"] = "auto"
     ) -> Bunch:
         """Return the curve of an ordered feature that moves each row only within its own bin.
 
@@ -172,7 +187,7 @@ class TreeEffects:
         """
         return self._local_effects(self._names.column(feature, "feature"), bins)
 
-    def h_statistic(self, features: Any = None) -> Bunch:
+    def h_statistic(self, features: ColumnKeys | None = None) -> Bunch:
         """Return Friedman and Popescu's measures of interaction, in raw units.
 
         Parameters
@@ -204,18 +219,18 @@ class TreeEffects:
 
     def plot(
         self,
-        features: Any,
+        features: ColumnKeys,
         *,
-        kind: Any = "average",
-        target: Any = None,
+        kind: PanelKind | Sequence[str] = "average",
+        target: Label | None = None,
         grid_resolution: int | None = 100,
         percentiles: tuple[float, float] = (0.05, 0.95),
-        custom_values: Mapping[Any, Any] | None = None,
+        custom_values: CustomValues | None = None,
         bins: int | Literal["auto"] = "auto",
-        subsample: Any = 1000,
-        random_state: Any = None,
+        subsample: float | None = 1000,
+        random_state: Seed | None = None,
         **plot_options: Any,
-    ) -> Any:
+    ) -> PartialDependenceDisplay:
         """Draw a panel for each feature or pair. This needs matplotlib.
 
         Parameters
@@ -245,7 +260,7 @@ class TreeEffects:
             raise ValueError("features must list at least one, and kind be one or one for each.")
         panels = []
         for columns, own_kind in zip(chosen, kinds, strict=True):
-            check_choice("kind", own_kind, (*_KINDS, "ale"))
+            check_choice("kind", own_kind, get_args(PanelKind))
             panels.append(Panel(list(map(self._effects.variable, columns)), own_kind))
         check_grid_options(grid_resolution, percentiles)
         on_grids = {c for panel in panels if panel.kind != "ale" for c in panel.columns}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -35,6 +35,17 @@ from skshap_gpu._sklearn._fit import (
 from skshap_gpu._training._folds import Folds
 from skshap_gpu._training._routing import route
 from skshap_gpu._training._select import input_columns, score_columns
+from skshap_gpu._types import (
+    CrossValidation,
+    Device,
+    FeatureGroups,
+    Model,
+    Seed,
+    TableLike,
+    Target,
+    Task,
+    Values,
+)
 
 _FORMAT = 1
 _CHECKED = ("_support", "scores_", "standard_errors_", "pvalues_", "feature_names_in_")
@@ -113,17 +124,17 @@ class ShapSelector(SelectorMixin, Contract):
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: Model | None = None,
         *,
-        task: Literal["auto", "classification", "regression"] = "auto",
-        cv: Any = 5,
+        task: Task = "auto",
+        cv: CrossValidation = 5,
         alpha: float = 0.05,
         max_features: int | None = None,
-        feature_groups: Any = None,
-        device: Any = "auto",
+        feature_groups: FeatureGroups | None = None,
+        device: Device = "auto",
         n_jobs: int | None = None,
         verbose: bool = False,
-        random_state: Any = None,
+        random_state: Seed | None = None,
     ) -> None:
         self.estimator = estimator
         self.task = task
@@ -136,7 +147,7 @@ class ShapSelector(SelectorMixin, Contract):
         self.verbose = verbose
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, **fit_params: Any) -> Self:
+    def fit(self, X: TableLike, y: Target | None = None, **fit_params: Any) -> Self:
         """Train a model for each fold, and test each column on the rows left out of it.
 
         Parameters
@@ -172,7 +183,7 @@ class ShapSelector(SelectorMixin, Contract):
             self._support = scores.support(self.alpha, self.max_features)
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: TableLike) -> Values:
         """Return the chosen columns as they were given.
 
         Parameters

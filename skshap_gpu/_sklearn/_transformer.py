@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -18,6 +19,30 @@ from skshap_gpu._models._given import table_for_fit
 from skshap_gpu._sklearn._contract import FIT_RULES, TransformerContract, runtime_of
 from skshap_gpu._sklearn._fit import all_or_nothing, check_columns_of_fit, fit
 from skshap_gpu._training._cross_fit import cross_fit
+from skshap_gpu._types import (
+    Array,
+    Attribution,
+    ColumnKey,
+    ColumnKeys,
+    CrossValidation,
+    Device,
+    Direction,
+    Explanation,
+    FeatureGroups,
+    GroupMethod,
+    Integer,
+    Label,
+    LinkMethod,
+    Model,
+    PairsWanted,
+    Seed,
+    TableLike,
+    Target,
+    Task,
+    Values,
+    VectorLike,
+    Weights,
+)
 
 
 class ShapTransformer(TransformerContract):
@@ -122,28 +147,34 @@ class ShapTransformer(TransformerContract):
     True
     """
 
+    estimator_: Any
+    expected_value_: NDArray[np.float64]
+    cross_fitted_: bool
+    classes_: NDArray[Any]
+    n_outputs_: int
+
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: Model | None = None,
         *,
-        task: Literal["auto", "classification", "regression"] = "auto",
-        cv: Any = "auto",
-        background: Any = None,
-        attribution: Literal["shapley", "banzhaf"] = "shapley",
-        model_output: Literal["raw", "probability", "response"] = "raw",
-        link_method: Literal["rescale", "exact"] = "rescale",
-        interactions: Any = False,
-        feature_groups: Any = None,
-        group_method: Literal["sum", "joint"] = "sum",
-        outputs: Any = None,
+        task: Task = "auto",
+        cv: CrossValidation | None = "auto",
+        background: TableLike | Integer | None = None,
+        attribution: Attribution = "shapley",
+        model_output: Units = "raw",
+        link_method: LinkMethod = "rescale",
+        interactions: PairsWanted = False,
+        feature_groups: FeatureGroups | None = None,
+        group_method: GroupMethod = "sum",
+        outputs: VectorLike | Label | None = None,
         include_bias: bool = False,
         with_offset: bool = False,
         sparse_output: bool = False,
-        device: Any = "auto",
+        device: Device = "auto",
         n_jobs: int | None = None,
         batch_size: int | Literal["auto"] = "auto",
         verbose: bool = False,
-        random_state: Any = None,
+        random_state: Seed | None = None,
     ) -> None:
         self.estimator = estimator
         self.task = task
@@ -165,7 +196,7 @@ class ShapTransformer(TransformerContract):
         self.verbose = verbose
         self.random_state = random_state
 
-    def fit(self, X: Any = None, y: Any = None, **fit_params: Any) -> Self:
+    def fit(self, X: TableLike | None = None, y: Target | None = None, **fit_params: Any) -> Self:
         """Train the model if it needs that, and prepare to explain it.
 
         Parameters
@@ -188,7 +219,7 @@ class ShapTransformer(TransformerContract):
             fit(self, None if X is None else table_for_fit(X, self.estimator), y, fit_params)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+    def fit_transform(self, X: TableLike, y: Target | None = None, **fit_params: Any) -> Values:
         """Fit, and return the values of the same rows.
 
         If the model is trained here, each row's values come from a copy that was trained without
@@ -220,7 +251,7 @@ class ShapTransformer(TransformerContract):
                     return values
         return self._transform(table)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: TableLike) -> Values:
         """Return each row's values, in one block of columns for each output.
 
         Parameters
@@ -236,7 +267,7 @@ class ShapTransformer(TransformerContract):
         """
         return self._transform(self._check_input(X))
 
-    def shap_values(self, X: Any, out: Any = None) -> Any:
+    def shap_values(self, X: TableLike, out: Array | None = None) -> Values:
         """Return one value for each feature, or each group of features, shaped as shap does.
 
         Parameters
@@ -261,7 +292,7 @@ class ShapTransformer(TransformerContract):
         table = self._check_input(X)
         return self._explainer.values(table, runtime_of(self), out=out)
 
-    def shap_interaction_values(self, X: Any, out: Any = None) -> Any:
+    def shap_interaction_values(self, X: TableLike, out: Array | None = None) -> Values:
         """Return each row's symmetric matrix of interactions, whose rows sum to its values.
 
         The result has n_features squared values for each row and output. The ``interactions``
@@ -289,7 +320,7 @@ class ShapTransformer(TransformerContract):
         table = self._check_input(X)
         return self._explainer.values(table, runtime_of(self), interactions=True, out=out)
 
-    def explain(self, X: Any, interactions: bool = False) -> Any:
+    def explain(self, X: TableLike, interactions: bool = False) -> Explanation:
         """Return the values with the rows' original values and labels, for shap's plots.
 
         Parameters
@@ -326,10 +357,10 @@ class ShapTransformer(TransformerContract):
 
     def top_features(
         self,
-        X: Any,
+        X: TableLike,
         k: int = 4,
-        direction: Literal["abs", "positive", "negative"] = "abs",
-        exclude: Any = (),
+        direction: Direction = "abs",
+        exclude: ColumnKeys = (),
     ) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the names and values of each row's largest values, largest first.
 
@@ -362,7 +393,12 @@ class ShapTransformer(TransformerContract):
         table = self._check_input(X)
         return self._explainer.top(table, runtime_of(self), k, direction, exclude)
 
-    def summarize(self, X: Any, by: Any = None, sample_weight: Any = None) -> Bunch:
+    def summarize(
+        self,
+        X: TableLike,
+        by: VectorLike | ColumnKey | None = None,
+        sample_weight: Weights | None = None,
+    ) -> Bunch:
         """Return the mean, the mean absolute value and the spread of ``transform``'s columns.
 
         The values are added up in float64 where they are made, and are never held whole.
@@ -395,7 +431,7 @@ class ShapTransformer(TransformerContract):
         table = self._check_input(X)
         return self._explainer.summary(table, runtime_of(self), by, sample_weight)
 
-    def predict_output(self, X: Any, model_output: Units | None = None) -> Any:
+    def predict_output(self, X: TableLike, model_output: Units | None = None) -> Values:
         """Return what the values add up to. This needs no background.
 
         Parameters
@@ -423,7 +459,7 @@ class ShapTransformer(TransformerContract):
         outputs = self._explainer.predict(table, runtime_of(self), model_output)
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
-    def loss_values(self, X: Any, y: Any) -> tuple[Any, Any]:
+    def loss_values(self, X: TableLike, y: Target) -> tuple[Values, Values]:
         """Return each feature's part in each row's loss. This needs a background.
 
         The loss is log loss for a classifier, and the squared error of ``predict`` for a regressor,
@@ -456,7 +492,9 @@ class ShapTransformer(TransformerContract):
         table = self._check_input(X)
         return self._explainer.losses(table, y, runtime_of(self))
 
-    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+    def get_feature_names_out(
+        self, input_features: Iterable[Any] | None = None
+    ) -> NDArray[np.object_]:
         """Return the names of ``transform``'s columns.
 
         Parameters
