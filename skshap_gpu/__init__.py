@@ -26,11 +26,11 @@ ShapTransformer.__module__ = TreeEffects.__module__ = TreeExplainer.__module__ =
 
 
 def __getattr__(name: str) -> _typing.Any:
-    # These are slow to import or need extras, so they load when first used.
+    # These names are slow to import or need extras, so they load when first used.
     if name == "ShapSelector":
         return _importlib.import_module(f"{__name__}._sklearn._selector").ShapSelector
     if name in ("dask", "spark"):
         return _importlib.import_module(f"{__name__}.{name}")
-    if name == "_AcceleratedTreeExplainer":  # which pickles name
+    if name == "_AcceleratedTreeExplainer":  # the name under which it is pickled
         return _importlib.import_module(f"{__name__}._shap._accelerated").AcceleratedTreeExplainer
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

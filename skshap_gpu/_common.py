@@ -1,4 +1,4 @@
-"""Helpers for the whole package: array types, ragged lists, tests of classes, and warnings."""
+"""Helpers for the whole package: array types, ragged lists, tests of values, and warnings."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A transformer's way to the worker processes of Dask and Spark, and its life there."""
+"""Sends a fitted transformer to the worker processes of Dask and Spark, and runs it there."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from skshap_gpu._machine._resources import count_threads
 from skshap_gpu._sklearn._contract import runtime_of
 from skshap_gpu._sklearn._transformer import ShapTransformer
 
-# Workers outlive jobs, and each model that they keep holds its layout, on the GPU too.
+# Workers outlive jobs, and each kept model holds its layout in memory, on the GPU too.
 MOST_KEPT_MODELS = 4
 _MOST_LISTED_NAMES = 5
 
@@ -56,13 +56,14 @@ def listing(names: Sequence[Any]) -> str:
 
 
 class Snapshot:
-    """A transformer as it is now, in bytes that nothing done to the original can reach.
+    """A pickled copy of a transformer, which later changes to the original do not affect.
 
-    ``dumps`` is the engine's own cloudpickle, which can send a Pipeline's lambdas.
+    ``dumps`` is the cloudpickle of Dask or of Spark, which can send a Pipeline's lambdas.
     """
 
     def __init__(self, t: ShapTransformer, dumps: Callable[[Any], bytes]) -> None:
-        # transform needs none of these, and without them a worker needs no XGBoost or CatBoost.
+        # transform needs none of these settings, and without the estimator a worker does not need
+        # XGBoost or CatBoost to be installed.
         lean = copy.copy(t).set_params(
             estimator=None, background=None, cv=None, verbose=False, sparse_output=False
         )
@@ -70,12 +71,12 @@ class Snapshot:
         del lean.estimator_
         mean = t._explainer.expected_value(runtime_of(t))
         lean._explainer = replace(t._explainer, importances=Importances(), known_mean=mean)
-        # A Pipeline fitted under a global transform_output may work only under the same one.
+        # A Pipeline fitted under a global transform_output may need that setting on workers.
         self.payload = dumps((lean, sklearn.get_config()["transform_output"]))
         self.token = hashlib.sha256(self.payload).hexdigest()[:32]
 
     def output_dtype(self, no_rows: Any) -> Any:
-        """Returns what ``transform`` gives for a table like ``no_rows``, which lays nothing out."""
+        """Returns the dtype of the values for a table like ``no_rows``, and lays no trees out."""
         t = pickle.loads(self.payload)[0].set_output(transform="default")
         return t.set_params(device="cpu").transform(no_rows).dtype  # the client may have no GPU
 
@@ -89,36 +90,39 @@ class WorkerModel:
         self._device, self._n_jobs = t.device, t.n_jobs
         self.column_names: list[str] = t.get_feature_names_out().tolist()
 
-    def transform(self, rows: Any, dtype: Any, most_threads: int, own_gpus: Sequence[int]) -> Any:
+    def transform(
+        self, rows: Any, dtype: Any, most_threads: int, assigned_gpus: Sequence[int]
+    ) -> Any:
         """Returns the values as an array of the ``dtype`` that was declared for every partition."""
-        # Tasks that overlap in one process have the same allowance, so they set the same values.
+        # Concurrent tasks in a process get the same threads and GPUs, so they set the same values.
         self._transformer.set_params(
-            device=self._choose_device(own_gpus),
+            device=self._choose_device(assigned_gpus),
             n_jobs=min(most_threads, count_threads(self._n_jobs)),
         )
         ensemble = self._transformer._explainer.ensemble
-        # Dask writes a gap in text as pd.NA, and Spark as None or NaN, whatever the user's data
-        # had.
+        # Dask writes a gap in text as pd.NA, and Spark as None or NaN. The model must get each gap
+        # in the form that it was trained on.
         if hasattr(rows, "iloc") and (ensemble.has_steps or ensemble.trained_gaps.learnt_none):
             rows = ensemble.trained_gaps.restored(rows)
         with sklearn.config_context(transform_output=self._steps_output):
             return self._transformer.transform(rows).astype(dtype, copy=False)
 
-    def _choose_device(self, own_gpus: Sequence[int]) -> Any:
-        if not own_gpus or self._device == "cpu":
+    def _choose_device(self, assigned_gpus: Sequence[int]) -> Any:
+        if not assigned_gpus or self._device == "cpu":
             return self._device
         if self._device == "auto":
             gpus = find_gpus()
             if not gpus.count:
                 return "auto"  # naming the GPU would turn the fall-back to the CPU into an error
-            if problem := next(filter(None, map(gpus.unsupported.get, own_gpus)), ""):
+            if problem := next(filter(None, map(gpus.unsupported.get, assigned_gpus)), ""):
                 warn(f"Running on the CPU: {problem}", RuntimeWarning)
-                return "cpu"  # the other cards are other tasks'
-        return [f"cuda:{number}" for number in own_gpus]
+                return "cpu"  # the other GPUs belong to other tasks
+        return [f"cuda:{number}" for number in assigned_gpus]
 
 
 def load(token: str, payload: bytes) -> WorkerModel:
-    """Returns this process's copy of a snapshot. The least recently used ones are let go."""
+    """Returns this process's copy of a snapshot, and drops the least recently used copy if too many
+    are kept."""
     with _kept_lock:
         if token not in _kept:
             _kept[token] = WorkerModel(payload)

@@ -125,16 +125,19 @@ def _check_names(t: ShapTransformer, names: list[Any]) -> None:
 
 
 def _as_task(snapshot: Snapshot) -> Any:
-    """Returns one key that every task depends on, which Dask copies to each worker once.
+    """Returns the snapshot as one key that every task depends on.
 
-    Unlike scattered data, it is part of the graph, so it survives the loss of any worker.
+    Dask copies the key to each worker once. Unlike scattered data, a key is part of the graph, so
+    it survives the loss of any worker.
     """
     return delayed(snapshot.payload, name=f"shap-model-{snapshot.token}", traverse=False)
 
 
 def _shap_block(rows: Any, payload: bytes, token: str, dtype: str) -> Any:
     # Dask already runs a task on each of the worker's threads.
-    return load(token, payload).transform(rows, dtype, most_threads=1, own_gpus=_own_gpus())
+    return load(token, payload).transform(
+        rows, dtype, most_threads=1, assigned_gpus=_assigned_gpus()
+    )
 
 
 def _shap_partition(rows: Any, payload: bytes, token: str, dtype: str) -> Any:
@@ -142,8 +145,11 @@ def _shap_partition(rows: Any, payload: bytes, token: str, dtype: str) -> Any:
     return pd.DataFrame(values, rows.index, load(token, payload).column_names, copy=False)
 
 
-def _own_gpus() -> list[int]:
-    """Dask-CUDA lists a worker's own GPU first, and the machine's others after it."""
+def _assigned_gpus() -> list[int]:
+    """Returns the GPUs that are assigned to this worker.
+
+    Dask-CUDA lists a worker's GPU first in CUDA_VISIBLE_DEVICES, and the machine's others after it.
+    """
     if not os.environ.get("CUDA_VISIBLE_DEVICES") or "distributed" not in sys.modules:
         return []
     try:

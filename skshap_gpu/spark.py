@@ -121,8 +121,10 @@ def _is_connect(df: Any) -> bool:
 
 
 def _shipped(df: DataFrame, payload: bytes) -> Any:
-    """Returns something whose ``value`` on an executor is the payload. Spark Connect cannot
-    broadcast."""
+    """Returns an object whose ``value`` on an executor is the payload.
+
+    That object is a broadcast variable, except under Spark Connect, which cannot broadcast.
+    """
     if _is_connect(df):
         return SimpleNamespace(value=payload)
     return df.sparkSession.sparkContext.broadcast(payload)
@@ -161,8 +163,8 @@ def _find_columns(columns: list[str], wanted: list[str], role: str) -> list[int]
 
 
 def _find_vector(t: ShapTransformer, df: DataFrame, kept: list[str]) -> int | None:
-    """Returns the ML vector column that holds the features, unless they are columns of their
-    own."""
+    """Returns the position of the ML vector column that holds the features, or None if each feature
+    has a separate column."""
     fields, names = df.schema.fields, input_names(t)
     vectors = [field.name for field in fields if type(field.dataType).__name__ == "VectorUDT"]
     if library_of(t.estimator_) is SPARK and t.estimator_.getFeaturesCol() in vectors:
@@ -228,9 +230,11 @@ class _Task:
         model, context = load(self.token, self.payload.value), TaskContext.get()
         assert context is not None
         gpus = context.resources().get("gpu")
-        own_gpus = [_cuda_number(address) for address in gpus.addresses] if gpus else []
+        assigned_gpus = [_cuda_number(address) for address in gpus.addresses] if gpus else []
         for batch in batches:
-            values = model.transform(self._as_pandas(batch), self.dtype, context.cpus(), own_gpus)
+            values = model.transform(
+                self._as_pandas(batch), self.dtype, context.cpus(), assigned_gpus
+            )
             columns = [
                 *map(batch.column, self.kept),
                 *map(pa.array, np.ascontiguousarray(values.T)),
@@ -238,8 +242,8 @@ class _Task:
             yield pa.RecordBatch.from_arrays(columns, self.result_names)
 
     def _as_pandas(self, batch: Any) -> Any:
-        """Returns the features as ``toPandas`` gives them, which is what a Pipeline was fitted
-        on."""
+        """Returns the features as ``toPandas`` gives them, because a Pipeline was fitted on such a
+        frame."""
         if self.is_vector:
             vectors, width = batch.column(0), len(self.features)
             for size in vectors.value_lengths().unique().to_pylist():
@@ -254,12 +258,15 @@ class _Task:
 
 
 def _cuda_number(address: str) -> int:
-    """A number is a position in CUDA_VISIBLE_DEVICES, as it is to Spark's own TorchDistributor."""
+    """Returns the CUDA device number of a GPU address that Spark gave to a task.
+
+    A numeric address is a position in CUDA_VISIBLE_DEVICES, as in Spark's TorchDistributor.
+    """
     address, listed = address.strip(), os.environ.get("CUDA_VISIBLE_DEVICES", "")
     visible = [name.strip() for name in listed.split(",") if name.strip()]
     if address.isdecimal() and (not visible or int(address) < len(visible)):
         return int(address)
-    # Among several cards, reading some numbers as names would give two tasks the same one.
+    # With several GPUs, reading a numeric address as a name could give two tasks the same GPU.
     if address in visible and (len(visible) == 1 or not address.isdecimal()):
         return visible.index(address)
     raise RuntimeError(

@@ -1,1 +1,1 @@
-"""The core: what is asked of a model, and the loop that answers it. It knows no transformer."""
+"""The core, which turns a model and settings into values. It imports none of the public classes."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from skshap_gpu._common import Floats, Indices, is_integer
 
 MOST_BINS = 1024
-_LEAST_AUTO_BINS, _MOST_AUTO_BINS = 20, 100  # of those that hold equal weight
+_LEAST_AUTO_BINS, _MOST_AUTO_BINS = 20, 100  # counting the bins of equal weight
 _ROWS_IN_A_BIN = 16  # with fewer, the curve would show which rows fell where
 _MOST_DISCRETE_VALUES, _LEAST_REPEATS = 256, 8
 
@@ -24,8 +24,10 @@ def check_bins(bins: Any) -> None:
 def find_bins(
     numbers: NDArray[Any], weights: Floats | None, bins: int | str
 ) -> tuple[NDArray[Any], Indices]:
-    """Returns the edges, and each row's bin, which holds its upper edge. Rows that count for
-    nothing get the bin after the last."""
+    """Returns the edges, and each row's bin. A bin includes its upper edge.
+
+    A row with a gap or with no weight gets the number after the last bin's.
+    """
     counts = np.isfinite(numbers) & (True if weights is None else weights > 0)
     if not counts.any():
         return numbers[:0], np.zeros(len(numbers), np.int64)
@@ -48,11 +50,13 @@ def _quantile_edges(shares: NDArray[Any], n_bins: int) -> Indices:
 
 
 def _enough_edges(distinct: NDArray[Any], sizes: Indices, shares: NDArray[Any]) -> Indices:
-    """Returns the places of the edges among the ``distinct`` values, which have those rows and
-    those weights."""
+    """Returns the edges for bins="auto", as positions among the ``distinct`` values.
+
+    ``sizes`` has the number of rows with each value, and ``shares`` has the weight of those rows.
+    """
     filled = np.minimum(sizes, _ROWS_IN_A_BIN).sum() // _ROWS_IN_A_BIN
     n_bins = int(np.clip(filled, _LEAST_AUTO_BINS, _MOST_AUTO_BINS))
-    # A bin that spans several values of a discrete column would blur steps that it need not.
+    # A bin that spans several values of a discrete column would needlessly blur the steps.
     if len(distinct) <= max(n_bins + 1, min(_MOST_DISCRETE_VALUES, sizes.sum() / _LEAST_REPEATS)):
         return np.arange(len(distinct))
     # A value that many rows share takes one bin, and leaves the other bins to the other values.

@@ -19,7 +19,7 @@ _KEY = "_checksums"
 
 
 def with_checksums(state: State, keys: Iterable[str]) -> State:
-    """Only these ``keys`` are covered, so that a subclass is free to change the others."""
+    """Adds checksums of these ``keys`` alone, so that a subclass is free to change other keys."""
     return state | {_KEY: {key: _checksum(state[key]) for key in keys if key in state}}
 
 

@@ -16,19 +16,24 @@ from skshap_gpu._layout._splits import Encoding
 from skshap_gpu._models._ensemble import Ensemble
 
 _MOST_LABELS_TRIED = 2048
-_HAIR = 1e-6  # of the least distance between values, which a scaler does not round away
-_ROUNDING = 1e-6  # of a feature's largest value
+_NUDGE = 1e-6  # times the least distance between values; a scaler does not round this away
+_ROUNDING = 1e-6  # as a share of a feature's largest value
 
-_MOST_SEEDS = 1024  # of a column's own values, and as many again at even distances
+_MOST_SEEDS = 1024  # values from the column to start with, and as many evenly spaced ones
 _MOST_VALUES_TRIED = 2**21
 _FARTHEST = 1e30  # which leaves a scaler room below the largest float32
-_RUNGS_TO_DOUBLE, _FIRST_RUNG = 4, 1 / 64  # the latter of the range of X's values
+# Beyond X's range, values are tried on a ladder whose rungs grow ever farther apart.
+_RUNGS_TO_DOUBLE = 4
+_FIRST_RUNG = 1 / 64  # as a share of X's range
 _MOST_TURNS = 4  # after which a feature is taken to repeat itself, as a sine does
 
 
 def takes_for_labels(ensemble: Ensemble, variable: Numbers) -> bool:
-    """Returns whether some step looks the numbers up, as any library's encoder does. It then fails
-    on a value that is a hair away from one of X's, or makes something quite different of it."""
+    """Returns whether some step of the pipeline treats the numbers as labels, as an encoder does.
+
+    Such a step fails on a value that is very close to one of X's, or gives quite different features
+    for that value.
+    """
     numbers = variable.numbers()
     distinct, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
     if not len(distinct) or (counts.max() == 1 and (distinct % 1).any()):
@@ -38,21 +43,24 @@ def takes_for_labels(ensemble: Ensemble, variable: Numbers) -> bool:
     rows = rows[np.unique(numbers[rows], return_index=True)[1]]
     at = ensemble.used_values(variable.axis_of_rows(rows).points)
     values = _as_floats(values)
-    hair = np.maximum(abs(np.spacing(values)), _HAIR * np.diff(values).min(initial=1))
-    hair = hair.astype(values.dtype)
+    nudge = np.maximum(abs(np.spacing(values)), _NUDGE * np.diff(values).min(initial=1))
+    nudge = nudge.astype(values.dtype)
     # Beyond the ends, a step such as a square root may fail for a reason of its own.
     for tried in [slice(None), slice(1, -1)]:
         if not len(values[tried]):
             return False
-        sides = [(values - hair)[tried], (values + hair)[tried]]
+        sides = [(values - nudge)[tried], (values + nudge)[tried]]
         if (beside := _features_at(ensemble, variable, np.concatenate(sides))) is not None:
             return _stand_apart(at[tried], *np.split(beside, 2))
     return True
 
 
 def _stand_apart(at: Floats, below: Floats, above: Floats) -> bool:
-    """Returns whether the features at most values lie outside those on either side, or whether
-    they vary only at the values themselves."""
+    """Returns whether the features jump at X's values, given the features just below and above.
+
+    They jump if at most values they lie outside the range of the two sides, or if they are constant
+    everywhere except at the values themselves.
+    """
     rounding = _rounding_of(at)
     low, high = np.minimum(below, above) - rounding, np.maximum(below, above) + rounding
     is_apart = (at < low) | (at > high) | (np.isnan(below) & np.isnan(above) & ~np.isnan(at))
@@ -76,7 +84,8 @@ def _features_at(ensemble: Ensemble, variable: Numbers, values: NDArray[Any]) ->
 
 
 class StepSearch:
-    """Finds a value of a column for each way in which the model's splits can answer."""
+    """Finds the grid for grid_resolution=None: one value of a column in each interval over which
+    all of the model's splits give the same answers."""
 
     def __init__(
         self, ensemble: Ensemble, variable: Numbers, encoding: Encoding, is_varied: Flags
@@ -87,8 +96,10 @@ class StepSearch:
         self._positions = encoding.columns["position"][is_varied]
 
     def run(self, checks_mixing: bool) -> NDArray[Any]:
-        """Returns the values in order, each one of X's if possible. ``checks_mixing`` is for steps
-        that have been seen to keep the columns apart only on X's own rows."""
+        """Returns the values in order. Each is one of X's values, if its interval has any.
+
+        Pass ``checks_mixing`` if the pipeline is known to keep columns apart only on X's rows.
+        """
         seeds = seeds_of(self._variable)
         others = self._spread_out(seeds) if self._ensemble.has_steps else self._near_splits(seeds)
         values = np.concatenate([seeds, *others], dtype=seeds.dtype)
@@ -96,14 +107,14 @@ class StepSearch:
             self._check_mixing(values)
         keys, features = self._read(values)
         rounding = _rounding_of(features[: len(seeds)])
-        # Neighbours are halved until no key skips a rank between them, and no feature turns back.
+        # Each interval is bisected until no key skips a rank in it, and no feature turns back.
         while True:
             in_order, order = np.unique(values, return_index=True)
             low, high, changes = in_order[:-1], in_order[1:], np.diff(keys[order], axis=0)
             is_open = (abs(changes).sum(axis=1) > 1) | _beside_turns(features[order], rounding)
             middle = _halfway(low[is_open], high[is_open])
             if not len(new := middle[middle > low[is_open]]):
-                # A pipeline's step may come back to a key, so only neighbours share a step.
+                # A pipeline may give distant values the same keys, so only neighbours are merged.
                 starts = np.flatnonzero(np.append(True, changes.any(axis=1)))
                 return values[np.minimum.reduceat(order, starts)]
             if len(values := np.append(values, new)) > _MOST_VALUES_TRIED:
@@ -129,7 +140,9 @@ class StepSearch:
         table, axis = self._variable.table, self._variable.axis_at(values)
         rows = table.take(np.random.default_rng(0).integers(table.n_rows, size=len(values)))
         both = axis.put_into(rows, np.arange(len(values)))
-        of_values, of_rows, of_both = (self._read_all(own)[0] for own in (axis.points, rows, both))
+        of_values, of_rows, of_both = (
+            self._read_all(each)[0] for each in (axis.points, rows, both)
+        )
         if (of_both != np.where(self._is_varied, of_values, of_rows)).any():
             raise ValueError(
                 "grid_resolution=None cannot find the model's steps, because the pipeline mixes "
@@ -137,16 +150,16 @@ class StepSearch:
             )
 
     def _near_splits(self, seeds: NDArray[Any]) -> list[NDArray[Any]]:
-        """Where no step has changed the column, its thresholds say where the model's steps are."""
+        """Returns the values at and beside each threshold, for a model without a pipeline."""
         found = []
-        for own in self._encoding.columns[self._is_varied]:
-            on = self._encoding.thresholds[own["first_threshold"] :][: own["n_thresholds"]]
+        for column in self._encoding.columns[self._is_varied]:
+            on = self._encoding.thresholds[column["first_threshold"] :][: column["n_thresholds"]]
             on = on[abs(on) < np.finfo(np.float32).max].astype(seeds.dtype)
             found += [on, np.nextafter(on, -np.inf), np.nextafter(on, np.inf)]
         return found
 
     def _spread_out(self, seeds: NDArray[Any]) -> list[NDArray[Any]]:
-        """Returns even steps over X's range, and ever longer ones on both sides of it."""
+        """Returns evenly spaced values over X's range, and ever sparser values beyond both ends."""
         low, high = float(seeds[0]), float(seeds[-1])
         found = [np.linspace(low, high, _MOST_SEEDS)]
         first = (high - low or abs(low) or 1) * _FIRST_RUNG
@@ -160,8 +173,10 @@ class StepSearch:
         return found
 
     def _last_defined(self, start: NDArray[Any], limit: NDArray[Any]) -> NDArray[Any]:
-        """Returns the value nearest to ``limit`` of which the steps still make numbers, as a
-        logarithm does down to zero. Each value is an array of one."""
+        """Returns the value nearest to ``limit`` for which the pipeline still gives numbers.
+
+        For a logarithm, that is just above zero. Each value here is an array of one element.
+        """
         were_gaps, tried = np.isnan(self._read(start)[1]), limit
         while tried != start:
             used = _features_at(self._ensemble, self._variable, tried)
@@ -188,8 +203,10 @@ def _as_floats(numbers: NDArray[Any]) -> NDArray[Any]:
 
 
 def _halfway(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
-    """Returns the floats that have as many others on either side, so that halving ends within 64
-    rounds. Of two neighbours, it is the lower."""
+    """Returns the midpoints in the order of all floats, so that a bisection ends within 64 rounds.
+
+    The midpoint of two adjacent floats is the lower one.
+    """
     integers = np.dtype(f"i{first.itemsize}")
     a, b = (np.sign(x).astype(integers) * np.abs(x).view(integers) for x in (first, second))
     middle = (a >> 1) + (b >> 1) + (a & b & 1)
@@ -207,7 +224,7 @@ def _beside_turns(features: Floats, rounding: Floats) -> Flags:
 
 
 def _before_many_turns(keys: Indices) -> int:
-    """Returns how many rows there are until some column has turned back too often."""
+    """Returns the number of rows before some column of keys has changed direction too often."""
     count = len(keys)
     for rises in np.diff(keys, axis=0).T:
         moves = np.flatnonzero(rises)

@@ -37,13 +37,15 @@ from skshap_gpu._planning._request import Request
 
 MOST_GRID_POINTS = 2**20
 _USUAL_ROWS = 64
-_MOST_KEPT_CELLS = 2**26  # of what a pipeline's steps have made of the rows
+_MOST_KEPT_CELLS = 2**26  # of the transformed rows that are cached for a pipeline
 _LINKS_OF_ONE_TARGET = {LinkKind.SOFTMAX, LinkKind.LOGISTIC_PER_CLASS}
 
 
 def checked_units(model: FittedModel, wanted: Units | Literal["auto"]) -> Units:
-    """Returns the units, once the model's own prediction in them has been held to its trees.
-    "auto" is the model's prediction, or its raw output if the trees lead only to that."""
+    """Returns the units, after checking that the model and its trees predict alike in them.
+
+    "auto" is the probability or the response. If the trees cannot give that, it is the raw output.
+    """
     if wanted == "auto":
         try:
             return checked_units(model, "response" if model.classes is None else "probability")
@@ -66,7 +68,11 @@ def _check_units(model: FittedModel, units: Units) -> None:
 
 
 def outputs_with_curves(model: FittedModel) -> Indices:
-    """As in scikit-learn, two classes have one curve, for the second. Two labels have two."""
+    """Returns the outputs that get a curve.
+
+    As in scikit-learn, a binary classifier has one curve, for its second class. A multilabel model
+    with two labels has two curves.
+    """
     ensemble, classes = model.ensemble, model.classes
     is_binary = (
         classes is not None
@@ -77,7 +83,7 @@ def outputs_with_curves(model: FittedModel) -> Indices:
 
 
 class Effects:
-    """The curves of one model over the rows of one table."""
+    """Works out the grids and the curves of one model, over the rows of one table."""
 
     def __init__(
         self, explainer: Explainer, units: Units, table: Table, weights: Floats | None
@@ -155,14 +161,14 @@ class Effects:
         return takes_for_labels(self.ensemble, variable)
 
     def _reaches_labels(self, column: int) -> bool:
-        """Returns whether the trees, or an encoder that tells so, take labels that come from it."""
+        """Returns whether the trees or a known encoder treat the column's values as categories."""
         ensemble, sources = self.ensemble, self.features.sources
         if column in ensemble.trained_gaps.encoded:
             return True
         for m, member in enumerate(ensemble.members if sources is not None else ()):
             by_sets = np.unique(member.forest.feature[member.forest.is_categorical]).tolist()
-            own = [f for f in {*by_sets, *member.rules.labels} if f < member.n_features]
-            if column in np.asarray(sources)[ensemble.places_of(m)[own]]:
+            labelled = [f for f in {*by_sets, *member.rules.labels} if f < member.n_features]
+            if column in np.asarray(sources)[ensemble.places_of(m)[labelled]]:
                 return True
         return False
 
@@ -183,9 +189,9 @@ class Effects:
             n_columns = len(self.outputs) * len(points)
             summary = Summary(self.table, n_columns, bins, self.weights)
             centres = self._run(axes, points, summary, runtime)
-            own = summary.moments()[0].reshape(-1, len(self.outputs), len(points))
-            check_finite(own[summary.weights > 0], "row of X with some value of the grid")
-            means.append(own + centres[:, None])
+            centred = summary.moments()[0].reshape(-1, len(self.outputs), len(points))
+            check_finite(centred[summary.weights > 0], "row of X with some value of the grid")
+            means.append(centred + centres[:, None])
         return np.concatenate(means, axis=2)[0 if bins is None else slice(None)]
 
     def individual(self, axes: Sequence[Axis], runtime: Runtime) -> Floats:
@@ -195,9 +201,9 @@ class Effects:
         curves = allocate(n_rows, n_outputs * passes[-1].stop, np.dtype(np.float64), np, remedy)
         curves = curves.reshape(n_outputs, n_rows, -1)
         for points in passes:
-            own = curves[..., points.start : points.stop]
-            own += self._run(axes, points, Individual(self.table, own), runtime)[:, None, None]
-            check_finite(own, "row of X with some value of the grid")
+            block = curves[..., points.start : points.stop]
+            block += self._run(axes, points, Individual(self.table, block), runtime)[:, None, None]
+            check_finite(block, "row of X with some value of the grid")
         return curves
 
     def local_effects(
@@ -248,10 +254,13 @@ class Effects:
         return (range(at, min(at + step, n_points)) for at in range(0, n_points, step))
 
     def _run(self, axes: Sequence[Axis], points: range, result: Result, runtime: Runtime) -> Floats:
-        """Hands ``result`` the curves at those points, less the centres that are returned."""
+        """Gives ``result`` the curves at these points, minus a centre for each output.
+
+        Returns the centres, which the caller adds back.
+        """
         on_axes = np.unravel_index(points, list(map(len, axes)))
         if not self._can_walk:
-            by_row = [np.broadcast_to(own, self.table.n_rows) for own in on_axes]
+            by_row = [np.broadcast_to(places, self.table.n_rows) for places in on_axes]
             self._predict(axes, by_row, result, start(runtime))
             return np.zeros(len(self.outputs))
         runtime, laid_out = start(runtime, lambda: self._laid_out), self._laid_out
@@ -272,7 +281,10 @@ class Effects:
     def _predict(
         self, axes: Sequence[Axis], points: list[Indices], result: Result, runtime: Runtime
     ) -> None:
-        """Runs a pipeline's steps on the rows, each at its own point of each axis."""
+        """Gives ``result`` each row's prediction, with the row set to its point on each axis.
+
+        This is the slow way, which runs a pipeline's steps again for every point.
+        """
         table = self.table.on_host()
         for rows, slab in table.slabs(self.ensemble.slab_rows(table)):
             for axis, places in zip(axes, points, strict=True):
@@ -282,6 +294,7 @@ class Effects:
 
     @cached_property
     def _why_no_walk(self) -> str:
+        """The reason why one walk of the trees cannot give a whole curve, or "" if it can."""
         return (
             self.ensemble.why_splits_mix_columns
             or self.features.why_no_sources
@@ -294,7 +307,10 @@ class Effects:
 
     @cached_property
     def _is_traced_by_trial(self) -> bool:
-        """A trial on X's rows says nothing of how such steps treat the rows that a grid makes."""
+        """Whether only a trial on X's rows has shown which features come from which column.
+
+        Such a trial says nothing of how the pipeline treats the new rows that a grid makes.
+        """
         heads = (member.steps for member in self.ensemble.members)
         return self.table.n_columns > 1 and any(map(may_mix_columns, heads))
 

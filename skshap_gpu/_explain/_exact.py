@@ -23,12 +23,15 @@ from skshap_gpu._planning._cache import Cache
 from skshap_gpu._planning._plan import MethodName, Plan, Step
 from skshap_gpu._planning._request import Request, Tuning
 
-_LOST_IN_ROUNDING = 1e-12  # of a row's largest value
+_LOST_IN_ROUNDING = 1e-12  # as a share of a row's largest value
 
 
 class ExactSolver(LinkedSolver):
-    """Tries every coalition of the players. The link mixes the members, so the cubes take the whole
-    ensemble at once, and the plan has a part for each run of the background."""
+    """Gives exact values through a link, by trying every coalition of the players.
+
+    The link mixes the members, so the cubes take the whole ensemble at once. The plan has a part
+    for each run of the background's rows.
+    """
 
     def __init__(
         self, ensemble: Ensemble, request: Request, tuning: Tuning, expected: Floats | None = None
@@ -83,7 +86,7 @@ class ExactSolver(LinkedSolver):
                 'finite, or use model_output="raw".'
             )
         values = values.reshape(n_rows, columns.n_outputs, -1).swapaxes(0, 1)
-        # A player that changes nothing gets exactly zero, and so is never given as a reason.
+        # A player that changes nothing gets exactly zero, so that top_features never names it.
         return xp.where(
             abs(values) > _LOST_IN_ROUNDING * abs(values).max(2, keepdims=True), values, 0
         )
@@ -144,7 +147,7 @@ class ExactSolver(LinkedSolver):
 
     @cached_property
     def _parts(self) -> list[Part]:
-        """All the parts are kept, as they share the model and add only their rows' keys."""
+        """The built parts. All are kept, since they share the model and differ only in keys."""
         laid_out, background = self._laid_out, self.request.weighted_background()
 
         def build(rows: range) -> Part:

@@ -1,4 +1,4 @@
-"""The core object. Every public class holds one, and translates its own convention to it."""
+"""The core object. Every public class translates its convention into calls of an Explainer."""
 
 from __future__ import annotations
 
@@ -51,8 +51,8 @@ from skshap_gpu._planning._request import Request, Tuning
 
 # Of the features that a model never uses, a ranking keeps this many to fill up with.
 _SPARE_COLUMNS = 64
-_MOST_COLUMNS_UNCHECKED = 2**20  # a row of so few always fits in memory
-# A result is filled by its credited columns alone, if they are few enough and it is large enough.
+_MOST_COLUMNS_UNCHECKED = 2**20  # one row of this many columns always fits in memory
+# Only the credited columns of a result are written, if they are few and the result is large.
 _SPREAD_RATIO, _LEAST_SPREAD_CELLS = 4, 2**21
 
 _Result = TypeVar("_Result", bound=Result)
@@ -60,10 +60,10 @@ _Result = TypeVar("_Result", bound=Result)
 
 @dataclass(frozen=True, eq=False)
 class Explainer:
-    """A model that is ready to be explained in one way. No call changes its answers, so threads
-    and copies of a public object share it.
+    """Answers every question about one model under one set of settings.
 
-    It chooses the columns and the kind of result for each call, and its solver does the work.
+    For each call it chooses the columns and the kind of result, and its solver does the work. No
+    call changes its answers, so threads and copies of a public object share one Explainer.
     """
 
     ensemble: Ensemble
@@ -71,7 +71,7 @@ class Explainer:
     selection: Selection
     origin: Origin = field(default_factory=Origin)
     importances: Importances = field(default_factory=Importances)
-    known_mean: Floats | None = None  # of each output, as a pickle has it
+    known_mean: Floats | None = None  # each output's expected value, if it is known already
     tuning: Tuning = field(default_factory=Tuning)
     solver: Solver = field(init=False)
 
@@ -83,7 +83,7 @@ class Explainer:
         return self
 
     def plan(self, runtime: Runtime, columns: Columns | None = None) -> Plan:
-        """Returns how the selection's columns, or these, will be worked out. It can be printed."""
+        """Returns the printable plan for ``columns``, which by default are the selection's."""
         with runtime.preparing():
             return self.solver.plan(columns or self.selection.columns)
 
@@ -103,7 +103,7 @@ class Explainer:
     # ---- Answers ----
 
     def dense(self, table: Table, runtime: Runtime, columns: Columns | None = None) -> Any:
-        """Returns the selection's columns, or these, as (rows, columns)."""
+        """Returns the values as (rows, columns). By default the columns are the selection's."""
         columns = columns or self.selection.columns
         is_small = table.n_rows == 1 and columns.count <= _MOST_COLUMNS_UNCHECKED
         if is_small and table.xp is np and not runtime.verbose:
@@ -120,7 +120,7 @@ class Explainer:
         return self._run(table, columns, Dense(table, columns.count), runtime).values
 
     def sparse(self, table: Table, runtime: Runtime, columns: Columns | None = None) -> Any:
-        """Returns what ``dense`` does as a CSR matrix, of the columns that can differ from zero."""
+        """Returns ``dense`` as a CSR matrix, which stores the columns that can differ from zero."""
         table = table.on_host()
         stored = self._credited(columns or self.selection.columns, 0, runtime)
         return self._run(table, stored, Sparse(table, stored), runtime).matrix()
@@ -203,7 +203,8 @@ class Explainer:
     ) -> tuple[Any, Any]:
         """Returns each group's part in each row's loss, and the base that the parts start from.
 
-        ``by_objective`` gives log loss to whatever predicts probabilities, even to a regressor.
+        With ``by_objective``, any model that predicts probabilities gets log loss, even a
+        regressor.
         """
         classes = loss_classes(
             self.ensemble, self.origin.estimator, self.origin.classes, by_objective

@@ -65,7 +65,7 @@ def _shown_data(
     data, placeholders = _shown_values(ensemble, selection, table)
     if not placeholders:
         return data, None
-    # A waterfall would show the NaN, which in data keeps a group grey in a beeswarm.
+    # NaN in data keeps a group grey in a beeswarm, but a waterfall would print the NaN.
     display_data = data.astype(object)
     display_data[:, list(placeholders)] = list(placeholders.values())
     return data, display_data
@@ -74,10 +74,10 @@ def _shown_data(
 def _shown_values(
     ensemble: Ensemble, selection: Selection, table: Table
 ) -> tuple[NDArray[Any], dict[int, str]]:
-    """Returns for each group, the input column that it stands for, or else its only feature, or
-    NaN.
+    """Returns the column of data to show for each group, and placeholders by group.
 
-    Also the text to show in place of those NaN, by group.
+    A group shows the input column that it stands for, or else its only feature. Any other group has
+    NaN for data, and a placeholder text to display.
     """
     group_of, sources = selection.columns.group_of, selection.features.sources
     members = np.split(np.argsort(group_of), np.cumsum(np.bincount(group_of)))

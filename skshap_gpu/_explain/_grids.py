@@ -44,7 +44,10 @@ class Axis:
 
 
 def axis_at(table: Table, column: int, values: NDArray[Any], cells: Any = None) -> Axis:
-    """``cells`` has the values as the column holds them, if an array cannot."""
+    """Returns the axis at these values of a column.
+
+    ``cells`` has the same values in the column's native type, where an array cannot hold that type.
+    """
     if cells is None:
         # As in scikit-learn, the model sees what a column of floats can hold.
         dtype = table.take(slice(1)).values(column).dtype
@@ -69,7 +72,7 @@ class Variable(ABC):
 
     @abstractmethod
     def axis_at(self, numbers: NDArray[Any]) -> Axis:
-        """Returns the axis at some points of the scale that ``numbers`` is on."""
+        """Returns the axis at these points, which are on the scale of the ``numbers`` method."""
 
     @abstractmethod
     def _axis_of(self, values: NDArray[Any], is_gap: Flags) -> Axis:
@@ -87,16 +90,16 @@ class Variable(ABC):
         return self._axis_of(values, is_gap | np.ma.getmask(given))
 
     def even_axis(self, resolution: int, percentiles: Any) -> Axis:
-        """scikit-learn's grid: a column's values if it has few, and else even steps between two
-        percentiles."""
+        """Returns scikit-learn's grid: the column's values if it has few, and otherwise even steps
+        between two percentiles."""
         (numbers := self.numbers()).sort()
         n_present = int(numbers.searchsorted(np.nan)) if numbers.dtype.kind == "f" else len(numbers)
-        some = numbers[: n_present + 1]  # of the gaps, one
+        some = numbers[: n_present + 1]  # with at most one gap
         if np.count_nonzero(is_new := some[1:] != some[:-1]) + 1 < resolution:
             return self.axis_at(np.append(some[0], some[1:][is_new]))
         low, high = _quantiles(numbers[:n_present], percentiles)
         if not -np.inf < low < high < np.inf:
-            # One value fills nearly all rows, so the grid reaches from it over the others.
+            # One value fills nearly all rows, so the grid spans the distinct values instead.
             distinct = np.unique(numbers[np.isfinite(numbers)])
             if len(distinct) < 2:
                 return self.axis_at(np.unique(some))
@@ -139,9 +142,9 @@ class Numbers(Variable):
 
 @dataclass(frozen=True, eq=False)
 class Labels(Variable):
-    """A column that is tried only at the values that occur. Its numbers are their ranks."""
+    """A categorical column, whose grid has the labels that occur. Its numbers are their ranks."""
 
-    gaps_are_none: bool = False  # in the model's training, where they are otherwise NaN
+    gaps_are_none: bool = False  # whether the training data had None for gaps, and not NaN
 
     @cached_property
     def _segments(self) -> Segments:
@@ -174,7 +177,7 @@ class Labels(Variable):
         return Axis(self.column, whole.values[places], whole.points.take(places))
 
     def _axis_of(self, values: NDArray[Any], is_gap: Flags) -> Axis:
-        """A model can tell 1 from 1.0 and None from NaN, so values are written as X's own are."""
+        """Spells a user's values as X does, since a model can tell 1 from 1.0 and None from NaN."""
         labels, points = self._segments.labels, self._every_label.points
         cells = np.where(is_gap, np.array(None), values.astype(object))
         holds_text = self.column in self.table.label_columns
@@ -197,8 +200,10 @@ class Booleans(Labels):
 
 
 class Dates(Variable):
-    """A column of dates or durations, which a pipeline converts. Its grid has values that occur,
-    so that days stay whole, and its numbers are their ranks."""
+    """A column of dates or durations, which a pipeline converts.
+
+    Its grid has only values that occur, so that days stay whole. Its numbers are the values' ranks.
+    """
 
     @cached_property
     def _ranks(self) -> Floats:
@@ -215,15 +220,15 @@ class Dates(Variable):
         return self.axis_of_rows(rows[np.unique(ranks.searchsorted(numbers.round()))])
 
     def _axis_of(self, values: NDArray[Any], is_gap: Flags) -> Axis:
-        own = self.table.take(slice(1)).column(self.column)
+        sample = self.table.take(slice(1)).column(self.column)
         try:
             if values.dtype.kind in "biuf" and not is_gap.all():
                 raise ValueError("A number has no unit of time.")
             listed = [None if gap else value for value, gap in zip(values, is_gap, strict=True)]
             if isinstance(self.table, PandasTable):
-                cells = sys.modules["pandas"].Series(listed, dtype=own.dtype)
+                cells = sys.modules["pandas"].Series(listed, dtype=sample.dtype)
             elif isinstance(self.table, NarwhalsTable):
-                like, array = nw.from_native(own, series_only=True), np.asarray(own)
+                like, array = nw.from_native(sample, series_only=True), np.asarray(sample)
                 made = nw.new_series("", np.array(listed, array.dtype), backend=like.implementation)
                 cells = made.cast(like.dtype).to_native()
             else:
@@ -237,7 +242,7 @@ class Dates(Variable):
 
 
 def kind_of_variable(table: Table, column: int) -> type[Variable]:
-    """Returns what the column's own type says. A model may still take numbers for labels."""
+    """Returns the kind that the column's type implies. A model may yet treat numbers as labels."""
     if column in table.label_columns:
         return Labels
     kind = _kind(table, column)
@@ -275,7 +280,7 @@ def _kind(table: Table, column: int) -> str:
 
 
 def _cells_of(table: Table, column: int) -> Any:
-    """An array of objects would give each of its gaps as None."""
+    """Returns the column with its gaps as written. ``ObjectTable.column`` would make them None."""
     return table.source[:, column] if isinstance(table, ObjectTable) else table.column(column)
 
 

@@ -1,9 +1,10 @@
 """Friedman and Popescu's H: the share of a joint effect's variance that is interaction.
 
-It needs partial dependences at each row's own values, with the rows as their own background. Those
-are semivalues. Where no other feature is known, a feature's value is its centred partial dependence
-and a pair's is their interaction. Where all others are known, a feature's value is the prediction
-less the partial dependence on all of those.
+H needs partial dependences at each row's values, with all the rows as the background. Those partial
+dependences are semivalues, so the usual solver gives them. If no other feature is known, a
+feature's value is its centred partial dependence, and a pair's value is the pair's interaction. If
+all other features are known, a feature's value is the prediction minus the partial dependence on
+those others.
 """
 
 from __future__ import annotations
@@ -28,12 +29,12 @@ _SLAB_CELLS = 2**21
 
 @dataclass(frozen=True)
 class Interactions:
-    """The last axis of each array of numbers is for the outputs."""
+    """The H statistics of pairs and of single columns. The float arrays' last axis is outputs."""
 
     pairs: Indices  # (pairs, 2), of the table's columns
     h_squared: Floats
     strength: Floats  # the interaction's standard deviation
-    overall: Floats  # by column, with all of the others
+    overall: Floats  # for each column, its H squared with all the other columns
 
 
 def find_interactions(effects: Effects, among: Indices | None, runtime: Runtime) -> Interactions:
@@ -69,7 +70,7 @@ def find_interactions(effects: Effects, among: Indices | None, runtime: Runtime)
     interaction, joint, rest, whole = (_Variance() for _ in range(4))
     for rows, slab in table.slabs(min(ensemble.slab_rows(table), 1 + _SLAB_CELLS // columns.count)):
         shares = np.full(slab.n_rows, 1 / table.n_rows) if weights is None else weights[rows]
-        found, when_last = (np.empty((slab.n_rows, own.count)) for own in (columns, singles))
+        found, when_last = (np.empty((slab.n_rows, each.count)) for each in (columns, singles))
         alone.fill(found, slab, columns, runtime)
         last.fill(when_last, slab, singles, runtime)
         found = found.reshape(-1, columns.block_width)

@@ -39,8 +39,10 @@ def draw_sample(ensemble: Ensemble, table: Table) -> NDArray[Any]:
 
 @dataclass(eq=False)
 class Importances:
-    """The mean absolute value of each input column. It is worked out from the sample when first
-    wanted, and the sample is then let go."""
+    """Holds the mean absolute value of each input column, or the sample to work it out from.
+
+    The means are worked out when first wanted, and the sample is then released.
+    """
 
     sample: NDArray[Any] | None = None
     known: Floats | None = None
@@ -66,7 +68,7 @@ class Importances:
 def strongest_pairs(solver: Solver, columns: Columns, sample: NDArray[Any], count: int) -> Pairs:
     """Returns the strongest pairs of the groups in ``columns``, strongest first.
 
-    The solver lays out all the candidates, so it should not be one that is kept.
+    Pass a temporary solver, because the solver keeps its layout of all the candidate pairs.
     """
     meeting, groups, lean = meeting_columns(solver, columns.group_of)
     chosen: list[tuple[int, int]] = []
@@ -82,8 +84,10 @@ def strongest_pairs(solver: Solver, columns: Columns, sample: NDArray[Any], coun
 def meeting_columns(
     solver: Solver, group_of: Indices, among: Indices | None = None
 ) -> tuple[Indices, Indices, Columns]:
-    """Returns the pairs of groups that share a path, as (2, pairs), the groups that the trees use,
-    and the columns of those groups and pairs. ``among`` limits the groups that pair."""
+    """Returns the pairs of groups that share a path, the used groups, and the columns for both.
+
+    The pairs have the shape (2, pairs). With ``among``, only pairs of those groups are included.
+    """
     meeting = group_of[solver.meeting_pairs()]
     is_wanted = (meeting[0] != meeting[1]) & (among is None or np.isin(meeting, among).all(axis=0))
     meeting = np.unique(np.sort(meeting[:, is_wanted], axis=0), axis=1)
@@ -93,7 +97,7 @@ def meeting_columns(
 
 
 def _teams(sources: Indices, players: Indices | None) -> Indices:
-    """Returns each feature's team. Inputs that play together form one, and share its value."""
+    """Returns each feature's team. Inputs that share a player form a team, and split its value."""
     if players is None:
         return sources
     from scipy.sparse import coo_array, csgraph  # which is slow to import
@@ -103,8 +107,7 @@ def _teams(sources: Indices, players: Indices | None) -> Indices:
 
 
 def _credited_groups(ensemble: Ensemble, group_of: Indices) -> tuple[Indices, Indices]:
-    """Returns the groups that the trees use, since no other needs a column, and each feature's
-    place among them."""
+    """Returns the groups that the trees use, and the place of each feature's group among them."""
     places, used = np.zeros(len(group_of), np.int64), ensemble.credited
     groups, places[used] = np.unique(group_of[used], return_inverse=True)
     return groups, places

@@ -23,12 +23,14 @@ from skshap_gpu._models._output import OutputTransform, Points, Targets, finite
 from skshap_gpu._planning._request import Request, Tuning
 
 _MOST_SLAB_ROWS = 2**17
-_SLAB_CELLS = 2**23  # of sums in float64
+_SLAB_CELLS = 2**23  # the most float64 sums in a slab
 
 
 class LinkedSolver(Solver):
-    """Takes values through a link, in probability, the response or a loss. That always needs a
-    background, and the model's own outputs for it."""
+    """The base of the solvers whose values add up to a probability, a response or a loss.
+
+    Such values always need a background, and the model's outputs for the background's rows.
+    """
 
     def __init__(
         self, ensemble: Ensemble, request: Request, tuning: Tuning, expected: Floats | None = None
@@ -50,7 +52,7 @@ class LinkedSolver(Solver):
         return self._transform.loss.base(self._background.prediction, self._weights, labels)
 
     def _request_for(self, member: int) -> Request:
-        """A link may mix the outputs, so every member gives them all."""
+        """Asks the member for every output, because a link may mix the outputs."""
         return replace(super()._request_for(member), outputs=np.arange(self.ensemble.n_outputs))
 
     def _mean_output(self, columns: Columns) -> Floats:

@@ -12,18 +12,20 @@ from skshap_gpu._models._read import verify_again
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """The object that an explainer's trees were read from. It is asked only for its predictions."""
+    """Holds the user's model, to check that its predictions agree with the trees read from it."""
 
     estimator: Any = None  # None if there is no object to ask
     paths: Any = None  # of the files from which the object was loaded
     classes: Any = None
     verified: set[Units] = field(default_factory=set)  # the units that have been checked
-    pending: set[Units] = field(default_factory=set)  # those whose check waits for the first rows
+    pending: set[Units] = field(default_factory=set)  # the units whose check waits for rows
 
     @classmethod
     def of(cls, model: FittedModel, units: Units, paths: Any = None) -> Origin:
-        """Raises ``ValueError`` unless the model's own prediction in these units is that of its
-        trees. If the model was read without the rows that a check needs, that check waits."""
+        """Raises ``ValueError`` unless the model and its trees predict alike in these units.
+
+        If the model was read without the rows that the check needs, the check waits for ``verify``.
+        """
         if units not in model.verified and model.verify(units):
             model.verified.add(units)
         return cls(

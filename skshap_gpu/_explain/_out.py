@@ -22,10 +22,10 @@ def checked_out(out: Any, shape: tuple[int, ...], table: Table) -> Any:
             f"out is a {type(out).__name__}. Pass a NumPy array, a memory map or a GPU array."
         )
     array = np.asarray(out) if on_gpu is None else on_gpu
-    own = "the host" if on_gpu is None else f"GPU {on_gpu.device.id}"
+    place = "the host" if on_gpu is None else f"GPU {on_gpu.device.id}"
     wanted = "the host" if table.xp is np else f"GPU {table.source.device.id}"
-    if own != wanted:
-        raise ValueError(f"out is on {own}, but X is on {wanted}. Put both on one device.")
+    if place != wanted:
+        raise ValueError(f"out is on {place}, but X is on {wanted}. Put both on one device.")
     if array.shape != shape:
         raise ValueError(f"out has the shape {array.shape}. Pass one of the shape {shape}.")
     if array.dtype not in (np.float32, table.output_dtype):
@@ -37,8 +37,8 @@ def checked_out(out: Any, shape: tuple[int, ...], table: Table) -> Any:
         )
     if array.size and any(n > 1 and not step for n, step in zip(shape, array.strides, strict=True)):
         raise ValueError("out is a broadcast view, whose cells share memory. Pass a whole array.")
-    held = [own for own in _arrays_of(table) if isinstance(own, table.xp.ndarray)]
-    overlaps = any(table.xp.may_share_memory(own, array) for own in held)
+    held = [source for source in _arrays_of(table) if isinstance(source, table.xp.ndarray)]
+    overlaps = any(table.xp.may_share_memory(source, array) for source in held)
     written = [] if on_gpu is not None else [e for e in extents_of([array]) if e.is_written_through]
     if written and not overlaps:
         overlaps = any(read.overlaps(extent) for read in extents_of(held) for extent in written)

@@ -1,5 +1,4 @@
-"""An ensemble's own outputs: worked out in float64, or laid out for a method that applies its
-link."""
+"""Predicts an ensemble's outputs in float64, or lays the ensemble out together with its link."""
 
 from __future__ import annotations
 
@@ -25,15 +24,17 @@ from skshap_gpu._planning._groundwork import OrderedForest
 from skshap_gpu._planning._request import Request
 
 _SLAB_CELLS = 2**20  # of outputs, each of which a link copies several times
-# The engines add a leaf and take it off again, which costs the others 1e-16 of it. A boosted
-# classifier that has diverged can have one of 1e60, which hardly any row reaches.
+# The engines add a leaf and subtract it again, which leaves an error of 1e-16 times that leaf. A
+# boosted classifier that has diverged can have a leaf of 1e60, which hardly any row reaches.
 _HUGE_LEAF = 1e10
 
 
 @dataclass(frozen=True)
 class LaidOut:
-    """An ensemble with its link, as the cubes and the curves read it. Its results are the
-    prediction less ``centres`` and divided by ``scales``, so that float32 holds them well."""
+    """An ensemble with its link, as the cubes and the curves read it.
+
+    Each result is (prediction - centre) / scale, which float32 can hold without losing digits.
+    """
 
     trees: JoinedTrees
     model: WholeModel
@@ -43,11 +44,10 @@ class LaidOut:
 
 
 class Predictor:
-    """Gives an ensemble's own outputs, from the same ordered trees as its values. Threads may share
-    it."""
+    """Predicts from the same ordered trees that give the values. Threads may share a Predictor."""
 
     def __init__(self, ensemble: Ensemble, forests: Sequence[OrderedForest] | None = None) -> None:
-        """``forests`` are the members', if they have been ordered for every output already."""
+        """Pass the members' ``forests`` if they have been ordered for every output already."""
         self.ensemble, request = ensemble, Request(np.arange(ensemble.n_outputs))
         self._forests = forests or [OrderedForest(m.forest, request) for m in ensemble.members]
 
@@ -73,9 +73,9 @@ class Predictor:
         members, raw = zip(self._forests, by_member, strict=True), []
         for term in self.ensemble.terms:
             total = sum(_predict(*next(members), runtime) for _ in term.members)
-            raw.append(own := np.asarray(total)[:, term.outputs.start : term.outputs.stop])
+            raw.append(outputs := np.asarray(total)[:, term.outputs.start : term.outputs.stop])
             for exact in _exact_outputs(term):
-                own[np.abs(own - exact) < ROUNDED_ZERO] = exact
+                outputs[np.abs(outputs - exact) < ROUNDED_ZERO] = exact
         return raw
 
     def raw_of_used(self, values: Any) -> list[Floats]:
@@ -84,7 +84,10 @@ class Predictor:
         return self.raw(rows, on_the_cpu())
 
     def why_leaves_are_too_large(self, usual: list[Floats]) -> str:
-        """Returns a clause if a leaf is too large, beside these raw outputs, for ``lay_out``."""
+        """Returns the reason why ``lay_out`` would lose too many digits, or "" if it would not.
+
+        ``usual`` has each term's typical raw outputs, with which the largest leaf is compared.
+        """
         for term, raw in zip(self.ensemble.terms, usual, strict=True):
             largest = max(member.forest.largest_leaf for member in term.members)
             size = 1 if term.link.stages else max(1, float(np.median(np.abs(raw))))
@@ -98,14 +101,13 @@ class Predictor:
         link, first = LinkSteps(), 0
         homes = np.full(self.ensemble.n_outputs, -1)
         for term, route, raw in zip(self.ensemble.terms, transform.routes, usual, strict=True):
-            own = range(first, first := first + len(term.outputs))
-            for register in own:
-                # These methods add up more terms than a prediction does, and so round more.
+            registers = range(first, first := first + len(term.outputs))
+            for register in registers:
                 for exact in _exact_outputs(term):
-                    # This sum has more terms than one forest's, so it may round further.
+                    # The cubes and curves add up more terms than a prediction, and so round more.
                     link.add(Opcode.SNAP, register, exact, 100 * ROUNDED_ZERO)
-            link.add_stages(route.stages, own, raw, term.reach[:, term.outputs])
-            for output, register in zip(term.outputs, own, strict=True):
+            link.add_stages(route.stages, registers, raw, term.reach[:, term.outputs])
+            for output, register in zip(term.outputs, registers, strict=True):
                 if homes[output] < 0:
                     homes[output] = register
                 else:
@@ -115,7 +117,7 @@ class Predictor:
             transform.points(usual).prediction[:, outputs], posinf=0, neginf=0
         )
         results, low, high = homes[outputs], prediction.min(axis=0), prediction.max(axis=0)
-        # Outputs that come near zero keep their digits there.
+        # An output that comes near zero is not centred, so that its small values keep their digits.
         centres = np.where(high - low < abs(high + low) / 4, (high + low) / 2, 0)
         scales = np.ldexp(1.0, np.frexp(np.maximum(high - centres, centres - low))[1])
         if transform.loss is not None:
@@ -153,13 +155,16 @@ def side_by_side(ensemble: Ensemble, by_member: list[EncodedRows], *more: Any) -
         return by_member[0]
     members, xp = zip(by_member, ensemble.members, strict=True), by_member[0].xp
     joined = xp.hstack(
-        [*(rows.used_values(own.used) for rows, own in members), *map(xp.asarray, more)]
+        [*(rows.used_values(member.used) for rows, member in members), *map(xp.asarray, more)]
     )
     return ArrayRows(joined, xp, joined.dtype)
 
 
 def _exact_outputs(term: Term) -> tuple[float, ...]:
-    """A logarithm would magnify what rounding leaves of a forest's probability of 0 or 1."""
+    """Returns the outputs to snap to, which are a forest's probabilities of 0 and 1.
+
+    A logarithm would magnify a rounding error in those.
+    """
     are_shares = all(member.forest.link == PROBABILITY for member in term.members)
     return (0, term.weight) if are_shares else ()
 

@@ -27,8 +27,11 @@ from skshap_gpu._planning._request import Request, Tuning
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """How a model is to be explained, in the user's own terms. ``prepare`` resolves these into a
-    ``Request`` and a ``Selection``. The transformer's parameters of the same names say more."""
+    """How a model is to be explained, in the user's terms.
+
+    ``prepare`` resolves the settings into a ``Request`` and a ``Selection``. They are documented
+    with the parameters of ``ShapTransformer`` that have the same names.
+    """
 
     background: Any = None
     background_weights: Floats | None = None  # for each of its rows, with a sum of 1
@@ -47,7 +50,7 @@ class Settings:
 def read_fitted(
     estimator: Any, table: Table | None, settings: Settings, paths: Any = None
 ) -> tuple[FittedModel, Table]:
-    """Returns the model, and ``table`` or else one that has the model's columns and no rows."""
+    """Returns the model and ``table``. If that is None, an empty table has the model's columns."""
     if table is not None:
         return read(estimator, table, paths), table
     for name in ("background", "interactions"):
@@ -59,7 +62,7 @@ def read_fitted(
     if settings.background is None:
         model = read(estimator, None, paths)
         stated = stated_columns(model.ensemble)
-        assert stated is not None  # or it could not have been read
+        assert stated is not None  # a model that states no columns cannot be read without X
         return model, stated
     # A background shows the columns and their labels as well as X would.
     background = _as_rows(settings.background, "background", estimator)
@@ -67,7 +70,7 @@ def read_fitted(
 
 
 def _read_with_background(estimator: Any, background: Table, paths: Any) -> FittedModel:
-    """Names the background in any error, which would otherwise blame an X that was never given."""
+    """Reads the model with the background in place of X, and makes any error say so."""
     stated = columns_of_steps(estimator)
     names = None if stated is None else stated.names
     if odd := odd_columns(background.header, names):
@@ -88,8 +91,9 @@ def _read_with_background(estimator: Any, background: Table, paths: Any) -> Fitt
 
 
 def prepare(model: FittedModel, table: Table, settings: Settings, paths: Any = None) -> Explainer:
-    """``table`` has the columns that will be explained, and any rows from which to draw a sample.
+    """Returns the explainer of a model under these settings.
 
+    ``table`` has the columns that will be explained, and any rows from which to draw a sample.
     ``paths`` are those that the model was loaded from, if any.
     """
     model = given_offset(model) if settings.with_offset else model

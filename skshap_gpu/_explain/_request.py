@@ -20,7 +20,7 @@ _PASS_A_BACKGROUND = "Pass a table, or a number of rows such as background=100."
 
 
 def check_units(ensemble: Ensemble, model_output: str, classes: Any) -> bool:
-    """Raises unless the model predicts in those units. Returns whether they need its links."""
+    """Raises unless the model predicts in these units. Returns whether they involve a link."""
     if model_output == "response" and classes is not None:
         raise ValueError(
             'model_output="response" is for the predict of a regressor, and this model is a '
@@ -110,7 +110,7 @@ def _check_links(ensemble: Ensemble, wanted: str, needs_probabilities: bool) -> 
 
 
 def joint_players(member: Member, groups: Indices) -> Indices:
-    """Returns by feature of a member's forest, the one that gets the credit of its whole group.
+    """Returns, for each feature of a member's forest, the feature credited for its whole group.
 
     ``groups`` has the group of each column of the member's table.
     """

@@ -1,8 +1,8 @@
-"""Rescaled values: raw values against each background row, times the link's slope between the two
-rows' outputs.
+"""Rescaled values: the raw values against each background row, times the slope of the link between
+that row's output and the explained row's.
 
-There are two ways to get them. The descent can weigh every pair of rows with its own slope. Or a
-few stand-ins for the background's outputs each get one set of fixed weights: see _skeleton.py.
+There are two ways to get them. The descent can weigh every pair of rows with that pair's slope. Or
+a few stand-ins can replace the background's outputs, each with fixed weights: see _skeleton.py.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ from skshap_gpu._planning._planner import Planner
 from skshap_gpu._planning._request import Request, Tuning
 
 _ROWS_PER_TASK = 2**14
-_MOST_GAP = 1e-3
+_MOST_GAP = 1e-3  # between a row's total and its prediction, relative to the prediction
 
 # Each pair of rows has a weight for each raw output and target.
 _RUN_ROWS = 512  # of the background, in one pass
@@ -89,7 +89,7 @@ class RescalingSolver(LinkedSolver):
         return sums
 
     def _add_each_pair(self, sums: Any, way: Way, slab: Slab) -> None:
-        """Adds the values of one descent for each run of the background, for all targets."""
+        """Adds values that weigh each pair of rows, in one descent per run of the background."""
         source = way.source
         xp, runtime, members = array_module(sums), slab.runtime, self.ensemble.members
         used = {m: slab.rows[m].used_values(members[m].used) for m in source.members}
@@ -119,7 +119,7 @@ class RescalingSolver(LinkedSolver):
                     sums[source.places, some] += (values * scales[..., None]).swapaxes(0, 1)
 
     def _check_totals(self, totals: Floats, slab: Slab, columns: Columns) -> None:
-        """A steep link magnifies the rounding of raw values."""
+        """Raises unless the values add up, as a steep link can magnify raw values' rounding."""
         labels, prediction, loss = slab.labels, slab.points.prediction, self._transform.loss
         if loss is None or labels is None:
             wanted, base = prediction[:, self.request.outputs], self._mean_output(columns)
@@ -164,9 +164,12 @@ class RescalingSolver(LinkedSolver):
         )
 
     def _cheaper_way(self, source: Source, by_member: list[Columns]) -> Way:
-        """Without tables, every stand-in costs about as much as the whole background. How much that
-        is depends on how the background's rows group at the leaves, so one pass of each way is
-        built to tell. The way that loses is freed, and its bytes return to the budget."""
+        """Returns the cheaper of weighing each pair of rows and using the skeleton's stand-ins.
+
+        Without tables, each stand-in costs about as much as the whole background. That cost depends
+        on how the background's rows group at the leaves, so one pass of each way is built to
+        measure it. The dearer way is then freed, and its bytes return to the budget.
+        """
 
         def planners(**changes: Any) -> dict[int, Planner]:
             return {m: self.planners[m].reweighted(source.fed, **changes) for m in source.members}
@@ -229,7 +232,10 @@ class Slab:
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """Some raw outputs of one route, and the targets that they feed: outputs, or a loss."""
+    """Some raw outputs of one route, and the targets that they feed.
+
+    A target is an output that is explained, or the loss. Each source is rescaled separately.
+    """
 
     route: int
     outputs: range  # numbered within the route
@@ -268,8 +274,11 @@ class Way:
 def find_sources(
     ensemble: Ensemble, transform: OutputTransform, outputs: Indices, tuning: Tuning
 ) -> list[Source]:
-    """Returns what feeds ``outputs``. Where the link keeps raw outputs apart, each is a source.
-    Targets that are too many for one descent are divided among several sources."""
+    """Returns the sources that feed ``outputs``.
+
+    If the link does not mix raw outputs, each raw output is a source. Targets that are too many for
+    one descent are divided among several sources.
+    """
     wanted, sources, first = outputs.tolist(), [], 0
     for route, term in enumerate(ensemble.terms):
         members, n_outputs = range(first, first := first + len(term.members)), len(term.outputs)
@@ -288,18 +297,20 @@ def find_sources(
 
 @dataclass(frozen=True)
 class Pairs:
-    """Each of some rows that are explained, with each of some rows of the background."""
+    """Pairs each explained row with each row in a run of the background, to weigh the pairs."""
 
     rows: Points
     labels: Targets
     others: Points
-    shares: Floats  # of the other rows, in the whole background
+    shares: Floats  # each background row's weight in the whole background
 
     def weigh(
         self, transform: OutputTransform, route: int, targets: Floats, n_threads: int
     ) -> tuple[NDArray[np.float32], Floats]:
-        """Returns each row's weights as the descent reads them, and by row and target the scale
-        that keeps them within float32's range."""
+        """Returns each row's weights as the descent reads them, and their scales.
+
+        There is a scale for each row and target, which keeps the weights within float32's range.
+        """
         n_rows, n_others, n_outputs = len(self.rows.prediction), len(self.shares), targets.shape[1]
         weights = np.empty((n_rows, targets.size * n_others), np.float32)
         scales, shares = np.empty((n_rows, len(targets))), np.ascontiguousarray(self.shares)

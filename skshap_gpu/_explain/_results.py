@@ -1,5 +1,4 @@
-"""What becomes of each finished block of values: dense, given, sparse, the largest, or a
-summary."""
+"""The kinds of result that blocks of values go to: dense, sparse, the largest, or a summary."""
 
 from __future__ import annotations
 
@@ -32,7 +31,7 @@ _BYTES_PER_COLUMN = 32  # to list what adds up to each column
 
 _REMEDY = "Pass fewer rows at a time, or use top_features or summarize."
 
-_LOST_IN_ROUNDING = 1e-13  # of a mean square, so that a constant has no spread
+_LOST_IN_ROUNDING = 1e-13  # a variance below this share of the mean square counts as zero
 
 _MOMENTS_AT_ONCE = 2**20  # cells, so that Ctrl-C is heard between steps
 
@@ -42,8 +41,8 @@ _SIGNS = {"abs": 0, "positive": 1, "negative": -1}
 class Result(ABC):
     """Receives a call's values, one finished block of rows after another.
 
-    By default each block is a temporary array on the engine's own device, so memory does not
-    follow the number of rows, and only what is kept of the block has to leave a GPU.
+    By default each block is a temporary array on the engine's device. So memory does not grow with
+    the number of rows, and only the part of a block that is kept has to leave a GPU.
     """
 
     def __init__(self, table: Table, n_columns: int) -> None:
@@ -74,10 +73,12 @@ class Result(ABC):
 
     @abstractmethod
     def take(self, rows: slice, block: Any, runtime: Runtime) -> None:
-        """``block`` came from ``room_for``, and now holds the values."""
+        """Receives a block that came from ``room_for``, and now holds these rows' values."""
 
 
 class Dense(Result):
+    """A new array of all the values, on the table's device, which the engine fills in place."""
+
     remedy = (
         "Pass fewer rows at a time, set `sparse_output=True` if the model uses few of its "
         "features, or ask for fewer columns with `outputs`, `feature_groups`, or `interactions` "
@@ -100,8 +101,10 @@ class Dense(Result):
 
 
 class Spread(Result):
-    """A dense result on the host, of which only a few columns can differ from zero. New memory is
-    zero already, so only those are moved and written."""
+    """A dense result on the host, in which only a few columns can differ from zero.
+
+    New memory is zero already, so only those columns are worked out and written.
+    """
 
     def __init__(self, table: Table, columns: Columns) -> None:
         super().__init__(table, columns.count)
@@ -124,7 +127,7 @@ def allocate(
     remedy: str,
     zeros: bool = False,
 ) -> Any:
-    """Refuses what cannot fit, before any work is spent on it."""
+    """Returns a new array, or raises ``MemoryError`` before any work if the array cannot fit."""
     size = n_rows * n_columns * dtype.itemsize
 
     def too_large(reason: str) -> MemoryError:
@@ -143,8 +146,11 @@ def allocate(
 
 
 class Given(Result):
-    """The user's own array, in shap's shape. It is filled where it lies if it is in C's order, or
-    in that of a new result, whose outputs come first."""
+    """Writes the values to the user's ``out`` array, which has shap's shape.
+
+    The engine fills the array in place if it is in C order, or in the order of a new result, where
+    outputs come before features. Any other array is filled through temporary blocks.
+    """
 
     def __init__(self, table: Table, n_outputs: int, groups: tuple[int, ...], out: Any) -> None:
         super().__init__(table, n_outputs * math.prod(groups))
@@ -172,7 +178,7 @@ class Given(Result):
 
 
 class Sparse(Dense):
-    """Every row stores the same columns, so the dense values of those are the matrix's data."""
+    """A CSR result. Every row stores the same columns, so their dense values are the CSR data."""
 
     remedy = _REMEDY
 
@@ -199,7 +205,7 @@ class Sparse(Dense):
 
 
 class Individual(Result):
-    """Fills an array on the host that lies as (outputs, rows, the columns of a block)."""
+    """Writes each row's curves to a host array of the shape (outputs, rows, points)."""
 
     def __init__(self, table: Table, values: NDArray[Any]) -> None:
         super().__init__(table, len(values) * values.shape[2])
@@ -216,7 +222,7 @@ def check_ranking(k: Any, direction: Any) -> None:
 
 
 class TopFeatures(Result):
-    """``names`` and ``values`` are (rows, outputs, k), on the host."""
+    """Keeps each row's k largest ``values`` and their ``names``, as (rows, outputs, k) arrays."""
 
     def __init__(
         self,
@@ -254,7 +260,10 @@ class TopFeatures(Result):
 
 
 def check_summary_fits(n_segments: int, n_credited: int, n_columns: int) -> None:
-    """A summary keeps three sums for each credited column, and returns three moments for all."""
+    """Raises ``MemoryError`` if a summary of this size cannot fit in memory.
+
+    A summary keeps three sums for each credited column, and returns three moments for every column.
+    """
     size = 3 * 8 * n_segments * (n_credited + n_columns)
     if shortage := lacks_memory(size):
         raise MemoryError(
@@ -265,7 +274,7 @@ def check_summary_fits(n_segments: int, n_credited: int, n_columns: int) -> None
 
 
 class Summary(Result):
-    """Adds up each column's values by segment, and keeps none of them."""
+    """Adds up each column's values by segment, without keeping the values."""
 
     def __init__(
         self,
@@ -290,9 +299,10 @@ class Summary(Result):
         self._totals.add(block, of_row, weights, runtime.n_threads)
 
     def moments(self, places: Indices | None = None, width: int | None = None) -> Floats:
-        """Returns the means, the mean sizes and the standard deviations, as (3, segments, columns).
+        """Returns the means, mean absolute values and standard deviations, as (3, segments,
+        columns).
 
-        With ``places``, the columns stand at those among ``width``, and the others are zero.
+        With ``places``, the result is ``width`` columns wide, and is zero outside those places.
         """
         width = self.n_columns if width is None else width
         moments = np.zeros((3, len(self.weights), width))

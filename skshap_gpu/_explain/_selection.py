@@ -26,7 +26,7 @@ _ILLEGAL_IN_NAMES = re.compile(r'[\[\]{}<:,"]')
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """The columns that were chosen, and what they stand for."""
+    """The result's columns, with the features, groups and outputs that they stand for."""
 
     columns: Columns
     features: Features
@@ -52,7 +52,7 @@ class Selection:
 
     @cached_property
     def column_names(self) -> NDArray[np.object_]:
-        """The names are kept, because ``set_output`` asks for them at every call."""
+        """The columns' names, which are cached because ``set_output`` asks at every call."""
         return np.array(name_columns(self.columns, self.group_names, self.output_labels), object)
 
     @cached_property
@@ -72,8 +72,8 @@ class Selection:
 
     @cached_property
     def with_outputs_last(self) -> dict[Columns, Columns]:
-        """``by_group`` and ``matrix``, each with the same in the order of shap's axes."""
-        return {own: replace(own, outputs_last=True) for own in (self.by_group, self.matrix)}
+        """Maps ``by_group`` and ``matrix`` to the same columns in the order of shap's axes."""
+        return {each: replace(each, outputs_last=True) for each in (self.by_group, self.matrix)}
 
 
 def chosen_pairs(
@@ -174,7 +174,10 @@ def chosen_outputs(outputs: Any, labels: Labels | None, classes: Any) -> Indices
 
 
 def excluded_groups(exclude: Any, selection: Selection) -> Indices:
-    """A name stands for every group that has it, or else for all features made from that input."""
+    """Returns the positions of the groups that ``exclude`` lists.
+
+    A name stands for every group of that name, or else for all features made from that input.
+    """
     members = exclude if is_listing(exclude) or isinstance(exclude, Set) else [exclude]
     if exclude is None or not len(members):
         return np.empty(0, np.int64)

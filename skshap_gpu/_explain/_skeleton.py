@@ -1,5 +1,5 @@
-"""A skeleton: a few outputs that stand in for a whole background's, so its size costs nothing
-later.
+"""A skeleton: a few outputs that stand in for all of a background's outputs, so that a large
+background costs no more for each explained row than a small one.
 
 Through a smooth link, the slope between a row's output m and a background row's r has low rank:
 ``slope(m, r) = sum over j of slope(m, r_j) * shares[j, r]``. A row's values are then the sum of
@@ -19,16 +19,16 @@ from skshap_gpu._common import Floats
 from skshap_gpu._models._output import OutputTransform, Points
 
 MOST_SKELETON_ROWS = 48
-_TOLERANCE = 2e-6  # of the sum of the sizes of all pairs' values
+_TOLERANCE = 2e-6  # as a share of the summed absolute values of all pairs of rows
 _FLOAT32_ROUNDING = 6e-8  # of each weighted explanation, which cancellation magnifies
-_NOTICEABLE = 1e-4
+_NOTICEABLE = 1e-4  # an error, relative to the prediction, above which the totals are checked
 _GRID_POINTS = 40  # of each kind of spacing
 _CHECKED_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
 class Skeleton:
-    """The stand-ins' outputs, and the share that each has in every row of the background."""
+    """A few outputs that stand in for the background's, each with its share of every row."""
 
     transform: OutputTransform  # of one raw output
     points: Points
@@ -62,7 +62,8 @@ def find_skeleton(
 
 
 class _Trial:
-    """Fits shares on a grid of rows' outputs, and checks them there and halfway between."""
+    """Searches for a skeleton. It fits shares on a grid of possible outputs, and checks their
+    accuracy at the grid's points and halfway between them."""
 
     def __init__(
         self,
@@ -125,8 +126,10 @@ class _Trial:
         weights: Floats,
         known: Floats | None = None,
     ) -> Floats | None:
-        """Returns the shares as (chosen, others), if they are accurate. ``known`` has the slopes to
-        ``others``."""
+        """Returns the shares as (chosen, others), or None if they are not accurate enough.
+
+        ``known`` has the slopes to ``others``, if those have been worked out already.
+        """
         basis = self._slopes(chosen)
         q, r = np.linalg.qr((basis * self._row_scales)[self._is_fitted])
         solver = np.linalg.pinv(r, 1e-14) @ (q * self._row_scales[self._is_fitted]).T

@@ -115,8 +115,11 @@ class Solver(ABC):
         return Predictor(self.ensemble, forests if has_every_output else None)
 
     def expected_value(self, columns: Columns) -> Floats:
-        """Returns each output's mean. The mean is the same for any ``columns``, but finding it may
-        summarize a background, and that summary is made for these."""
+        """Returns each output's mean.
+
+        The mean is the same for any ``columns``. But finding it may summarize a background, and a
+        summary that is made for these columns can be reused for their values.
+        """
         if self._expected is None:
             self._by_member(columns)  # which refuses columns that cannot be given
             self._expected = self._mean_output(columns)
@@ -130,7 +133,7 @@ class Solver(ABC):
         return np.hstack([places_of(member)[pairs] for member, pairs in enumerate(found)])
 
     def credited(self, columns: Columns, n_spare: int) -> Columns:
-        """Returns the columns that can differ from zero, and the first ``n_spare`` others."""
+        """Returns the columns that can differ from zero, plus the first ``n_spare`` of the rest."""
 
         def find() -> Columns:
             features, width = np.tile(self.ensemble.credited, (2, 1)), columns.whole_width
@@ -152,8 +155,7 @@ class Solver(ABC):
         runtime: Runtime,
         labels: NDArray[Any] | None = None,
     ) -> None:
-        """Hands ``result`` the table's values, a slab of rows at a time. A loss needs
-        ``labels``."""
+        """Gives ``result`` the table's values, a slab at a time. A loss needs ``labels``."""
         if not table.n_rows:
             return
         most_rows, runtime = self._slabs(columns, runtime)
@@ -171,7 +173,7 @@ class Solver(ABC):
         runtime: Runtime,
         labels: NDArray[Any] | None = None,
     ) -> None:
-        """Writes the values of one slab: as many rows as can go through the steps at once."""
+        """Writes the values of one slab, which is as many rows as a pipeline takes at once."""
         encoded = encode_for(runtime, self.ensemble, slab)
         self._fill(block, encoded, labels, columns, runtime)
         if columns.include_bias:
@@ -194,7 +196,7 @@ class Solver(ABC):
 
 
 class RawSolver(Solver):
-    """Raw values, which are the sum of what each part of each member gives."""
+    """Gives raw values, by adding up the results of every part of every member."""
 
     def plan(self, columns: Columns) -> Plan:
         return Plan.joining(map(Planner.plan, self.planners, self._by_member(columns)))
@@ -225,7 +227,7 @@ class RawSolver(Solver):
         columns: Columns,
         runtime: Runtime,
     ) -> None:
-        """The first program writes to the block itself, and the others to a copy that is added."""
+        """The first program fills the block. Each later one fills a buffer that is added on."""
         target = None
         members = zip(self.planners, self._by_member(columns), by_member, strict=True)
         for planner, wanted, encoded in members:

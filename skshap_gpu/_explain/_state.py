@@ -88,7 +88,10 @@ def to_state(explainer: Explainer, runtime: Runtime) -> State:
 
 
 def without_sessions(estimator: Any) -> Any:
-    """A Spark model lives in its session, so a pickle has only its trees and its name."""
+    """Returns the estimator with each Spark model replaced by a text that names the model.
+
+    A Spark model is a handle into its session, and cannot be pickled.
+    """
     if isinstance(model := thaw(estimator), list | tuple):
         kept = list(map(without_sessions, model))
         return estimator if all(map(operator.is_, kept, model)) else kept
@@ -134,7 +137,7 @@ def _from_format_1(state: dict[str, Any], feature_names_in: Any) -> dict[str, An
         | {"is_linked": question["probability"], "weights": None, "has_offset": False},
         "statistics": None,
         "ensemble": None,
-        "steps": copy.deepcopy(state["steps"]),  # they were shared with a trained estimator_
+        "steps": copy.deepcopy(state["steps"]),  # format 1 shared the steps with estimator_
     }
 
 
@@ -174,7 +177,7 @@ def from_state(
 def _check_consistent(
     ensemble: Ensemble, request: Request, selection: Selection, state: State
 ) -> None:
-    """Checks all but the ensemble. Some of these values end up as indices in native code."""
+    """Raises unless the state fits the ensemble, since some values are indices in native code."""
     features, expected, importances = (
         selection.features,
         state["expected_value"],
@@ -245,7 +248,7 @@ def _are_positions(values: Any, shape: tuple[int, ...], limit: int) -> bool:
 
 
 def _ensemble_to_state(ensemble: Ensemble) -> State:
-    """The first member is at the top, as a plain model is, and "ensemble" has the rest."""
+    """Stores the first member at the top level, like a plain model, and the rest in "ensemble"."""
     stored_steps: dict[int, Any] = {}
     first, *others = (_member_to_state(member, stored_steps) for member in ensemble.members)
     terms = [

@@ -1,4 +1,4 @@
-"""Checks the labels that a model is trained on, or that a loss is explained for."""
+"""Checks the labels and weights that come with a table's rows."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._wrappers._support import tree_models
 
-MOST_CLASSES = 20  # that numbers are taken for, unless the user says so
+MOST_CLASSES = 20  # with more distinct numbers than this, a target is taken to be continuous
 
 
 def as_target(y: Any, n_rows: int, name: str = "y") -> NDArray[Any]:
@@ -85,7 +85,7 @@ def class_codes(target: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.intp]
 def loss_classes(
     ensemble: Ensemble, estimator: Any, classes: Any, by_objective: bool
 ) -> list[Any] | None:
-    """Returns None for a regressor. A booster's classes are their positions."""
+    """Returns the classes of a log loss, or None for a regressor. A booster's are numbers."""
     is_regressor = classes is None and (
         not ensemble.gives_probabilities
         or (not by_objective and any(isinstance(m, RegressorMixin) for m in tree_models(estimator)))
@@ -119,8 +119,11 @@ def are_shares(y: Any) -> bool:
 
 
 def check_index(table: Table, column: Any, name: str) -> None:
-    """Rows are matched by position, but pandas would match them by the index. Where those two ways
-    both make sense and differ, only the user knows which is meant."""
+    """Raises ``ValueError`` if the column has the labels of X's index in another order.
+
+    Rows are matched by position, but pandas would match them by the index. Here both ways make
+    sense and give different answers, so only the user knows which is meant.
+    """
     if not _has_other_index(table, column):
         return
     if column.index.isin(table.index).all() and table.index.isin(column.index).all():
@@ -132,7 +135,7 @@ def check_index(table: Table, column: Any, name: str) -> None:
 
 
 def warn_of_other_index(table: Table, column: Any, name: str) -> None:
-    """An index with other labels can only be matched by position, but may be a sign of a mix-up."""
+    """Checks the index, and also warns if it has other labels than X's, which suggests a mix-up."""
     check_index(table, column, name)
     if _has_other_index(table, column):
         warn(

@@ -1,4 +1,4 @@
-"""A background, and the weights of coalitions, as every method that has one takes them."""
+"""A background and the weights of coalitions, in the form that all interventional methods take."""
 
 from __future__ import annotations
 
@@ -19,21 +19,21 @@ LOOK_UP_PADDING = constant("kLookUpPadding")
 
 @dataclass(frozen=True, eq=False)
 class Background:
-    """Some rows of a background, as the used features' values."""
+    """Some rows of a background, with their weights. A row holds only the used features."""
 
     rows: NDArray[Any]
-    weight: float  # of each row in the whole background
-    weights: Floats | None = None  # by row, on top of that
-    # If not 0, each row that is explained brings weights of its own, after its used features. They
-    # mix the raw outputs into this many, and lie as (raw outputs, targets, these rows).
+    weight: float  # a factor that all the rows' weights share
+    weights: Floats | None = None  # a further factor for each row
+    # If this is not 0, each explained row has weights after its used features, which mix the raw
+    # outputs into this many targets. The weights lie as (raw outputs, targets, background rows).
     n_targets: int = 0
 
     @classmethod
     def weighted(cls, rows: NDArray[Any], weights: Floats | None) -> Background:
-        """None gives every row an equal share."""
+        """Returns a whole background. If ``weights`` is None, every row gets an equal share."""
         if weights is None:
             return cls(rows, 1 / len(rows))
-        largest = float(np.abs(weights).max()) or 1.0  # float32 has less range
+        largest = float(np.abs(weights).max()) or 1.0  # scaled to fit float32's range
         return cls(rows, largest, weights / largest)
 
     def take(self, rows: slice) -> Background:

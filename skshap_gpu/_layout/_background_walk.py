@@ -24,7 +24,7 @@ _WORDS_PER_WORK = 24
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BackgroundWalk(WalkMethod):
-    """Values against a background that has been summarized at each leaf."""
+    """The method that gives values against a background that is summarized at each leaf."""
 
     name = "background_walk"
 
@@ -52,7 +52,7 @@ class BackgroundWalk(WalkMethod):
 
 
 def table_features(leaf_counts: Indices, columns: Columns, budget: float) -> int:
-    """Returns the most features on a path for which all these leaves' tables fit the budget."""
+    """Returns the largest n such that tables for all leaves of up to n features fit the budget."""
     by_size = table_bytes(leaf_counts.sum(axis=0), columns)
     return int(np.cumsum(by_size).searchsorted(budget, "right")) - 1
 
@@ -73,15 +73,18 @@ def most_work(
 
 
 def count_terms(leaf_counts: Indices, columns: Columns) -> Indices:
-    """Returns by tree the most values, of features and of pairs, that its leaves add to."""
+    """Returns an upper bound on each tree's terms.
+
+    A term is one leaf's part in the value of a feature or of a pair.
+    """
     return leaf_counts @ _most_terms(np.arange(leaf_counts.shape[1]), columns)
 
 
 def summary_cost(leaf_counts: Indices, columns: Columns, presence: Presence, n_rows: int) -> Floats:
-    """Returns the most bytes that each tree's layout can take, tables aside.
+    """Returns the most bytes that each tree's layout can take, not counting its tables.
 
-    A pattern counts as at least two bytes for each term that reads it, so that a limit on this
-    also limits the time for one tile of rows, during which Ctrl-C goes unheard.
+    A pattern counts as at least two bytes for each term that reads the pattern. A limit on bytes
+    then also limits the time for one tile of rows, during which Ctrl-C goes unheard.
     """
     size = np.arange(leaf_counts.shape[1])
     n_terms = _most_terms(size, columns)

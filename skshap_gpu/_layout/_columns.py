@@ -1,4 +1,4 @@
-"""Which output columns exist, and what adds up to each."""
+"""The columns of a result, and the sums that add up to each column."""
 
 from __future__ import annotations
 
@@ -28,10 +28,10 @@ class Columns:
     n_outputs: int
     pairs: Literal["all", "matrix"] | Pairs = ()
     include_bias: bool = False
-    # For a player that stands for several features, their groups. Each gets an equal part of its
-    # value. There are then no pairs.
+    # For each player that stands for several features, the groups of those features. Each group
+    # gets an equal part of the player's value. Columns with such players have no pairs.
     shared: Mapping[int, Indices] = field(default_factory=dict)
-    # If not None, a block has only the columns at these rising places. Any bias is among them.
+    # If not None, a block has only the columns at these sorted places, including any bias.
     kept: Indices | None = None
     # Whether the blocks are interleaved, as in shap's shape. There is then no bias.
     outputs_last: bool = False
@@ -41,7 +41,8 @@ class Columns:
     ) -> Columns:
         """Returns the same columns, for a forest whose first features are those at ``places``.
 
-        Any others give their credit to one of those, or divide it as ``shared`` says.
+        Any further features of the forest give their credit to one of the first, or divide their
+        credit among several as ``shared`` says.
         """
         group_of = np.zeros(n_features, np.int64)
         group_of[: len(places)] = self.group_of[places]
@@ -82,17 +83,17 @@ class Columns:
         return slice(self.block_width - 1, None, self.block_width)
 
     def by_column(self, by_output: Floats) -> Floats:
-        """Returns for each column the entry of its output."""
-        own, count = by_output[: self.n_outputs], self.block_width
-        return np.tile(own, count) if self.outputs_last else np.repeat(own, count)
+        """Takes one number for each output, and repeats it for each of that output's columns."""
+        entries, count = by_output[: self.n_outputs], self.block_width
+        return np.tile(entries, count) if self.outputs_last else np.repeat(entries, count)
 
     def places_in_whole(self) -> Indices:
-        """Returns each column's number, had none been left out."""
+        """Returns the position that each kept column would have if all columns were kept."""
         kept = np.arange(self.whole_width) if self.kept is None else self.kept
         return (np.arange(self.n_outputs)[:, None] * self.whole_width + kept).ravel()
 
     def wants(self, first: Indices, second: Indices) -> Flags:
-        """Returns whether the interaction of each two features reaches some column."""
+        """Returns, for each pair of features, whether some column needs the pair's interaction."""
         return self._pair_places(self.group_of[first], self.group_of[second]) >= 0
 
     @cached_property

@@ -19,15 +19,17 @@ from skshap_gpu._machine._native import constant, record
 
 MOST_PLAYERS = constant("kMostPlayers")
 
-# In the splits of a walk: one split for one pair of rows, and one register of a coalition.
+# The cost of one split for one pair of rows, and of one register for one coalition. The unit of
+# work is one split of a walk.
 _STEP_WORK, _COALITION_WORK = 5, 1
-# Chunks let a few rows use many multiprocessors, but each has sums of its own.
+# Chunks let a few rows use many multiprocessors, but each chunk needs separate sums.
 _MOST_CHUNKS = 32
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Cubes(Method):
-    """True values through a link, from the output of every coalition of each pair of rows."""
+    """The method that gives exact values through a link, by evaluating every coalition for each
+    pair of an explained row and a background row."""
 
     name = "cubes"
     least_rows = 1

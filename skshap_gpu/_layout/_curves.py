@@ -16,12 +16,13 @@ from skshap_gpu._layout._whole_model import JoinedTrees, WholeModel
 from skshap_gpu._machine._native import constant, host_module, record
 
 MOST_POINTS = constant("kMostGridPoints")
-_TREE_WORK, _POINT_WORK = 3, 2  # for each level and each register, in the splits of a walk
+# The cost of one level of a tree, and of one register at one point, in splits of a walk.
+_TREE_WORK, _POINT_WORK = 3, 2
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Curves(WalkMethod):
-    """Each row's prediction at every point of a grid, in one walk."""
+    """The method that predicts each row at every point of a grid, in one walk."""
 
     name = "curves"
     orders_rows = True
@@ -46,14 +47,14 @@ class Curves(WalkMethod):
 def lay_out_curves(
     trees: JoinedTrees, model: WholeModel, is_varied: Flags, grid: NDArray[Any], scales: Floats
 ) -> Program:
-    """Returns a program whose block of columns for each result has one for each point.
+    """Returns a program that has a column for each result and each point of the grid.
 
-    ``grid`` has a row of input for each point. Only its key columns that are varied count.
+    ``grid`` has a row of input for each point, of which only the varied key columns are read.
     """
     n_points, n_results = len(grid), model.n_results
     chunks = np.zeros(1, record("Chunk"))
     chunks["n_slots"] = n_results * n_points
-    # A double takes the room of two floats, and a branch that is pending that of several.
+    # A double takes the room of two floats, and each level of a tree may hold a pending branch.
     n_floats = 2 * (n_points + 1) * model.n_registers + record("Branch").itemsize // 4 * trees.depth
     walk = trees.walk(chunks, n_floats)
     go_first = np.zeros(len(model.nodes), record("PointSet"))

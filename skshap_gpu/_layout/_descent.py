@@ -17,16 +17,17 @@ from skshap_gpu._layout._splits import Splits
 from skshap_gpu._machine._native import constant, host_module, record
 from skshap_gpu._machine._resources import preparing_threads
 
-# In the splits of a walk: one split for one pair of rows, and one sum over a tile of them.
+# The cost of one split for one pair of rows, and of one sum over a tile of pairs. The unit of work
+# is one split of a walk.
 _STEP_WORK, _SUM_WORK = 4, 25
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Descent(Method):
-    """Values against a background, by taking each pair of rows down each tree."""
+    """The method that gives values against a background by taking each pair of rows down a tree."""
 
     name = "descent"
-    least_rows = 16  # that go through a tree in turn, and so repay reading the tree
+    least_rows = 16  # enough rows to repay reading each tree into the cache
 
     walk: Walk
     splits: NDArray[Any]
@@ -37,7 +38,7 @@ class Descent(Method):
     n_places: int
     n_targets: int
     chunk_outputs: NDArray[np.uint32]
-    # These come with the background.
+    # DescentTrees.against fills in the remaining fields.
     background: NDArray[np.uint32] | None = None
     n_background: int = 0
     weights: NDArray[np.float32] | None = None
@@ -54,7 +55,7 @@ class Descent(Method):
 
     @property
     def path_bytes(self) -> int:
-        """The memory in which a pair of rows keeps its forks, and who gives each feature."""
+        """The bytes in which a pair of rows records its forks, and which row gives each feature."""
         n_kinds = constant("kKindsAlone" if self.partners is None else "kKindsWithPairs")
         return 4 * self.n_places + (self.n_places + 1) * (8 + 4 * n_kinds)
 
@@ -73,10 +74,10 @@ def descent_work(splits: Splits, columns: Columns) -> Floats:
 
 
 class DescentTrees:
-    """What the descent needs of the model, which is the same against any background.
+    """The trees as the descent reads them, which are laid out once for any number of backgrounds.
 
-    With ``n_targets``, the trees' outputs are mixed into that many, by the weights that each row
-    brings.
+    If ``n_targets`` is not 0, the trees' outputs are mixed into that many targets, by weights that
+    come with each explained row.
     """
 
     def __init__(
@@ -111,7 +112,7 @@ class DescentTrees:
             sums = Sums(np.arange(len(sums)) % n_targets, sums.features)
 
         most_features = int(trees["most_features"].max())
-        absence = None if presence is None else 1 - presence  # as the features left out come first
+        absence = None if presence is None else 1 - presence  # the weights' axes are swapped
         self._method = Descent(
             walk=Walk(
                 chunks=chunks,

@@ -29,8 +29,8 @@ from skshap_gpu._forest._links import (
 from skshap_gpu._machine._native import constant, record
 
 _FIRST_CORNERS, _MOST_CORNERS = 2**11 + 1, 2**20
-# A polyline's error may be that of moving the input by this share of the usual inputs' spread plus
-# the input's distance from their median.
+# A polyline may be off by as much as a small shift of its input would cause. That shift is this
+# share of the sum of the usual inputs' spread and the input's distance from their median.
 _POLYLINE_ERROR = 1e-7
 
 

@@ -25,7 +25,7 @@ _SHALLOW_SPLIT_COST = 25
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PathWalk(WalkMethod):
-    """Path-dependent values of any tree, by quadrature along each path."""
+    """The method that gives path-dependent values of any tree, by quadrature along each path."""
 
     name = "path_walk"
 
@@ -85,8 +85,10 @@ def path_walk_work(splits: Splits, columns: Columns, presence: Presence) -> floa
 
 
 def _points_needed(splits: Splits, presence: Presence) -> Indices:
-    """Returns the quadrature points that each tree needs. n points integrate degree 2n - 1, and d
-    features make a degree below d."""
+    """Returns the number of quadrature points that each tree needs.
+
+    n points are exact up to degree 2n - 1, and a path with d features has a degree below d.
+    """
     if presence is not None:
         assert presence == 0.5  # where the one-point rule takes the integrand
         return np.ones(splits.n_trees, np.int64)

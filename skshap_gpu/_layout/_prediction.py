@@ -14,13 +14,13 @@ from skshap_gpu._layout._splits import Splits
 from skshap_gpu._machine._native import host_module, record
 from skshap_gpu._machine._resources import preparing_threads
 
-# Chunks let a few rows use several multiprocessors, but each has two columns.
+# Chunks let a few rows use several multiprocessors, but each chunk adds two columns.
 _MOST_CHUNKS, _LEAST_CHUNK_TREES = 8, 64
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Prediction(WalkMethod):
-    """The sum of the leaves that each row reaches."""
+    """The method that adds up the leaves that each row reaches."""
 
     name = "prediction"
 

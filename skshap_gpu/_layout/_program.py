@@ -1,5 +1,4 @@
-"""Methods, and the programs that join them to the keys that they read and the columns that they
-fill."""
+"""Methods, and the programs that join methods to their input keys and their output columns."""
 
 from __future__ import annotations
 
@@ -16,14 +15,15 @@ from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._splits import Encoding
 from skshap_gpu._machine._native import Packed, Struct, host_address, record
 
-# The chance that each other feature is known when one joins. It is one half for Banzhaf values, and
-# None for Shapley values, which are the mean over all chances. Any other needs a background.
+# The chance that each other feature is known when a feature joins a coalition. It is one half for
+# Banzhaf values, and None for Shapley values, which are the mean over all chances. Any other chance
+# needs a background.
 Presence = float | None
 
 
 @dataclass(frozen=True, eq=False)
 class Sums:
-    """What each slot sums: one feature's value (the same feature twice) or a pair's."""
+    """Says what each slot sums: a pair's interaction, or a value if the two features are equal."""
 
     output: Indices
     features: Indices  # (2, slots)
@@ -37,9 +37,9 @@ class Method(Struct):
     """The arrays that one algorithm of csrc/methods reads, and the sums that it writes."""
 
     name: ClassVar[str]  # of its folder in csrc/methods, and its member in the CPU's Program
-    # On a CPU, the fewest rows that are worth a batch. None if they fill the lanes of a tile.
+    # On a CPU, the fewest rows that are worth a batch. None if rows fill the lanes of a tile.
     least_rows: ClassVar[int | None] = None
-    orders_rows: ClassVar[bool] = False  # whether a CPU sorts the rows, so that a tile's are alike
+    orders_rows: ClassVar[bool] = False  # whether a CPU sorts similar rows into the same tile
     sums: Sums
     work: float  # for one row, in splits
 
@@ -64,7 +64,7 @@ class Walk(Struct):
 
 @dataclass(frozen=True, kw_only=True)
 class WalkKernel:
-    """What a walk asks of a GPU. _engines/_cuda/_kernels.py fits that to a card."""
+    """The GPU resources that a walk wants. _engines/_cuda/_kernels.py fits them to a card."""
 
     macros: tuple[tuple[str, int], ...] = ()
     rows_per_thread: int
@@ -73,14 +73,14 @@ class WalkKernel:
     step_bytes: int
     n_edges: int  # the branches of its path that a row has to remember
     frame_floats: int = 0  # the floats that a row keeps for each split that is paused
-    keeps_frames_near: bool = False  # in shared memory as far as they fit, even for a deep tree
+    keeps_frames_near: bool = False  # whether a deep tree's frames use shared memory too
     adds_more_than_it_reads: bool = False  # so that sums, not keys, gain most from shared memory
     writes_sums_once: bool = False  # so that sums gain nothing from shared memory
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WalkMethod(Method, ABC):
-    """Takes a tile of rows through every split."""
+    """The base of the methods that take a tile of rows through the trees' splits."""
 
     walk: Walk
 
@@ -104,7 +104,7 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Assembly(Struct):
-    """For each column of the result, the slots that add up to it."""
+    """Tells native code which slots add up to each column of the result."""
 
     column_starts: NDArray[Any]
     addends: NDArray[Any]

@@ -15,7 +15,7 @@ from skshap_gpu._layout._splits import Keys, Splits
 from skshap_gpu._machine._native import Struct, host_module, record
 from skshap_gpu._machine._resources import preparing_threads
 
-# Many chunks let a few rows keep a whole GPU busy, but each has sums to clear and to add up.
+# Many chunks let a few rows keep a whole GPU busy, but each chunk has sums to clear and to add up.
 _LEAST_WORK = 192
 _FEW_CHUNKS_WITH_PAIRS, _FEW_CHUNKS, _MANY_CHUNKS = 8, 16, 256
 _WORK_PER_SLOT = 16
@@ -48,8 +48,7 @@ def unpack_pairs(pairs: bytes) -> Indices:
 
 
 def find_pairs(splits: Splits, columns: Columns) -> tuple[Indices, Indices]:
-    """Returns the wanted pairs that share a path, as (2, pairs), and by tree its splits'
-    partners."""
+    """Returns the wanted pairs that share a path, as (2, pairs), and each tree's partner count."""
     pairs, n_partners = b"", np.zeros(splits.n_trees, np.int64)
     if columns.has_pairs:
         choice = PairChoice.of(splits.keys, columns).on_host()
@@ -58,7 +57,7 @@ def find_pairs(splits: Splits, columns: Columns) -> tuple[Indices, Indices]:
 
 
 def chunk_trees(splits: Splits, work: Floats, n_pairs: int) -> Indices:
-    """Returns where each chunk's trees start. ``work`` is each tree's for one row, in splits."""
+    """Returns the first tree of each chunk. ``work`` is each tree's cost for a row, in splits."""
     total, n_keys, output = work.sum(), len(splits.keys.columns), splits.outputs
     few = _FEW_CHUNKS_WITH_PAIRS if n_pairs else _FEW_CHUNKS
     thrifty = min(_WORK_PER_SLOT * (n_keys + n_pairs), total / few)
@@ -77,9 +76,9 @@ def assign_slots(
 ) -> tuple[NDArray[Any], Sums]:
     """Returns the chunks' records, and what their slots sum.
 
-    A chunk has a slot for each key column, then one for each of its pairs, and repeats each for
-    every output that its trees carry. ``first_steps`` says where each tree's passes or forks
-    start, and ``chunk_pairs`` is the ChunkPairs of csrc/layout/pairs.h.
+    A chunk has a slot for each key column, and then one for each of its pairs. Every slot is
+    repeated for each output that the chunk's trees carry. ``first_steps`` says where each tree's
+    passes or forks start, and ``chunk_pairs`` is the ChunkPairs of csrc/layout/pairs.h.
     """
     players, n_chunks = splits.keys.columns["player"], len(first_trees) - 1
     pairs, n_pairs = chunk_pairs or (b"", bytes(8 * n_chunks))

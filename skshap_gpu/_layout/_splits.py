@@ -29,7 +29,7 @@ class Encoding(Struct):
 
 
 class Keys:
-    """Each used feature's thresholds in order. A value's key is its rank among those."""
+    """Holds each used feature's sorted thresholds. A value's key is its rank among them."""
 
     def __init__(self, forest: Forest, player_of: Indices | None = None) -> None:
         """``player_of`` takes the place of the forest's own ``players``."""
@@ -49,7 +49,10 @@ class Keys:
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """Some trees, each as one output sees it, or as ``width`` outputs that share a walk do."""
+    """Trees with their splits in pre-order, from which every method is laid out.
+
+    Each tree here feeds one output, or ``width`` outputs that share a walk.
+    """
 
     trees: NDArray[Any]  # OrderedTree of csrc/layout/records.h, sorted by output, each with a split
     width: int
@@ -80,7 +83,7 @@ class Splits:
 
     @cached_property
     def leaf_counts(self) -> Indices:
-        """The leaves that are not zero, as (trees, the number of features on the path)."""
+        """Each tree's count of non-zero leaves, by the number of features on the leaf's path."""
         counts = np.zeros((self.n_trees, self.trees["most_features"].max() + 1), np.int64)
         host_module().count_leaves(self.trees, counts, preparing_threads())
         return counts
@@ -107,8 +110,10 @@ class Splits:
         return replace(self, trees=trees, scales=self.scales[outputs.start : outputs.stop])
 
     def without(self, leaves: Flags) -> Splits:
-        """Returns the trees with these leaves, as (splits, 2), made zero, and what is then all zero
-        dropped."""
+        """Returns the trees with the flagged leaves set to zero, and all-zero branches dropped.
+
+        ``leaves`` has the shape (splits, 2), with a flag for each child of each split.
+        """
         trees = self.trees.copy()
         owner = host_module().clear_leaves(trees, self.starts, leaves, preparing_threads())
         return replace(self, trees=trees[trees["n_splits"] > 0], owner=owner)
@@ -117,7 +122,7 @@ class Splits:
 def order_splits(
     keys: Keys, outputs: Indices, centres: Floats, width: int, sources: range
 ) -> Splits:
-    """Orders those of the forest's trees in ``sources`` that feed ``outputs``.
+    """Returns the ``Splits`` of the trees in ``sources`` that feed some of the ``outputs``.
 
     ``centres`` has a typical leaf of each tree, as (trees, leaf width).
     """

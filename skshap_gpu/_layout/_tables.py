@@ -18,18 +18,18 @@ from skshap_gpu._layout._splits import Splits
 from skshap_gpu._machine._native import Struct, constant, cpu_module, record
 from skshap_gpu._machine._resources import preparing_threads
 
-# Sections are planned apart, each on a thread. Larger ones find more patches to merge, but large
-# trees have few in common.
+# Each section of the trees is planned on one thread. A larger section has more patches to merge,
+# unless its trees are large, since large trees have few patches in common.
 _SECTION_SPLITS, _LARGE_TREE_SPLITS = 2**14, 128
-_COUNTED_CELLS = 2**17  # of a background, between two looks for Ctrl-C on each thread
+_COUNTED_CELLS = 2**17  # background cells that a thread counts between checks for Ctrl-C
 _LEAST_CHUNKS = 8
-# In splits of the walk.
+# The cost of each operation of a look-up, in splits of a walk.
 _PATCH_WORK, _STEP_WORK, _MAP_WORK, _FLUSH_WORK = 0.5, 0.04, 0.4, 0.4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LookupTables(Method):
-    """Values that were worked out ahead, for every way in which a row can meet a few splits."""
+    """The method that looks up values, stored for every way a row can meet a few splits."""
 
     name = "tables"
 
@@ -63,8 +63,10 @@ class TableSource(Struct):
 
 
 class Patches:
-    """The groups of leaves that each get a table. They depend on the model and the columns alone,
-    so they can be filled for several backgrounds."""
+    """The groups of leaves that each get a table.
+
+    The patches depend on the model and the columns alone, so they serve several backgrounds.
+    """
 
     def __init__(
         self,
@@ -100,12 +102,12 @@ class Patches:
             + _MAP_WORK * np.unpackbits(real["mapped_axes"]).sum()
             + _FLUSH_WORK * np.unpackbits(real["flushed_lanes"]).sum()
         )
-        # With the adding up of the slots, which a walk has few of.
+        # This includes adding up the slots, of which tables have many more than a walk does.
         self.full_work = self.work + len(self._sums) * (1 if columns.has_pairs else 0.25)
 
     def fill(self, background: Background | None) -> tuple[LookupTables, Floats]:
-        """Returns the tables and, by output, the total of their leaves that the background
-        reaches."""
+        """Returns the tables, and for each output the sum of the tabled leaves that the
+        background's rows reach."""
         output, features = self._sums.output, self._sums.features
         term = np.unique(features[0] << 32 | features[1], return_inverse=True)[1]
         _, firsts, folded = np.unique(

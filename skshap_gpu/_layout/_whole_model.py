@@ -48,17 +48,20 @@ class WholeModel(Struct):
 
 @dataclass(frozen=True)
 class Addition:
-    """One forest's place in the whole."""
+    """One forest to be joined, with the places of its outputs and features in the whole model."""
 
     splits: Splits
     register_of: Indices  # by output
     first_position: int  # of its used features, among the input's columns
-    features: Indices  # by its own feature, the whole model's
+    features: Indices  # for each of the forest's features, its number in the whole model
 
 
 class JoinedTrees:
-    """The trees of several forests as one. Each forest keeps key columns of its own, and the input
-    has the forests' used features side by side."""
+    """Joins the trees of several forests into one list of nodes.
+
+    Each forest keeps separate key columns, and the input has the forests' used features side by
+    side.
+    """
 
     def __init__(self, forests: Sequence[Addition], bases: Floats) -> None:
         self.bases, self.depth = bases, max(forest.splits.depth for forest in forests)
@@ -70,19 +73,19 @@ class JoinedTrees:
         n_nodes = n_thresholds = 0
         for forest in forests:
             keys = forest.splits.keys
-            own, roots = write_nodes(forest.splits)
-            nodes.append(self._moved(own[1:], forest.splits, n_nodes))
+            written, roots = write_nodes(forest.splits)
+            nodes.append(self._moved(written[1:], forest.splits, n_nodes))
             self._roots = np.append(self._roots, roots + np.uint32(n_nodes))
             registers = forest.register_of[forest.splits.outputs].astype(np.uint32)
             self._registers = np.append(self._registers, registers)
             self.sets = np.append(self.sets, keys.sets)
             self.players = np.append(self.players, forest.features[keys.columns["player"]])
 
-            columns.append(own_columns := keys.columns.copy())
-            own_columns["first_threshold"] += n_thresholds
-            own_columns["position"] += forest.first_position
+            columns.append(key_columns := keys.columns.copy())
+            key_columns["first_threshold"] += n_thresholds
+            key_columns["position"] += forest.first_position
             thresholds.append(keys.encoding.thresholds)
-            n_nodes, n_thresholds = n_nodes + len(own) - 1, n_thresholds + len(thresholds[-1])
+            n_nodes, n_thresholds = n_nodes + len(written) - 1, n_thresholds + len(thresholds[-1])
         self._nodes = _end_to_end(nodes)
         self.encoding = Encoding(
             _end_to_end(columns), np.concatenate(thresholds), len(self.players), 0
@@ -92,7 +95,7 @@ class JoinedTrees:
         """Renumbers a forest's nodes to follow those already joined, and unscales its leaves."""
         test, shift = nodes["test"], splits.keys.encoding.key_shift
         test["column"] += len(self.players)
-        # Forests differ in how far they shift their keys, so here none does.
+        # Forests differ in how far they shift their keys, so the joined keys are not shifted.
         low, span = test["low"], test["span"]
         is_numeric = (test["shape"] & constant("kIsCategorical")) == 0
         first, end = low >> shift, (low + span) >> shift
@@ -119,5 +122,5 @@ class JoinedTrees:
 
 
 def _end_to_end(records: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    """NumPy would drop the records' padding."""
+    """Concatenates records as bytes, because NumPy would drop their padding."""
     return np.concatenate([each.view(np.uint8) for each in records]).view(records[0].dtype)

@@ -1,1 +1,1 @@
-"""The face that shap's users know: ``TreeExplainer``, over ``ShapTransformer``."""
+"""shap's interface to the core: ``TreeExplainer``, and ``accelerate_shap`` with its patches."""

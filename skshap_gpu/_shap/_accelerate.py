@@ -1,4 +1,4 @@
-"""The switch that puts shap's own classes on our engine."""
+"""``accelerate_shap``, which makes shap's classes run on this package's engine."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from skshap_gpu._explain._explanation import import_shap
 
 
 class Acceleration:
-    """What ``accelerate_shap`` returns. A ``with`` block leaves shap as it found it."""
+    """The handle that ends an acceleration. A ``with`` block restores shap's earlier state."""
 
     def __init__(self, was_on: bool) -> None:
         self._was_on = was_on

@@ -1,5 +1,8 @@
-"""The explainer that shap makes under ``accelerate_shap``. It keeps shap's conventions where
-``TreeExplainer`` has others, and hands to shap whatever that would refuse or ignore."""
+"""The explainer that shap makes under ``accelerate_shap``.
+
+It keeps shap's conventions where ``TreeExplainer`` has different ones. Whatever ``TreeExplainer``
+would refuse or ignore goes to a fallback, which is an unpatched explainer of shap's.
+"""
 
 from __future__ import annotations
 
@@ -33,10 +36,10 @@ from skshap_gpu._types import (
     VectorLike,
 )
 
-SHAPS_INIT = shap.TreeExplainer.__init__
+_UNPATCHED_INIT = shap.TreeExplainer.__init__
 
 _REFUSALS = (TypeError, ValueError)
-_OF_SHAPS_ALONE = ("data_missing", "link", "linearize_link", "masker", "output_names")
+_FALLBACK_ATTRIBUTES = ("data_missing", "link", "linearize_link", "masker", "output_names")
 
 
 class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
@@ -48,14 +51,14 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
             return
         refusal = None
         try:
-            self.__dict__.clear()  # of what shap.Explainer has set
+            self.__dict__.clear()  # shap.Explainer may have set attributes already
             if self._start(model, *args, **kwargs):
                 return
         except _REFUSALS as error:
             refusal = error
         self.__dict__.clear()
         self.__class__ = shap.TreeExplainer
-        _by_shap(lambda: SHAPS_INIT(self, model, *args, **kwargs), refusal)
+        _by_shap(lambda: _UNPATCHED_INIT(self, model, *args, **kwargs), refusal)
 
     def _start(
         self,
@@ -68,7 +71,8 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
         link: Any = None,
         linearize_link: Any = None,
     ) -> bool:
-        """Returns False if shap's numbers would follow another convention than ours."""
+        """Initializes the explainer. Returns False if shap has to answer, because its numbers
+        follow another convention for these arguments."""
         if approximate or model_output == "predict":
             return False
         masker = data
@@ -91,52 +95,59 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
             self.data_feature_names = list(data.columns) if feature_names is None else feature_names
         if (default := self._explainers.default) is None:
             return True
-        if self._is_left_to_a_booster():  # until the first call, shap has an array even of one
+        if self._is_left_to_a_booster():  # shap then has an array until the first call
             self.expected_value = np.atleast_1d(self.expected_value)
         return not differs_from_shap(model, default.ensemble, model_output)
 
-    # ---- shap's own members, which a script may edit ----
+    # ---- shap's attributes, which a script may edit ----
 
     @cached_property
     def _masker(self) -> Any:
-        """As in shap, it may share the user's array. A pickle leaves it out."""
+        """The background as a masker, which may share the user's array, as in shap.
+
+        A pickle leaves the masker out, so this property makes it again after loading.
+        """
         if (rows := copy.deepcopy(self._explainers.background)) is None:
             return None
         return self._keep("_masker", shap.maskers.Independent(rows, max_samples=len(rows)))
 
     @cached_property
-    def _shaps(self) -> Any:
-        """shap's own explainer, which is made only once something needs it."""
+    def _fallback(self) -> Any:
+        """An unpatched explainer of shap's for the same model, made when first needed."""
         explainers = self._explainers
-        if not self._is_left_to_a_booster():  # which shap asks anew in each call
+        if not self._is_left_to_a_booster():  # shap reads a booster anew at each call
             explainers.check_unchanged()
         made = object.__new__(shap.TreeExplainer)
         settings = self.model_output, self.feature_perturbation, self.feature_names
-        SHAPS_INIT(made, explainers.model, self._masker, *settings)
+        _UNPATCHED_INIT(made, explainers.model, self._masker, *settings)
         if self._library == "xgboost" and explainers.default is not None:
             # shap would have counted the trees before any further training.
             made.model.tree_limit = explainers.default.ensemble.members[0].forest.n_trees
-        return self._keep("_shaps", made)
+        return self._keep("_fallback", made)
 
     def _keep(self, name: str, member: Any) -> Any:
-        """Sets the member, and notes what it holds now."""
+        """Sets the attribute, and records its fingerprint so that a script's edits are noticed."""
         setattr(self, name, member)
         if member is not None and self._is_bare():
-            self._as_kept: Any = vars(self).get("_as_kept", {}) | {name: _fingerprint(member)}
+            self._fingerprints: Any = vars(self).get("_fingerprints", {}) | {
+                name: _fingerprint(member)
+            }
         return member
 
     def _hand_over_if_edited(self) -> bool:
-        kept = vars(self).get("_as_kept", {}).items()
+        kept = vars(self).get("_fingerprints", {}).items()
         if is_edited := any(_fingerprint(vars(self)[name]) != was for name, was in kept):
             self._hand_over()
         return is_edited
 
     def _hand_over(self) -> None:
-        """Makes this an explainer of shap's own, for good."""
-        shaps = self._shaps
-        members = vars(shaps) | {key: value for key, value in vars(self).items() if key[0] != "_"}
+        """Turns this object into a plain ``shap.TreeExplainer``, permanently."""
+        fallback = self._fallback
+        members = vars(fallback) | {
+            key: value for key, value in vars(self).items() if key[0] != "_"
+        }
         if callable(self.expected_value):
-            members["expected_value"] = MethodType(shaps.expected_value.__func__, self)
+            members["expected_value"] = MethodType(fallback.expected_value.__func__, self)
         self.__dict__ = members
         self.__class__ = shap.TreeExplainer
 
@@ -149,21 +160,22 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
 
     @property
     def model(self) -> Any:
-        """shap's own account of the trees, if it can read them."""
+        """shap's ``TreeEnsemble`` if shap can read the model, and otherwise a ``TreeModel``."""
         try:
-            return self._shaps.model
-        except Exception:  # which is what shap raises for some models
+            return self._fallback.model
+        except Exception:  # shap raises a plain Exception for some models
             return super().model
 
     def __getattr__(self, name: str) -> Any:
-        if name in _OF_SHAPS_ALONE:
-            return getattr(self._shaps, name)
+        if name in _FALLBACK_ATTRIBUTES:
+            return getattr(self._fallback, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     # ---- Answers ----
 
     def __call__(self, X: ShapRows, *args: Any, **kwargs: Any) -> Explanation:
-        # shap's calls the two methods below, and names the values after X's own columns.
+        # shap's __call__ uses the two methods below, and names the values after X's columns. That
+        # would be wrong for a pipeline, whose steps make other features.
         default = self._explainers.default
         has_steps = default is None or default.ensemble.has_steps
         return (TreeExplainer if has_steps else shap.TreeExplainer).__call__(
@@ -196,14 +208,15 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
         is_pairs = method != "shap_values"
         by_booster = self._is_left_to_a_booster() and not (is_pairs and self._library == "lightgbm")
         sets_base = by_booster and not (is_pairs and self._library == "catboost")
-        # shap's own code counts trees where we count rounds, and keeps a forest's divisor.
+        # Under a tree_limit, shap's C++ code counts trees where this package counts rounds, and
+        # still divides a forest's sum by its full number of trees.
         is_whole = limit is None or (is_integer(limit) and limit < 0)
         is_alike = (is_whole or sets_base) and not options.get("approximate")
         # shap keeps a copy of other models' trees, so only a booster's changes matter to it.
         checks_model = by_booster if self._is_bare() else options.get("check_additivity", False)
         refusal = None
         if is_alike and not reads_rows_otherwise(self._explainers.model, X):
-            if sets_base:  # in place of whatever a script has put there
+            if sets_base:  # so expected_value is set again, even if a script has edited it
                 self._tree_limit = NO_LIMIT_YET
             try:
                 answers, rows, table = self._prepare(X, limit, checks_model)
@@ -216,9 +229,9 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
                     expected = list(np.ravel(self.expected_value))
                     self.expected_value = expected if len(expected) > 1 else expected[0]
                 return values[0] if rows.is_single else values
-        values = _by_shap(lambda: getattr(self._shaps, method)(X, y, limit, **options), refusal)
+        values = _by_shap(lambda: getattr(self._fallback, method)(X, y, limit, **options), refusal)
         if self.model_output != "log_loss":
-            self.expected_value, self._tree_limit = self._shaps.expected_value, NO_LIMIT_YET
+            self.expected_value, self._tree_limit = self._fallback.expected_value, NO_LIMIT_YET
         return values
 
     def _expected_loss(self, y: Any) -> Any:
@@ -231,13 +244,14 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
                 return super()._expected_loss(y)
             except _REFUSALS as error:
                 refusal = error
-        return _by_shap(lambda: self._shaps.expected_value(y), refusal)
+        return _by_shap(lambda: self._fallback.expected_value(y), refusal)
 
     def _is_bare(self) -> bool:
-        """Returns whether the model is no pipeline or wrapper, of which shap reads none."""
+        """Returns whether the model is no pipeline or wrapper. shap reads only such models."""
         return library_of(self._explainers.model) is not None
 
     def _is_left_to_a_booster(self) -> bool:
+        """Returns whether shap would ask the model's library for the values."""
         return self._library in BOOSTERS and self.feature_perturbation == "tree_path_dependent"
 
     def assert_additivity(self, phi: Values, model_output: VectorLike | float) -> None:
@@ -250,7 +264,7 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
         return object.__reduce_ex__(self, protocol)
 
     def __getstate__(self) -> dict[str, Any]:
-        left_out = ("_shaps", "_masker", "_as_kept")
+        left_out = ("_fallback", "_masker", "_fingerprints")
         return {key: value for key, value in super().__getstate__().items() if key not in left_out}
 
     def save(
@@ -259,8 +273,11 @@ class AcceleratedTreeExplainer(TreeExplainer, shap.TreeExplainer):
         model_saver: Serializer | None = None,
         masker_saver: Serializer | None = None,
     ) -> None:
-        """``shap.Explainer.load`` reads a class first, and asks that for its arguments. So the file
-        loads in a process that is not accelerated, too."""
+        """Write the class and then the explainer.
+
+        ``shap.Explainer.load`` reads a class first, and asks that class for its arguments. So the
+        file also loads in a process that is not accelerated.
+        """
         if self._hand_over_if_edited():
             self.save(out_file)
             return
@@ -294,6 +311,7 @@ def _fingerprint(member: Any) -> Any:
 
 
 def _by_shap(run: Callable[[], Any], refusal: Exception | None) -> Any:
+    """Runs shap's code. If that fails too, its error gets a note of this package's ``refusal``."""
     try:
         return run()
     except Exception as error:

@@ -19,13 +19,13 @@ from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._features import default_names
 from skshap_gpu._shap._rows import Rows
 
-# Scripts index the expected value of these libraries' models, which shap leaves as an array of one.
+# For these libraries, shap leaves a single expected value in an array, which scripts index.
 _KEEP_AN_AXIS = ("sklearn", "pyspark", "builtins", "econml", "gpboost", "ngboost", "pyod")
 
 
 @dataclass(slots=True)
 class Answers:
-    """The explainer of one call, and the output that was asked of it."""
+    """Asks the core for one call's results, and converts them to shap's conventions."""
 
     explainer: Explainer
     model_output: str | int
@@ -40,8 +40,10 @@ class Answers:
 
     @property
     def is_share(self) -> bool:
-        """Whether the one raw output is a class's share, of which shap keeps both. A dict of trees
-        has the columns that it was written with."""
+        """Whether the one raw output is a probability, for which shap gives both classes.
+
+        A dict of trees is the exception: it keeps the outputs that it was written with.
+        """
         is_probability = self.explainer.ensemble.link.kind is LinkKind.PROBABILITY
         return self.is_binary and is_probability and self.library != "builtins"
 
@@ -58,10 +60,12 @@ class Answers:
 
     @property
     def dtype(self) -> type[np.floating[Any]]:
-        """shap has XGBoost work out path-dependent values, which it does in float32."""
+        """The dtype that shap gives. Its path-dependent values for XGBoost come from XGBoost
+        itself, in float32."""
         return np.float32 if self.library == "xgboost" and self.is_path_dependent else np.float64
 
     def by_output(self) -> NDArray[Any]:
+        """Returns the expected value of each output that shap gives."""
         expected = self.explainer.expected_value(self.runtime)
         expected = np.concatenate([1 - expected, expected]) if self.has_both_classes else expected
         return expected.astype(self.dtype)
@@ -80,7 +84,7 @@ class Answers:
         return rows.offset - sum(member.forest.base for member in self.explainer.ensemble.members)
 
     def bases(self, rows: Rows, n_rows: int) -> NDArray[Any]:
-        """Returns what each row's values start from."""
+        """Returns each row's base value: the expected value plus any offset of the row."""
         bases = np.tile(self.by_output(), (n_rows, 1))
         if rows.offset is not None:
             bases += self.shifts(rows)
@@ -112,8 +116,8 @@ class Answers:
         )
 
     def _stays_sparse(self, rows: Rows) -> bool:
-        is_lightgbms = self.library == "lightgbm" and sparse.issparse(rows.source)
-        return is_lightgbms and len(self.by_output()) == 1 and not rows.is_single
+        is_sparse_lightgbm = self.library == "lightgbm" and sparse.issparse(rows.source)
+        return is_sparse_lightgbm and len(self.by_output()) == 1 and not rows.is_single
 
     def _feature_names(self, rows: Rows, table: Table, given: list[Any] | None) -> Any:
         if not self.explainer.ensemble.has_steps and table.header is not None:
@@ -123,7 +127,10 @@ class Answers:
 
 
 def check_offset(rows: Rows, library: str | None, model_output: str | int) -> None:
-    """An offset moves only the base of raw values. Those in other units would depend on it."""
+    """Raises ``ValueError`` if the rows have an offset that the values cannot follow.
+
+    In raw units an offset moves only the base value. In other units it would change the values too.
+    """
     if rows.offset is None:
         return
     if library != rows.offset_for:

@@ -1,6 +1,6 @@
-"""Where shap explains something else than ``TreeExplainer`` does, without being wrong about it.
+"""Finds the cases in which shap explains another quantity than ``TreeExplainer`` does.
 
-Under ``accelerate_shap``, shap answers there itself.
+shap is not wrong in these cases, so under ``accelerate_shap`` they are left to shap.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from skshap_gpu._models._ensemble import Ensemble
 from skshap_gpu._models._readers import library_of
 from skshap_gpu._shap._rows import has_offset
 
-# shap explains the outcome of each group, where their predict gives the differences.
+# For these models shap explains each group's outcome, but predict gives the groups' differences.
 _BY_OUTCOME = {"causalml.CausalRandomForestRegressor", "causalml.CausalTreeRegressor"}
 _SQUARED_ERRORS = (None, "regression", "regression_l2", "mse")
 
@@ -57,7 +57,11 @@ def _has_another_loss(model: Any, ensemble: Ensemble) -> bool:
 
 
 def reads_rows_otherwise(model: Any, X: Any) -> bool:
-    """shap counts the first row's offset, and gives a DMatrix to the booster as it is."""
+    """Returns whether shap would read X differently.
+
+    shap takes the first row's offset for all rows. It also gives a DMatrix to the booster
+    unchanged, and so ignores the model's ``missing``.
+    """
     if "xgboost.DMatrix" not in class_names(X):
         return has_offset(X)
     missing = getattr(model, "missing", None)

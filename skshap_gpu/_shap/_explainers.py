@@ -1,5 +1,4 @@
-"""The core objects behind one ``TreeExplainer``: its default one, and one for the latest call that
-needed another, because of a ``tree_limit`` or of labels that only a table has."""
+"""The core explainers behind one ``TreeExplainer``."""
 
 from __future__ import annotations
 
@@ -55,18 +54,25 @@ _COMPARED_ROWS = 128
 
 @dataclass(eq=False)
 class Explainers:
-    """A model and its background, with the explainers that have been made of them."""
+    """Holds a model and its background, and finds the core explainer for each call.
 
-    model: Any  # with any files loaded
-    paths: Any  # from which those came, in the model's own shape
+    Most calls use the default explainer. A call needs another if it has a ``tree_limit``, or if its
+    table supplies category labels that the model does not store. The latest of those is kept too.
+    """
+
+    model: Any  # with each path replaced by the model that was loaded from it
+    paths: Any  # the paths that were given, as paths_in returns them
     background: Any
     weights: Floats | None
     units: Units
     default: Explainer | None = None  # None until a pipeline that states no columns meets a table
     parameter: int | None = None  # of NGBoost's distribution, if only one is explained
-    weighs_branches: bool = False  # the background's rows do, for path-dependent values
+    weighs_branches: bool = (
+        False  # whether the background gives the covers of path-dependent values
+    )
     _watch: Watch | None = field(default=None, init=False)
-    # What the default was made from. A pickle leaves it out, as it has the model itself.
+    # The model and columns from which the default was made. A pickle leaves them out, because they
+    # can be read from the model again.
     _reading: tuple[FittedModel, Table] | None = field(default=None, init=False)
     _latest: tuple[Hashable, Explainer] | None = field(default=None, init=False)
 
@@ -92,7 +98,7 @@ class Explainers:
         return made
 
     def follow(self, model_output: str | int, perturbation: str) -> None:
-        """Takes on the options that a pickle stores with the ``TreeExplainer`` itself."""
+        """Sets the options that are pickled with the ``TreeExplainer`` and not with this object."""
         self.parameter = parameter_of(model_output)
         self.weighs_branches = self.background is not None and perturbation != "interventional"
 
@@ -131,7 +137,7 @@ class Explainers:
     def check_current(
         self, explainer: Explainer, rows: Rows, table: Table, limit: int | None
     ) -> None:
-        """Raises ``ValueError`` unless the user's model still is what answers this call."""
+        """Raises ``ValueError`` if the user's model has changed since ``explainer`` was made."""
         watch = self._watch
         assert self.default is not None  # as there is an explainer
         assert watch is not None
@@ -155,12 +161,12 @@ class Explainers:
         return watch is not None and (watch.has_changed() or watch.may_have_changed())
 
     def doubt(self) -> None:
-        """Has the next check read the model again."""
+        """Makes the next ``check_current`` read the model again."""
         if self._watch is not None:
             self._watch.doubt()
 
     def check_unchanged(self) -> None:
-        """The same without rows, for one who is about to read the user's model."""
+        """Checks as ``check_current`` does, but without rows, before shap reads the model."""
         has_changed = self._watch is not None and self._watch.has_changed()
         if has_changed or (self._reading is not None and not predicts_as_read(self._reading[0])):
             raise _changed_model()
@@ -230,7 +236,7 @@ class Explainers:
         return self.default
 
     def _read_again(self, default: Explainer, rows: Rows | None) -> tuple[FittedModel, Table]:
-        """The user may have trained the model again since it was read."""
+        """Reads the model again, and raises if its trees are no longer those of ``default``."""
         model, columns = self._read(rows and rows.source)
         ensembles = default.ensemble, with_tree_limit(model, None).ensemble
         bases = [sum(member.forest.base for member in each.members) for each in ensembles]
@@ -264,7 +270,7 @@ class Explainers:
 
     @classmethod
     def from_format_1(cls, state: Any) -> Explainers:
-        """That format had a whole ``ShapTransformer``, which has loaded itself."""
+        """Loads format 1, which stored a whole ``ShapTransformer`` in place of the explainer."""
         names = ("model", "background", "weights", "model_output", "usual")
         if not isinstance(state, dict) or state.keys() != set(names):
             raise damaged("TreeExplainer", "It lacks the model.")
@@ -289,7 +295,10 @@ def _changed_model() -> ValueError:
 
 
 def _tree_hashes(ensemble: Ensemble) -> list[int]:
-    """Returns a hash of each tree, without the places and codes that depend on a table."""
+    """Returns a hash of each tree's thresholds and leaves.
+
+    Column positions and category codes are left out, because they depend on the table.
+    """
     found = []
     for forest in (member.forest for member in ensemble.members):
         is_numeric = (forest.left != LEAF) & ~forest.is_categorical
@@ -316,9 +325,9 @@ def _check_rows(explainer: Explainer, table: Table, rows: Rows) -> None:
 
 
 def _unknown_levels(ensemble: Ensemble, table: Table) -> Hashable:
-    """Some models store a category's codes but not its labels, which only a table can supply.
+    """Returns the levels that the table declares, or None if the model needs none of them.
 
-    Returns what such a table declares, or None if the model needs nothing from it.
+    Some models store a category's codes but not its labels, which only a table can supply.
     """
     for member in ensemble.members:
         if not member.rules.arrays_hold_codes or (member.steps is None and not table.label_columns):

@@ -1,4 +1,4 @@
-"""``TreeExplainer.model``: the trees as they were read, with the ``predict`` of shap's."""
+"""``TreeExplainer.model``, which predicts from the trees as they were read."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _MODEL_TYPES = ("xgboost", "lightgbm", "catboost", "gpboost", "pyspark")
 
 @dataclass(frozen=True, eq=False)
 class TreeModel:
-    """The model that a ``TreeExplainer`` explains."""
+    """The model that a ``TreeExplainer`` explains, with the members of shap's ``TreeEnsemble``."""
 
     model_output: str | int
     _model: Any = field(repr=False)

@@ -17,7 +17,7 @@ from skshap_gpu._types import (
     ShapOutput,
 )
 
-# The core's units for each of shap's outputs. A loss does not depend on them.
+# The core's units for each of shap's outputs. A loss is the same in any units.
 _UNITS: dict[str, Units] = {
     "raw": "raw",
     "predict": "response",
@@ -33,7 +33,7 @@ def check_output(model_output: Any) -> str:
 
 
 def parameter_of(model_output: str | int) -> int | None:
-    """A number chooses one parameter of NGBoost's distribution."""
+    """Returns the parameter of NGBoost's distribution that a numeric ``model_output`` chooses."""
     return None if isinstance(model_output, str) else int(model_output)
 
 
@@ -78,7 +78,7 @@ def warn_of_approximate(approximate: Any) -> None:
 
 
 def settle_tree_limit(tree_limit: Any) -> int | None:
-    """The boosters write every tree as -1, or as 0."""
+    """Returns the limit in the core's terms. Both -1 and 0 mean all trees, as in the boosters."""
     if tree_limit is None:
         return None
     if not is_integer(tree_limit):
@@ -105,7 +105,7 @@ def check_names(feature_names: list[Any] | None, n_features: int) -> None:
 
 
 def _check_background_would_help(model: Any, model_output: str) -> None:
-    """Sees to it that nobody is sent for a background that the model then refuses."""
+    """Raises if the model takes no background, so that no error advises the user to pass one."""
     check_explainable(model)
     if is_trained(model):
         subject = f'model_output="{model_output}" needs a background, which'

@@ -1,6 +1,7 @@
-"""The methods that ``accelerate_shap`` wraps. Importing this imports shap, and changes nothing.
+"""The methods of shap and joblib that ``accelerate_shap`` wraps.
 
-They are wrapped inside their classes, so it does not matter who has already imported those.
+Each method is replaced inside its class, so a patch also reaches code that imported the class
+earlier. Importing this module imports shap, and applies no patch.
 """
 
 from __future__ import annotations
@@ -23,68 +24,75 @@ from skshap_gpu._shap._workers import with_acceleration
 
 Function = Callable[..., Any]
 
-# shap takes long to say that it reads the first three, and does not know the others. Of any other
-# model it is asked itself, since a library that hears "no" may go on to explain other units.
-_ANSWERED_HERE = ("xgboost", "lightgbm", "catboost", "sksurv", "treelite")
+# For these libraries, this package says whether a model is supported: shap is slow to answer for
+# the first three, and does not know the others. For any other model shap's answer stands, because a
+# caller that is told "no" may go on to explain the model in other units.
+_DECIDED_HERE = ("xgboost", "lightgbm", "catboost", "sksurv", "treelite")
 _SUBMIT = "submit" if hasattr(LokyBackend, "submit") else "apply_async"  # before joblib 1.5
 
 
 class _Patch:
-    """Our wrapper around a method, which another library may have wrapped before, or may later."""
+    """A removable wrapper around one method, which another library may wrap as well."""
 
-    def __init__(self, owner: type, name: str, ours: Function) -> None:
-        """``ours`` takes the method that it wraps, and then that method's arguments."""
+    def __init__(self, owner: type, name: str, replacement: Function) -> None:
+        """``replacement`` takes the original method, and then that method's arguments."""
         self._owner, self._name, self._is_on = owner, name, True
         self._previous = inspect.getattr_static(owner, name)
         is_unbound = isinstance(self._previous, classmethod | staticmethod)
-        theirs = self._previous.__func__ if is_unbound else self._previous
+        original = self._previous.__func__ if is_unbound else self._previous
 
-        @functools.wraps(theirs)
+        @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return ours(theirs, *args, **kwargs) if self._is_on else theirs(*args, **kwargs)
+            return (
+                replacement(original, *args, **kwargs) if self._is_on else original(*args, **kwargs)
+            )
 
         self._wrapper = type(self._previous)(wrapper) if is_unbound else wrapper
         setattr(owner, name, self._wrapper)
 
     def remove(self) -> None:
-        """Under another library's wrapper, ours has to stay, and only passes calls on."""
+        """Restores the original method. If another library has wrapped this wrapper, the wrapper
+        has to stay, and from now on only passes calls through."""
         self._is_on = False
         if vars(self._owner).get(self._name) is self._wrapper:
             setattr(self._owner, self._name, self._previous)
 
 
-def _init(theirs: Function, self: Any, *args: Any, **kwargs: Any) -> None:
-    if type(self) is not shap.TreeExplainer:  # a subclass may rely on shap's insides
-        theirs(self, *args, **kwargs)
+def _init(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
+    if type(self) is not shap.TreeExplainer:  # a subclass may rely on shap's internals
+        original(self, *args, **kwargs)
         return
     self.__class__ = AcceleratedTreeExplainer  # as shap.Explainer turns itself into a subclass
     self.__init__(*args, **kwargs)
 
 
-def _supports(theirs: Function, model: Any, masker: Any) -> bool:
+def _supports(original: Function, model: Any, masker: Any) -> bool:
     library = library_of(model)
-    is_ours = library is not None and library.package in _ANSWERED_HERE
-    if is_ours and TreeExplainer.supports_model_with_masker(model, masker):
+    is_known = library is not None and library.package in _DECIDED_HERE
+    if is_known and TreeExplainer.supports_model_with_masker(model, masker):
         return True
-    return theirs(model, masker)
+    return original(model, masker)
 
 
-def _load(theirs: Function, cls: Any, in_file: Any, *args: Any, **kwargs: Any) -> Any:
-    """shap's files begin with a class, and those of our ``TreeExplainer`` with the explainer."""
+def _load(original: Function, cls: Any, in_file: Any, *args: Any, **kwargs: Any) -> Any:
+    """Loads a file of this package's ``TreeExplainer``, and leaves any other file to shap.
+
+    The first pickle tells the two apart: it is the explainer itself, where shap's is a class.
+    """
     instantiates = kwargs.get("instantiate", args[2] if len(args) > 2 else True)
     if instantiates and in_file.seekable():
         start = in_file.tell()
         if isinstance(first := pickle.load(in_file), TreeExplainer):
             return first
         in_file.seek(start)
-    return theirs(cls, in_file, *args, **kwargs)
+    return original(cls, in_file, *args, **kwargs)
 
 
-def _submit(theirs: Function, self: Any, func: Function, *args: Any, **kwargs: Any) -> Any:
-    return theirs(self, with_acceleration(func, f"{__name__}:switched_on"), *args, **kwargs)
+def _submit(original: Function, self: Any, func: Function, *args: Any, **kwargs: Any) -> Any:
+    return original(self, with_acceleration(func, f"{__name__}:switched_on"), *args, **kwargs)
 
 
-_OURS: tuple[tuple[type, str, Function], ...] = (
+_REPLACEMENTS: tuple[tuple[type, str, Function], ...] = (
     (shap.TreeExplainer, "__init__", _init),
     (shap.TreeExplainer, "supports_model_with_masker", _supports),
     (shap.Explainer, "load", _load),
@@ -95,11 +103,11 @@ _LOCK = threading.Lock()
 
 
 def switch(on: bool) -> bool:
-    """Returns whether it was on before."""
+    """Applies or removes the patches. Returns whether they were applied before the call."""
     with _LOCK:
         was_on = bool(_applied)
         if on and not was_on:
-            _applied.extend(_Patch(*each) for each in _OURS)
+            _applied.extend(_Patch(*each) for each in _REPLACEMENTS)
         while _applied and not on:
             _applied.pop().remove()
     return was_on

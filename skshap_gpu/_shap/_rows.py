@@ -21,14 +21,14 @@ from skshap_gpu._models._ensemble import Ensemble, Member
 
 @dataclass(frozen=True)
 class Rows:
-    """A table, and what a library's own holder of rows had beside it."""
+    """A call's table, with the names, offset and bins that a DMatrix or a Pool held beside it."""
 
     source: Any
-    is_single: bool = False  # it came as one row, so results have no axis for rows
-    names: Header | None = None  # that came with an array
+    is_single: bool = False  # whether X was one row, so that results have no axis for rows
+    names: Header | None = None  # the column names, where the source is an array
     offset: Floats | None = None  # as (rows, outputs)
-    offset_for: str | None = None  # the library whose models take it
-    cuts: list[Floats] | None = None  # by column, the edges of the bins that it was rounded to
+    offset_for: str | None = None  # the library whose models take the offset
+    cuts: list[Floats] | None = None  # by column, the edges of a QuantileDMatrix's bins
 
 
 def as_rows(X: Any, takes_documents: bool = False) -> Rows:
@@ -68,7 +68,7 @@ def _with_offset(rows: Rows, offset: Any, library: str) -> Rows:
 
 
 def check_bins(rows: Rows, ensemble: Ensemble) -> None:
-    """Raises ``ValueError`` if the rows were rounded to bins that the trees tell values within."""
+    """Raises ``ValueError`` if the rows were rounded to bins, and some split lies inside a bin."""
     if (cuts := rows.cuts) is not None and not all(_splits_at(m, cuts) for m in ensemble.members):
         raise ValueError(
             "This QuantileDMatrix keeps only each value's bin, and its bins are not those that the "
@@ -82,12 +82,12 @@ def _splits_at(member: Member, cuts: list[Floats]) -> bool:
     if member.steps is not None or len(cuts) != forest.n_features:
         return False
     is_numeric = (forest.left != LEAF) & ~forest.is_categorical & np.isfinite(forest.threshold)
-    # A value goes left if it is below an edge, and so at most the float32 before it.
+    # XGBoost sends a value left if it is below an edge, so a threshold is the float32 before one.
     edges = np.nextafter(forest.threshold.astype(np.float32), np.float32(np.inf))
     features, starts, nodes = forest.splits_by_feature
     return all(
-        np.isin(edges[own[is_numeric[own]]], cuts[feature]).all()
-        for feature, own in zip(features, np.split(nodes, starts[1:-1]), strict=False)
+        np.isin(edges[splits[is_numeric[splits]]], cuts[feature]).all()
+        for feature, splits in zip(features, np.split(nodes, starts[1:-1]), strict=False)
     )
 
 
@@ -104,14 +104,14 @@ def _from_dmatrix(matrix: Any) -> Rows:
     if "xgboost.QuantileDMatrix" in class_names(matrix):
         starts, edges = matrix.get_quantile_cut()
         cuts = np.split(edges, starts[1:-1].astype(np.int64))
-    values = np.full(stored.shape, np.nan, np.float32)  # what it does not store is missing
+    values = np.full(stored.shape, np.nan, np.float32)  # a cell that is not stored is missing
     values[stored.row, stored.col] = stored.data
     names = tuple(matrix.feature_names or ()) or None
     if not (levels := _dmatrix_levels(matrix)):
         return Rows(values, names=names, cuts=cuts)
     import pandas as pd
 
-    # Its codes follow its own levels, which need not be those that the model was trained on.
+    # The matrix's codes refer to its levels, which need not be the model's training levels.
     frame = pd.DataFrame(values)
     for column, labels in levels.items():
         codes = np.nan_to_num(values[:, column], nan=-1).astype(np.int64)
@@ -152,7 +152,7 @@ def _from_pool(pool: Any) -> Rows:
 
 
 def as_background(data: Any, takes_documents: bool) -> tuple[Rows, Floats | None]:
-    """Returns a copy of its rows, and their weights unless those are all alike."""
+    """Returns a copy of the background's rows, and their weights unless all are equal."""
     kinds = set(class_names(data))
     weights = None
     if "shap.Masker" in kinds:
@@ -193,7 +193,10 @@ def _from_summary(summary: Any) -> tuple[Any, Floats | None]:
 
 
 def _named(values: Any, names: Any) -> Any:
-    """shap keeps a frame as an array, whose labels would be taken for codes."""
+    """Returns the values as a frame, if they have column names.
+
+    shap keeps a frame as an array, and in an array a category's labels would be taken for codes.
+    """
     if names is None:
         return values
     import pandas as pd  # which shap requires

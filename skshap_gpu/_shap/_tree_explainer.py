@@ -49,7 +49,8 @@ from skshap_gpu._types import (
 # to tests/pickles. An attribute that is renamed must go on being stored under its old name.
 EXPLAINER_FORMAT = 2
 
-NO_LIMIT_YET = 0  # as the last tree_limit, so that the next call sets expected_value again
+# No call has this tree_limit, so storing it as the last one makes the next call set expected_value.
+NO_LIMIT_YET = 0
 _SETTINGS = ("model", "data", "data_missing", "model_output", "feature_perturbation")
 
 
@@ -162,7 +163,7 @@ class TreeExplainer:
         if not isinstance(rows, np.ndarray | list | tuple):
             return rows
         rows = np.asanyarray(rows).view()
-        rows.flags.writeable = False  # as no value would follow an edit
+        rows.flags.writeable = False  # an edit would have no effect on the values
         return rows
 
     @property
@@ -275,7 +276,7 @@ class TreeExplainer:
             )
         values = np.stack(phi, axis=-1) if isinstance(phi, list) else phi
         default, runtime = self._explainers.default, self._runtime()
-        assert default is not None  # as it has given values
+        assert default is not None  # since the explainer has given values
         by_output = len(Answers(default, self.model_output, self._library, runtime).by_output()) > 1
         sums = np.ravel(to_host(values.sum(axis=-2 if by_output else -1)) + self.expected_value)
         if (outputs := np.ravel(to_host(model_output))).shape != sums.shape:
@@ -347,9 +348,9 @@ class TreeExplainer:
     def __getstate__(self) -> dict[str, Any]:
         stored = self._explainers.to_state(self._runtime())
         state = vars(self) | {"_format": EXPLAINER_FORMAT, "_explainers": stored}
-        if callable(self.expected_value):  # a method, whose private name stays out
+        if callable(self.expected_value):  # a method, whose private name must not be pickled
             state["expected_value"] = None
-        if self._explainers.is_in_doubt():  # the pickle has the model as it is now
+        if self._explainers.is_in_doubt():  # the pickled model may no longer match the trees
             state["_is_in_doubt"] = True
         return with_checksums(state, ("_explainers", "expected_value"))
 
@@ -399,7 +400,7 @@ class TreeExplainer:
         return Answers(explainer, self.model_output, self._library, runtime), rows, table
 
     def _follow(self, answers: Answers, tree_limit: int | None) -> None:
-        """As in shap, ``expected_value`` is the one that the latest values add up from."""
+        """Updates ``expected_value``, which as in shap is the base of the latest call's values."""
         if not self._explainers.takes_any_width():
             _options.check_names(self.feature_names, len(answers.explainer.selection.group_names))
         is_loss = self.model_output == "log_loss"
@@ -410,7 +411,7 @@ class TreeExplainer:
         """Returns the background's mean loss under a label, or under each of several."""
         explainers = self._explainers
         assert explainers.default is not None  # as there is a background
-        # A loss's base does not depend on the row, so any will do.
+        # A loss's base does not depend on the row, so any row will do.
         background = table_for_fit(
             explainers.background, explainers.model, None, explainers.default.ensemble
         )

@@ -1,5 +1,7 @@
-"""Notices that a user's model has changed since its trees were read, quickly enough for each
-call."""
+"""Notices that a user's model has changed since its trees were read.
+
+The checks are quick enough to run at every call.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +24,10 @@ _SAMPLED_TREES, _SAMPLED_NODES = 4, 256
 
 
 class Watch:
-    """Training replaces an object's attributes, or changes what its booster predicts."""
+    """Remembers the state of a model, to tell later whether the model was trained or edited.
+
+    Training either replaces an object's attributes or changes what its booster predicts.
+    """
 
     def __init__(self, model: Any, reading: FittedModel | None = None) -> None:
         """Without a ``reading``, boosters are not asked to predict."""
@@ -32,19 +37,25 @@ class Watch:
         self._attributes, self._contents = self._look()
 
     def has_changed(self, n_rows: int | None = None) -> bool:
-        """A call for ``n_rows`` tries about as many, so that a small one stays quick."""
+        """Returns whether some booster now has other rounds or other predictions.
+
+        About ``n_rows`` probe rows are predicted, so that a call for a few rows stays quick.
+        """
         n_rows = None if n_rows is None else max(n_rows, _LEAST_PROBE_ROWS)
         has_same_rounds = list(map(_count_rounds, self._objects)) == self._rounds
         return not (has_same_rounds and all(probe.holds(n_rows) for probe in self._probes))
 
     def may_have_changed(self) -> bool:
-        """The same training again, or a new ``n_jobs``, also replaces attributes."""
+        """Returns whether some attribute was replaced or written to.
+
+        That proves no change, since repeating the same training or setting ``n_jobs`` does it too.
+        """
         attributes, contents = self._look()
         is_same = len(attributes) == len(self._attributes) and contents == self._contents
         return not (is_same and all(map(operator.is_, attributes, self._attributes)))
 
     def doubt(self) -> None:
-        """For a model that may have changed before it came to be watched."""
+        """Makes ``may_have_changed`` true, for a model that may have changed before the watch."""
         self._contents = []
 
     def _look(self) -> tuple[list[Any], list[Any]]:
@@ -56,7 +67,7 @@ class Watch:
 
 
 class _Probe:
-    """Rows on one booster's splits, and what it predicted for them when it was read."""
+    """Detects a change in one booster, by repeating its predictions for rows on its splits."""
 
     def __init__(self, reading: FittedModel) -> None:
         member = reading.as_read
@@ -113,7 +124,7 @@ def _count_rounds(model: Any) -> int | None:
 
 
 def _contents(model: Any) -> Any:
-    """Returns what can be written to without replacing an attribute."""
+    """Returns a fingerprint of the data that can be edited without replacing an attribute."""
     if isinstance(model, list):
         return list(map(id, model))
     if isinstance(model, dict):

@@ -1,1 +1,1 @@
-"""The scikit-learn face: ShapTransformer, with its fitting, training and pickles."""
+"""The public classes in scikit-learn's style: ShapTransformer, ShapSelector and TreeEffects."""

@@ -67,7 +67,7 @@ def _is_splits(value: Any) -> bool:
     return not isinstance(value, str) and (hasattr(value, "split") or isinstance(value, Iterable))
 
 
-# These take effect at each call, so they can change after fit.
+# These parameters take effect at each call, so they can change after fit.
 RUNTIME_RULES: dict[str, _Rule] = {
     "batch_size": _must_be(
         '"auto" or a positive integer', lambda v: _is_text(v, "auto") or _is_count(v)
@@ -143,7 +143,10 @@ def runtime_of(transformer: Any) -> Runtime:
 
 
 class Contract(TransformerMixin, BaseEstimator):
-    """For a transformer that never changes a fitted model, and has a default one to tune."""
+    """The base of the transformer and the selector, which handles parameters and clones.
+
+    A fitted model is never changed, and ``estimator__`` parameters can tune the default model.
+    """
 
     estimator: Any
     cv: Any
@@ -179,7 +182,7 @@ class Contract(TransformerMixin, BaseEstimator):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters, and with ``deep`` those of the estimator too."""
-        deep = deep and not is_collection(self.estimator)  # a CVBooster claims to have some
+        deep = deep and not is_collection(self.estimator)  # a CVBooster claims every method
         nested = self._default_model_params() if deep else {}
         return super().get_params(deep) | {_NESTED + name: nested[name] for name in nested}
 
@@ -221,7 +224,7 @@ class Contract(TransformerMixin, BaseEstimator):
         return tags
 
     def _with_defaults(self, state: dict[str, Any]) -> dict[str, Any]:
-        """A pickle lacks the parameters that were added after it was made."""
+        """Returns the state with defaults for the parameters that are newer than its pickle."""
         for base in type(self).__mro__[: type(self).__mro__.index(Contract)]:
             parameters = inspect.signature(vars(base).get("__init__", lambda: None)).parameters
             defaults = {n: p.default for n, p in parameters.items() if p.default is not p.empty}
@@ -230,7 +233,7 @@ class Contract(TransformerMixin, BaseEstimator):
 
 
 class TransformerContract(Contract):
-    """For one that holds an explainer, which is pickled as plain values."""
+    """The base of the transformer, which copies its explainer and pickles it as plain values."""
 
     _explainer: Explainer
     _fixed_by_fit = (
@@ -251,7 +254,7 @@ class TransformerContract(Contract):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         copied = memo[id(self)] = object.__new__(type(self))
-        if without_sessions(self.estimator) is not self.estimator:  # a handle has no copy
+        if without_sessions(self.estimator) is not self.estimator:  # Spark models are shared
             memo |= {id(model): model for model in tree_models(self.estimator)}
         copied.__dict__.update(copy.deepcopy(vars(self), memo))
         return copied
@@ -277,7 +280,7 @@ class TransformerContract(Contract):
 
 
 def _is_same(old: Any, new: Any) -> bool:
-    """A table or a model counts as the same only if it is the same object."""
+    """Compares two settings. A table or a model is the same only if it is the same object."""
     if old is new or type(old) is not type(new):
         return old is new
     if isinstance(old, dict):
@@ -296,7 +299,10 @@ def _cloned_estimator(estimator: Any) -> Any:
 
 
 def _refuse_changes(fitted: Any, params: dict[str, Any]) -> None:
-    """Values that it already has pass, so that ``set_params(**get_params())`` works."""
+    """Raises ``ValueError`` if ``params`` would change the fitted model.
+
+    Values that the model already has are allowed, so that ``set_params(**get_params())`` works.
+    """
     current = fitted.get_params() if hasattr(type(fitted), "get_params") else {}
     for name, value in params.items():
         old = current.get(name.removeprefix(_NESTED), object())

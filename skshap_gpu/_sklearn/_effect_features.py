@@ -10,7 +10,7 @@ from skshap_gpu._explain._names import find_feature, places_by_name, places_name
 
 
 class FeatureNames:
-    """Turns references to columns into positions, and refuses any that could mean two."""
+    """Turns a user's references to columns into positions, and refuses ambiguous references."""
 
     def __init__(self, header: Sequence[Hashable] | None, texts: Sequence[str]) -> None:
         """``texts`` are the model's names for the columns, which serve where X has none."""
@@ -43,7 +43,7 @@ class FeatureNames:
         return find_feature(feature, self.texts, self._places, parameter)
 
     def columns(self, features: Any) -> list[int]:
-        """Takes one feature, a list of them, or a mask."""
+        """Returns the positions for one feature, a list of features, or a mask."""
         if not self._is_several(features):
             return [self.column(features)]
         return self._masked(features) if _is_mask(features) else list(map(self.column, features))
@@ -55,13 +55,13 @@ class FeatureNames:
         return columns
 
     def panels(self, features: Any) -> list[list[int]]:
-        """Takes the same as ``columns``, but a list may hold pairs too."""
+        """Returns each panel's columns. Unlike ``columns``, this takes pairs in a list too."""
         if self._is_several(features) and not _is_mask(features):
             return list(map(self.one_or_two, features))
         return [[column] for column in self.columns(features)]
 
     def _is_several(self, features: Any) -> bool:
-        """A frame with several levels of labels has tuples for names."""
+        """Returns whether ``features`` is a list. A tuple may be one name of a MultiIndex."""
         return is_listing(features) and not (type(features) is tuple and features in self._labels)
 
     def _masked(self, mask: Any) -> list[int]:
@@ -78,8 +78,11 @@ class FeatureNames:
         return [column for column, is_chosen in enumerate(mask) if is_chosen]
 
     def custom_values(self, given: Any, varied: Collection[int]) -> dict[int, Any]:
-        """Returns them by column. One dict can serve several calls, if it has each feature that a
-        call varies."""
+        """Returns the given values by column.
+
+        The dict may have other features too, provided that it has all the ``varied`` columns, so
+        that one dict can serve several calls.
+        """
         if not isinstance(given, Mapping | None):
             raise TypeError("custom_values must be a dict from features to lists of values.")
         by_column: dict[int, Any] = {}

@@ -19,13 +19,13 @@ _DURATIONS = (datetime.timedelta, np.timedelta64)
 
 @dataclass(frozen=True)
 class Panel:
-    """One plot, of one feature or of two."""
+    """One plot of one or two features, which converts their curves and labels its axes."""
 
     variables: list[Variable]
     kind: str
 
     def __post_init__(self) -> None:
-        if self.has_categories and not all(isinstance(own, Labels) for own in self.variables):
+        if self.has_categories and not all(isinstance(each, Labels) for each in self.variables):
             raise ValueError(
                 "A number and a category cannot share a panel. Draw the result of "
                 "partial_dependence yourself, with a line for each category."
@@ -71,7 +71,7 @@ class Panel:
         return found
 
     def label(self, axes: Any, curves: Bunch) -> None:
-        """Says on the drawn panel what scikit-learn cannot know."""
+        """Adds to a drawn panel the labels and ticks for ALE, booleans and dates."""
         if self.kind == "ale" and axes.get_ylabel():
             axes.set_ylabel("Accumulated local effect")
         on_axes = zip((axes.xaxis, axes.yaxis), self.variables, curves.grid_values, strict=False)
@@ -107,9 +107,8 @@ def _as_numbers(variable: Variable, values: NDArray[Any]) -> Floats:
             return np.nan
         if isinstance(value, _DURATIONS):
             return float(np.timedelta64(value) / np.timedelta64(1, "D"))
-        return float(
-            _matplotlib_dates().date2num(getattr(value, "start_time", value))
-        )  # which a period has
+        date = getattr(value, "start_time", value)  # a period is drawn at its start
+        return float(_matplotlib_dates().date2num(date))
 
     return np.array(list(map(days, values)))
 

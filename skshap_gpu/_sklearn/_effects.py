@@ -54,7 +54,7 @@ if TYPE_CHECKING:
 EFFECTS_FORMAT = 2
 _CHECKED_KEYS = ("trees", "X", "sample_weight")
 
-_CHECKED_ROWS = 128  # on which a transformer's model is held to its trees, in units that are new
+_CHECKED_ROWS = 128  # to compare a transformer's model with its trees in new units
 
 
 class TreeEffects:
@@ -121,7 +121,7 @@ class TreeEffects:
         weights = as_weights(sample_weight, table)
         fitted = given_offset(fitted) if with_offset and not fitted.has_offset else fitted
         with table.device(), self._runtime().preparing():
-            # Some of what is made of the rows is kept, so they must not change between calls.
+            # Results that depend on the rows are cached, so the rows must not change between calls.
             table = table if isinstance(X, np.memmap) else table.take(np.arange(table.n_rows))
             units = checked_units(fitted, model_output)
             effects = Effects.of(fitted.ensemble, outputs, units, table, weights)
@@ -259,9 +259,9 @@ class TreeEffects:
         if len(kinds) != len(chosen) or not chosen:
             raise ValueError("features must list at least one, and kind be one or one for each.")
         panels = []
-        for columns, own_kind in zip(chosen, kinds, strict=True):
-            check_choice("kind", own_kind, get_args(PanelKind))
-            panels.append(Panel(list(map(self._effects.variable, columns)), own_kind))
+        for columns, panel_kind in zip(chosen, kinds, strict=True):
+            check_choice("kind", panel_kind, get_args(PanelKind))
+            panels.append(Panel(list(map(self._effects.variable, columns)), panel_kind))
         check_grid_options(grid_resolution, percentiles)
         on_grids = {c for panel in panels if panel.kind != "ale" for c in panel.columns}
         given = self._names.custom_values(custom_values, on_grids)
@@ -276,14 +276,14 @@ class TreeEffects:
             features=[panel.columns for panel in panels],
             feature_names=self._names.texts,
             target_idx=output,
-            deciles={c: own for panel in panels for c, own in panel.deciles().items()},
-            kind=["average" if own == "ale" else own for own in kinds],
+            deciles={c: tenths for panel in panels for c, tenths in panel.deciles().items()},
+            kind=["average" if each == "ale" else each for each in kinds],
             subsample=subsample,
             random_state=random_state,
             is_categorical=[(panel.has_categories,) * len(panel.columns) for panel in panels],
         ).plot(**plot_options)
-        for panel, axes, own in zip(panels, display.axes_.ravel(), curves, strict=False):
-            panel.label(axes, own)
+        for panel, axes, curve in zip(panels, display.axes_.ravel(), curves, strict=False):
+            panel.label(axes, curve)
         return display
 
     def __getstate__(self) -> dict[str, Any]:
@@ -304,7 +304,7 @@ class TreeEffects:
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
         check_format(number := state.pop("_format", None), EFFECTS_FORMAT, "TreeEffects")
-        if number == 1:  # which has the model itself, and the other arguments
+        if number == 1:  # which stored the constructor's arguments
             TreeEffects.__init__(self, **state)
             return
         state = without_checksums(state, "TreeEffects")
@@ -392,7 +392,7 @@ def _read_model(model: Any, X: Any) -> _Reading:
 
 
 def _read_transformer(transformer: Any, X: Any) -> _Reading:
-    """Returns the same for the trees that a transformer holds, which know its coding of X."""
+    """Returns what ``_read_model`` does, from the trees and encoders that a transformer holds."""
     _check_rows(table := thaw(transformer)._check_input(X))
     explainer = thaw(transformer)._explainer
     ensemble, request = explainer.ensemble, explainer.request
@@ -401,7 +401,7 @@ def _read_transformer(transformer: Any, X: Any) -> _Reading:
         table = as_table(table.as_frame(ensemble.trained_gaps.none_columns(header, table.source)))
 
     def verify(units: Units) -> bool:
-        """A transformer checks its model when it first predicts in some units."""
+        """Checks the model in these units, as the transformer does when it first uses them."""
         explainer.origin.verify(table.take(slice(_CHECKED_ROWS)), units)
         return True
 

@@ -32,7 +32,7 @@ _FITTED_ATTRIBUTES = (
 
 @contextmanager
 def all_or_nothing(transformer: Any) -> Iterator[None]:
-    """A fit that fails leaves nothing of itself, or of the last."""
+    """Clears the fitted attributes before a fit, and again if that fit fails."""
     _forget(transformer)
     try:
         yield
@@ -47,8 +47,7 @@ def _forget(transformer: Any) -> None:
 
 
 def fit(transformer: Any, table: Table | None, y: Any, params: dict[str, Any]) -> Folds | None:
-    """Sets the fitted attributes. Returns the folds that ``cv`` asks for, which are yet to
-    train."""
+    """Sets the fitted attributes. Returns the folds that ``cv`` asks for, still untrained."""
     settings, estimator, folds = settings_of(transformer), transformer.estimator, None
     runtime = runtime_of(transformer)
     if table is not None:
@@ -108,7 +107,7 @@ def _is_explained_as_it_is(estimator: Any, cv: Any) -> bool:
 def record_columns(transformer: Any, table: Table) -> None:
     check_not_empty(table)
     validate_data(transformer, _for_scikit_learn(table), skip_check_array=True)
-    if table.names:  # scikit-learn does not find them in every kind of frame
+    if table.names:  # scikit-learn does not find the names in every kind of frame
         transformer.feature_names_in_ = np.array(list(map(str, table.names)), object)
 
 
@@ -120,6 +119,9 @@ def check_columns_of_fit(transformer: Any, table: Table, features: Features) -> 
 
 
 def _for_scikit_learn(table: Table) -> Any:
-    """Returns what scikit-learn is shown. It ignores labels that are not text, and refuses a
-    mix."""
+    """Returns the table to show to ``validate_data``.
+
+    scikit-learn ignores column labels that are not text, and refuses a mix of kinds. So a table
+    without text names is shown as an empty array of the same width.
+    """
     return table.source if table.names else np.empty((0, table.n_columns))

@@ -1,4 +1,4 @@
-"""The scikit-learn face of feature selection."""
+"""``ShapSelector``, which offers feature selection as a scikit-learn selector."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The scikit-learn face of the package."""
+"""``ShapTransformer``, which translates scikit-learn's calls into those of the core."""
 
 from __future__ import annotations
 

@@ -18,17 +18,17 @@ class Settings(ShapTransformer):
         raise LookupError(self.device, self.n_jobs)
 
 
-def settings_on_worker(most_threads=1, own_gpus=(), **params):
+def settings_on_worker(most_threads=1, assigned_gpus=(), **params):
     X, y = cases.numbers()
     t = cases.regressor(X, y, Settings).set_params(**params)
     model = _workers.WorkerModel(_workers.Snapshot(t, pickle.dumps).payload)
     with pytest.raises(LookupError) as stopped:
-        model.transform(X, "float64", most_threads, own_gpus)
+        model.transform(X, "float64", most_threads, assigned_gpus)
     return stopped.value.args
 
 
 @pytest.mark.parametrize(
-    ("device", "own_gpus", "n_usable", "chosen"),
+    ("device", "assigned_gpus", "n_usable", "chosen"),
     [
         ("cpu", [1], 2, "cpu"),
         ("auto", [1], 2, ["cuda:1"]),
@@ -39,9 +39,9 @@ def settings_on_worker(most_threads=1, own_gpus=(), **params):
         ("cuda:1", [], 2, "cuda:1"),
     ],
 )
-def test_the_device_on_a_worker(monkeypatch, device, own_gpus, n_usable, chosen):
+def test_the_device_on_a_worker(monkeypatch, device, assigned_gpus, n_usable, chosen):
     monkeypatch.setattr(_workers, "find_gpus", lambda: Gpus(n_usable))
-    assert settings_on_worker(own_gpus=own_gpus, device=device)[0] == chosen
+    assert settings_on_worker(assigned_gpus=assigned_gpus, device=device)[0] == chosen
 
 
 @pytest.mark.parametrize(("n_jobs", "most", "used"), [(8, 3, 3), (2, 3, 2), (-1, 1, 1)])
@@ -92,4 +92,4 @@ def test_the_modules_are_attributes_of_the_package(monkeypatch, name, engine):
 def test_a_worker_whose_own_card_is_unsupported_leaves_the_others_alone(monkeypatch):
     monkeypatch.setattr(_workers, "find_gpus", lambda: Gpus(2, unsupported={1: "Too old."}))
     with pytest.warns(RuntimeWarning, match="CPU: Too old"):
-        assert settings_on_worker(own_gpus=[1], device="auto")[0] == "cpu"
+        assert settings_on_worker(assigned_gpus=[1], device="auto")[0] == "cpu"

@@ -56,7 +56,7 @@ def test_shaps_numbers_and_shapes_come_from_our_engine(library, task):
         assert_alike(getattr(found, name), getattr(expected, name))
     assert found.feature_names == expected.feature_names
     assert_alike(ours.expected_value, theirs.expected_value)
-    assert "_shaps" not in vars(ours)
+    assert "_fallback" not in vars(ours)
 
 
 @pytest.mark.parametrize("output", ["raw", "probability", "log_loss"])
@@ -66,7 +66,7 @@ def test_a_background_is_shaps_sample(data, output):
     ours, theirs = both(lambda: shap.TreeExplainer(model, data, model_output=output))
     assert_same(ours.shap_values(ROWS, y), theirs.shap_values(ROWS, y))
     assert is_ours(ours)
-    assert "_shaps" not in vars(ours)
+    assert "_fallback" not in vars(ours)
     assert len(data) > 100
     assert np.array_equal(ours.data, theirs.data)
     assert np.array_equal(ours.masker.data, theirs.masker.data)
