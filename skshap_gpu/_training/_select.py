@@ -38,7 +38,7 @@ from skshap_gpu._training._folds import (
 from skshap_gpu._training._held_out import FoldModel
 from skshap_gpu._training._near_copies import find_originals
 from skshap_gpu._training._outliers import without_outliers
-from skshap_gpu._training._significance import Covariances, holm, innovations
+from skshap_gpu._training._significance import Covariances, WaveCovariances, holm, innovations
 from skshap_gpu._training._train import TrainingSet, train
 
 _MOST_CLUSTERS = 1024  # more would take memory, and hardly sharpen a variance
@@ -127,14 +127,17 @@ class _Trial:
         stretch_of, repeats = self.dependence.stretch_of, times_tested(self.splits, len(weights))
         is_ordered = stretch_of is not None
         clusters = self.dependence.group_of % _MOST_CLUSTERS if stretch_of is None else stretch_of
-        alone, beside = (
-            Covariances(int(sums.max()) + 1, clusters, repeats, is_ordered) for _ in "ab"
-        )
+        n_sums = int(sums.max()) + 1
+        alone, beside = (Covariances(n_sums, clusters, repeats, is_ordered) for _ in "ab")
+        # Waves need stretches of neighbouring rows, even where the folds' take from every class.
+        by_waves = WaveCovariances(n_sums, find_stretches(self.dependence.group_of), repeats)
+        with_target = [alone, by_waves] if is_ordered else [alone]
         whole_falls = []
         for model, (_, test) in zip(self.models, self.splits, strict=True):
             counted = test[weights[test] > 0]
             for block in model.blocks(rows.table, rows.target, weights, counted, sums, runtime):
-                alone.add(block.rows, weights[block.rows], block.values, block.targets)
+                for each in with_target:
+                    each.add(block.rows, weights[block.rows], block.values, block.targets)
                 pair = block.values, block.residuals
                 beside.add(
                     block.rows, weights[block.rows], *innovations(*pair) if is_ordered else pair
@@ -143,8 +146,9 @@ class _Trial:
 
         # A column that only corrects another, as a town's population corrects its number of rooms,
         # may have no covariance with the target. It has one with what the others leave unexplained.
-        falls, errors, pvalues = alone.test()
-        pvalues = np.minimum(2 * np.minimum(pvalues, beside.test()[2]), 1)
+        falls, errors, _ = alone.test()
+        by_test = [each.test()[2] for each in (*with_target, beside)]
+        pvalues = np.minimum(len(by_test) * np.min(by_test, axis=0), 1)
         # First-order shares are scaled to add up to the whole fall, unless their sum is mere noise.
         if None not in whole_falls and falls.sum() > 2 * np.linalg.norm(errors):
             whole = sum(filter(None, whole_falls)) / (weights @ repeats)

@@ -8,6 +8,7 @@ covariance is exactly zero, however much the model leans on it.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -39,32 +40,95 @@ class Covariances:
         """``values`` is (rows, columns, outputs) with a mean of zero, and ``targets`` broadcasts to
         that."""
         targets = targets - np.average(targets, axis=0, weights=weights)
-        shape = len(self._sums), len(rows)
-        by_cluster = sparse.csr_array((weights, (self._clusters[rows], range(len(rows)))), shape)
+        by_cluster = self._by_cluster(rows, weights)
         self._sums += by_cluster @ (values * targets).sum(axis=2)
         self._weights += by_cluster.sum(axis=1)
         spread = np.average(targets**2, axis=0, weights=weights)
         sizes = np.tensordot(weights**2 * self._repeats[rows], values**2, 1)
         self._chance_variance += (sizes * spread).sum(axis=1)
 
+    def _by_cluster(self, rows: Indices, weights: Floats) -> Any:
+        shape = len(self._sums), len(rows)
+        return sparse.csr_array((weights, (self._clusters[rows], range(len(rows)))), shape)
+
     def test(self) -> tuple[Floats, Floats, Floats]:
         """Returns the covariances, their standard errors, and one-sided p-values."""
-        total, n_clusters = self._weights.sum(), np.count_nonzero(self._weights)
-        if n_clusters < 2:
+        has_rows = self._weights > 0
+        if np.count_nonzero(has_rows) < 2:
             raise ValueError(
                 "cv tests fewer than 2 rows or groups of rows that have any weight, so there is no "
                 "standard error. Use a splitter that tests more."
             )
+        variance, freedom = self._variance(has_rows)
+        total = self._weights.sum()
         means = self._sums.sum(axis=0) / total
-        strays = self._sums - np.outer(self._weights, means)
-        seen, freedom = (strays**2).sum(axis=0) * n_clusters / (n_clusters - 1), n_clusters - 1
-        if self._is_ordered:
-            seen, freedom = _variance_in_order(strays[self._weights > 0])
         # By chance, all rows with a rare word may have the common label. Their products then agree,
         # and only the variance that shuffled targets would give shows how little that means.
-        errors = np.sqrt(_OVERLAP_OF_FOLDS * np.maximum(seen, self._chance_variance)) / total
+        errors = np.sqrt(_OVERLAP_OF_FOLDS * np.maximum(variance, self._chance_variance)) / total
         ratios = np.divide(means, errors, out=np.full_like(means, -np.inf), where=errors > 0)
         return means, errors, scipy.special.stdtr(freedom, -ratios)
+
+    def _variance(self, has_rows: Flags) -> tuple[Floats, Any]:
+        """Returns the variance of each column's sum, and its degrees of freedom."""
+        sums, weights = self._sums[has_rows], self._weights[has_rows]
+        if self._is_ordered:
+            return _variance_in_order(_strays(sums, weights))
+        return _squared_strays(sums, weights), len(sums) - 1
+
+
+class WaveCovariances(Covariances):
+    """Tests covariances over stretches of rows against the variance that unrelated series give.
+
+    A real effect may be strong in some stretches and weak in others, which the spread of the sums
+    takes for chance. Here, what differs between stretches is split into waves. A wave of noise is
+    as likely to oppose the target's wave as to follow it, so each product of two waves counts as
+    one piece of evidence. What holds within a stretch counts as another.
+    """
+
+    def __init__(self, n_columns: int, stretch_of: Indices, repeats: Indices) -> None:
+        super().__init__(n_columns, stretch_of, repeats)
+        # The arrays are (stretches, columns, outputs). They are kept apart by the number of
+        # outputs, since an early fold in time may lack a class.
+        self._value_sums: dict[int, Any] = defaultdict(float)
+        self._target_sums: dict[int, Any] = defaultdict(float)
+
+    def add(self, rows: Indices, weights: Floats, values: Floats, targets: Floats) -> None:
+        super().add(rows, weights, values, targets)
+        by_stretch = self._by_cluster(rows, weights)
+
+        def summed(array: Floats) -> Floats:
+            return (by_stretch @ array.reshape(len(rows), -1)).reshape(-1, *array.shape[1:])
+
+        n_outputs, centred = values.shape[2], targets - np.average(targets, axis=0, weights=weights)
+        self._value_sums[n_outputs] += summed(values)
+        self._target_sums[n_outputs] += summed(centred)
+
+    def _variance(self, has_rows: Flags) -> tuple[Floats, Any]:
+        weights = self._weights[has_rows]
+        values, targets = (
+            np.dstack(list(sums.values()))[has_rows] / np.sqrt(weights)[:, None, None]
+            for sums in (self._value_sums, self._target_sums)
+        )
+        within = self._sums[has_rows] - (values * targets).sum(axis=2)
+        between = (_waves(values) * _waves(targets)).sum(axis=2)
+        variance = (between**2).sum(axis=0) + _squared_strays(within, weights)
+        # Waves hide that both series may be at their largest in the same few stretches.
+        if_independent, freedom = super()._variance(has_rows)
+        return np.maximum(variance, if_independent), freedom
+
+
+def _strays(sums: Floats, weights: Floats) -> Floats:
+    """Returns how far each cluster's sum is from its share of the total."""
+    return sums - np.outer(weights, sums.sum(axis=0) / weights.sum())
+
+
+def _squared_strays(sums: Floats, weights: Floats) -> Floats:
+    """Returns the variance of the total, if the clusters are independent."""
+    return (_strays(sums, weights) ** 2).sum(axis=0) * len(sums) / (len(sums) - 1)
+
+
+def _waves(series: Floats) -> Floats:
+    return scipy.fft.dct(series, axis=0, norm="ortho")
 
 
 def _variance_in_order(strays: Floats) -> tuple[Floats, Any]:
@@ -77,7 +141,7 @@ def _variance_in_order(strays: Floats) -> tuple[Floats, Any]:
     memory = ((strays[1:] * strays[:-1]).sum(axis=0) / np.where(squares > 0, squares, 1)).clip(0)
     n_waves = np.maximum(count * (1 - memory) / (1 + memory) / 6, _FEWEST_WAVES).astype(np.int64)
     n_waves = np.minimum(n_waves, count - 1)
-    powers = np.cumsum(scipy.fft.dct(strays, axis=0, norm="ortho")[1:] ** 2, axis=0)
+    powers = np.cumsum(_waves(strays)[1:] ** 2, axis=0)
     return count * powers[n_waves - 1, np.arange(len(n_waves))] / n_waves, n_waves
 
 

@@ -87,6 +87,12 @@ def test_a_real_column_that_rows_share_is_kept(kind):
     assert kept(X[:, 1:], 2 * X[:, 1] + 0.5 * X[:, 0]) == [0]
 
 
+def test_an_effect_may_be_strong_in_one_stretch_and_absent_from_the_others():
+    X, strength = drift(0.97), 1.5 * np.exp(-(((np.arange(N) - 200) / 90) ** 2))
+    X[:, 1] = fresh(seed=3)[:, 0]
+    assert kept(X[:, 1:], strength * X[:, 1] + 0.5 * X[:, 0]) == [0]
+
+
 def test_a_rare_class_may_lie_in_one_stretch_of_time():
     X = drift(0.9)
     assert kept(X, abs(np.arange(N) - 50) < 10) == []
