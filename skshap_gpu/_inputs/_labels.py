@@ -46,7 +46,7 @@ def strays_first(labels: Sequence[Hashable]) -> Hashable:
 
 def refuse_numbers_as_text(levels: Sequence[Hashable], what: str) -> None:
     """Raises if a text column that is about to be trained on as labels looks like numbers."""
-    if (cause := _why_numbers_became_text(levels)) is not None:
+    if (cause := why_numbers_became_text(levels)) is not None:
         raise ValueError(
             f"{what} holds numbers as text, {cause}, so each number would be taken for a label of "
             "its own. Convert it to numbers with NaN for gaps, as pandas.to_numeric does with "
@@ -54,7 +54,7 @@ def refuse_numbers_as_text(levels: Sequence[Hashable], what: str) -> None:
         )
 
 
-def _why_numbers_became_text(levels: Sequence[Hashable]) -> str | None:
+def why_numbers_became_text(levels: Sequence[Hashable]) -> str | None:
     """Returns a clause with the evidence that text labels are really numbers, or None.
 
     A column of whole numbers and nothing else is not suspected, since it may well hold labels such

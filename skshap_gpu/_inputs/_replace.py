@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -10,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from skshap_gpu._inputs import as_table
+from skshap_gpu._inputs._frames import FrameTable
 from skshap_gpu._inputs._narwhals import NarwhalsTable
 from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._inputs._table import Table
@@ -50,6 +53,26 @@ def with_column(table: Table, column: int, cells: Any) -> Table:
     )
     array[:, column] = cells
     return as_table(array)
+
+
+def with_labels_replaced(table: FrameTable, column: int, new: Mapping[Hashable, Hashable]) -> Table:
+    """Returns a copy with other text for some of a column's labels, and the gaps as they were."""
+    coded, is_category = table.coded_labels(column), table.kinds[column] == "category"
+    cells = replace(coded, labels=[new.get(label, label) for label in coded.labels]).decoded()
+    if isinstance(table, NarwhalsTable):
+        frame = nw.from_native(table.source, eager_only=True)
+        series = nw.new_series("", cells.tolist(), nw.String, backend=frame.implementation)
+        return with_column(
+            table, column, (series.cast(nw.Categorical) if is_category else series).to_native()
+        )
+    is_gap = coded.codes < 0
+    if isinstance(table, PandasTable):
+        old = table.column(column)
+        cells[is_gap] = old.to_numpy(object)[is_gap]
+        dtype = "category" if is_category else old.dtype
+        return with_column(table, column, sys.modules["pandas"].Series(cells, dtype=dtype))
+    cells[is_gap] = table.source[is_gap, column]
+    return with_column(table, column, cells)
 
 
 def _check_levels(table: Table, column: int, cells: Any) -> None:

@@ -19,6 +19,7 @@ from skshap_gpu._inputs._arrays import UsedValuesTable
 from skshap_gpu._inputs._statistics import RowsWithStatistics, Statistics
 from skshap_gpu._inputs._table import EncodedRows, Table
 from skshap_gpu._models._pipelines._gaps import TrainedGaps, naming_numbers_in_text
+from skshap_gpu._models._pipelines._learnt_labels import Respeller
 from skshap_gpu._models._pipelines._steps import Steps
 from skshap_gpu._models._pipelines._trials import RowTrial
 from skshap_gpu._models._rounding import is_rounded, rounded_rows
@@ -271,6 +272,11 @@ class Ensemble:
         return TrainedGaps.of(self.members)
 
     @cached_property
+    def _respeller(self) -> Respeller:
+        is_allowed = all(member.rules.reads_other_spellings for member in self.members)
+        return Respeller([member.steps for member in self.members if is_allowed])
+
+    @cached_property
     def _row_trial(self) -> RowTrial:
         used = [member.used[member.used < member.n_features] for member in self.members]
         return RowTrial([member.steps for member in self.members], used)
@@ -318,7 +324,7 @@ class Ensemble:
     def features(self, table: Table) -> Iterator[Table]:
         """Yields, for each member, the table that its steps make. Shared steps are run once."""
         with naming_numbers_in_text([member.steps for member in self.members], table):
-            yield from self._row_trial.run(table)
+            yield from self._row_trial.run(self._respeller.respelt(table))
 
     def encode(self, table: Table, most_rows: int | None = None) -> Iterator[EncodedRows]:
         """Yields each member's rows. Steps see each row once, at most ``most_rows`` at a time."""

@@ -51,7 +51,7 @@ def may_mix_columns(head: Any) -> list[str]:
 
 def may_impute_across_columns(head: Any) -> bool:
     """Returns whether a step may read other columns only in the rows that have gaps."""
-    return not all(_goes_column_by_column(step) or _is_encoder(step) for step in _leaves(head, 2))
+    return not all(_goes_column_by_column(step) or is_encoder(step) for step in _leaves(head, 2))
 
 
 def _classes(steps: Iterable[Any]) -> list[str]:
@@ -66,7 +66,7 @@ def _leaves(step: Any, least_columns: int) -> Iterator[Any]:
     inner: list[Any] = []
     if isinstance(step, FrozenEstimator):
         inner = [step.estimator]
-    elif is_skipped(step) or _is_identity(step) or isinstance(step, ArrayColumns):
+    elif is_skipped(step) or is_identity(step) or isinstance(step, ArrayColumns):
         return
     elif not _runs_sklearn_code(step):
         yield step
@@ -88,13 +88,13 @@ def _leaves(step: Any, least_columns: int) -> Iterator[Any]:
 
 def _goes_row_by_row(step: Any) -> bool:
     if not type(step).__module__.startswith("skrub."):
-        return _runs_sklearn_code(step) or _is_encoder(step)
+        return _runs_sklearn_code(step) or is_encoder(step)
     if type(step).__name__ == "TableVectorizer":
         return not any(map(may_mix_rows, step.transformers_.values()))
     return type(step).__name__ in _SKRUB_ROW_BY_ROW
 
 
-def _is_encoder(step: Any) -> bool:
+def is_encoder(step: Any) -> bool:
     """A user's subclass does not count, and nor does a wrapper, which may hold any step."""
     kind = type(step)
     return kind.__module__.startswith(_ENCODER_PACKAGES) and kind.__name__.endswith("Encoder")
@@ -115,7 +115,7 @@ def trace_sources(step: Any, names: Sequence[str]) -> tuple[list[str], Indices]:
     """Returns a fitted step's output names, and the position of the input behind each output."""
     if isinstance(step, FrozenEstimator):
         return trace_sources(step.estimator, names)
-    if _is_identity(step):
+    if is_identity(step):
         return list(names), np.arange(len(names))
     if isinstance(step, ArrayColumns):
         chosen = np.arange(len(names)) if step.chosen is None else step.chosen
@@ -146,7 +146,7 @@ def _goes_column_by_column(step: Any) -> bool:
     return _runs_sklearn_code(step) and is_sklearn(step, "FunctionTransformer", *_COLUMN_BY_COLUMN)
 
 
-def _is_identity(step: Any) -> bool:
+def is_identity(step: Any) -> bool:
     if is_sklearn(step, "FunctionTransformer"):
         return step.func is None
     return step is None or step == "passthrough"
