@@ -66,7 +66,7 @@ class FoldModel:
     def of(cls, model: FittedModel, table: Table, like: FoldModel | None) -> FoldModel:
         """``like`` is an earlier fold's model, whose trials of the steps need not be repeated."""
         _check_has_loss(model)
-        features = describe_features(model.ensemble, table, like and like.features)
+        features = describe_features(model.ensemble, table, None if like is None else like.features)
         if features.sources is None:
             raise ValueError(
                 "ShapSelector cannot follow this pipeline back to X's columns: "

@@ -55,7 +55,8 @@ def test_an_unknown_step_is_tried_once(calls_of):
 def test_folds_do_not_repeat_the_trials(calls_of):
     calls, model = calls_of(Doubler), make_pipeline(Doubler(), small_model("lightgbm"))
     ShapTransformer(model, cv=4).fit_transform(X, Y)
-    assert len(calls) == 1 + ROW_TRIAL + COLUMN_TRIAL + 4
+    # Each fold takes two calls to match its features with the whole model's, and one to explain.
+    assert len(calls) == 1 + ROW_TRIAL + COLUMN_TRIAL + 3 * 4
     calls.clear()
     ShapSelector(model, cv=4).fit(X, Y)
     # Each fold's held-out rows are both explained and taken as the background.

@@ -45,8 +45,9 @@ class _Learnt:
     """The text that an encoder learnt for one of its inputs."""
 
     name: Hashable  # of that input, as the encoder knows it
-    column: Hashable  # the user's column, if these are all the labels that it had in training
+    column: Hashable  # the user's column, if that reaches the encoder unchanged, or else None
     labels: list[str]
+    is_complete: bool  # whether those are all the labels that the input had in training
 
 
 def refuse_numbers_as_labels(heads: Iterable[Any], table: Table) -> None:
@@ -56,16 +57,24 @@ def refuse_numbers_as_labels(heads: Iterable[Any], table: Table) -> None:
     """
     if not isinstance(table, FrameTable):
         return
-    header = table.header or range(table.n_columns)
+    header = list(table.header or ())
     for learnt in _learnt_by(heads):
-        if why_numbers_became_text(learnt.labels) is None:
+        if learnt.column is not None:
+            columns = [_place_of(learnt.column, table)]
+        elif why_numbers_became_text(learnt.labels):
+            # An earlier step may have made that text, so the table has to hold most of it.
+            named = [header.index(learnt.name)] if learnt.name in header else None
+            labels = set(learnt.labels)
+            columns = [
+                column
+                for column in named or range(table.n_columns)
+                if 2 * len(labels.intersection(_text_of(table, column))) > len(labels)
+            ]
+        else:
             continue
-        known = learnt.name if learnt.column is None else learnt.column
-        for column in [header.index(known)] if known in header else range(table.n_columns):
-            # A step may have added a label, as an imputer does, or made the text itself.
-            levels = [] if table.kinds[column] == "category" else _text_of(table, column)
-            if 2 * len(set(levels).intersection(learnt.labels)) > len(learnt.labels):
-                refuse_numbers_as_text(sorted(levels), table.describe(column))
+        for column in columns:
+            if column is not None and table.kinds[column] != "category":
+                refuse_numbers_as_text(sorted(_text_of(table, column)), table.describe(column))
 
 
 class Respeller:
@@ -74,7 +83,7 @@ class Respeller:
     def __init__(self, heads: list[Any]) -> None:
         labels: dict[Hashable, dict[str, None]] = {}
         for learnt in _learnt_by(heads):
-            if learnt.column is not None and learnt.labels:
+            if learnt.column is not None and learnt.is_complete and learnt.labels:
                 labels.setdefault(learnt.column, {}).update(dict.fromkeys(learnt.labels))
         self._columns = list(labels)
         self._rules = InputRules(
@@ -82,16 +91,20 @@ class Respeller:
         )
 
     def respelt(self, table: Table) -> Table:
-        places: dict[Hashable, int] = {name: at for at, name in enumerate(table.names or ())}
         for index, known in enumerate(self._columns):
-            column = known if isinstance(known, int) else places.get(known, table.n_columns)
-            if not isinstance(table, FrameTable) or column >= table.n_columns:
+            if not isinstance(table, FrameTable) or (column := _place_of(known, table)) is None:
                 continue
             codes = self._rules.codes[index]
             unseen: list[Hashable] = [text for text in _text_of(table, column) if text not in codes]
             if meant := labels_meant(unseen, self._rules, index, table.describe(column)):
                 table = with_labels_replaced(table, column, meant)
         return table
+
+
+def _place_of(column: Hashable, table: Table) -> int | None:
+    if isinstance(column, int):
+        return column if column < table.n_columns else None
+    return table.names.index(column) if table.names and column in table.names else None
 
 
 def _text_of(table: FrameTable, column: int) -> list[str]:
@@ -133,7 +146,8 @@ def _follow(step: Any, columns: Columns, found: list[_Learnt]) -> Columns:
     by_name = dict(zip(names_in(step) or range(len(columns)), columns, strict=False))
     for name, labels, is_complete in _labels_of(step, list(by_name)):
         column = by_name.pop(name, None)
-        found.append(_Learnt(name, column if is_complete else None, _text(labels)))
+        if labels is not None:
+            found.append(_Learnt(name, column, _text(labels), is_complete))
     return _passed_on(step, columns, by_name)
 
 
@@ -159,33 +173,37 @@ def _passed_on(step: Any, columns: Columns, not_encoded: dict[Any, Hashable]) ->
     return []
 
 
-def _labels_of(step: Any, names: list[Any]) -> Iterator[tuple[Hashable, Iterable[Any], bool]]:
+def _labels_of(step: Any, names: list[Any]) -> Iterator[tuple[Hashable, Any, bool]]:
     """Yields each encoded input's name and labels, and whether those are all that training had.
 
-    Labels that the user listed are left out, since that list says how they are to be read.
+    The labels are None if the user listed them, since that list says how they are to be read. They
+    are empty if the encoder does not show them.
     """
     package = type(step).__module__.partition(".")[0]
     if is_sklearn(step, "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"):
-        if isinstance(step.categories, str):
-            for name, labels in zip(names, step.categories_, strict=False):
-                yield name, labels, package == "sklearn"
+        are_listed = not isinstance(step.categories, str)
+        for name, labels in zip(names, step.categories_, strict=False):
+            yield name, None if are_listed else labels, package == "sklearn"
     elif package == "skrub" and hasattr(step, "kind_to_columns_"):
-        for name in step.kind_to_columns_["low_cardinality"]:
-            for labels in getattr(step.transformers_[name], "categories_", ()):
-                yield name, labels, False  # skrub cleans the text first
+        # skrub makes some text a gap, so its encoders have not seen every label.
+        for kind in ("low_cardinality", "high_cardinality"):
+            for name in step.kind_to_columns_[kind]:
+                if step.input_to_outputs_[name]:
+                    yield name, (), False
     elif is_encoder(step) and package == "feature_engine":
         is_cut = any(getattr(step, option, None) for option in _KEEP_SOME_LABELS)
         for name in step.variables_:
             yield name, getattr(step, "encoder_dict_", {}).get(name, ()), not is_cut
     elif is_encoder(step):
-        by_name = _labels_of_category_encoder(step)
         for name in step.cols:
-            yield name, by_name.get(name, ()), True
+            yield name, _labels_in_category_encoder(step, name), True
 
 
-def _labels_of_category_encoder(step: Any) -> dict[Hashable, Any]:
+def _labels_in_category_encoder(step: Any, name: Hashable) -> Any:
     """Most of category_encoders' encoders number the labels with an inner ``OrdinalEncoder``."""
-    ordinal = getattr(step, "ordinal_encoder", step)
-    if getattr(ordinal, "mapping_supplied", True):
-        return {}
-    return {each["col"]: each["mapping"].index for each in ordinal.mapping}
+    if getattr(step, "mapping_supplied", False):
+        return None
+    mapping = getattr(getattr(step, "ordinal_encoder", step), "mapping", None)
+    if isinstance(mapping, list):
+        mapping = {each["col"]: each.get("mapping") for each in mapping}
+    return getattr((mapping or {}).get(name), "index", ())
