@@ -16,6 +16,7 @@ from skshap_gpu._inputs._labels import refuse_numbers_as_text
 from skshap_gpu._inputs._narwhals import NarwhalsTable
 from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._inputs._table import Table, exact_float
+from skshap_gpu._models._ensemble import Member
 from skshap_gpu._models._readers import supported_library
 from skshap_gpu._models._readers._library import ModelSettings
 
@@ -160,6 +161,10 @@ class TrainingEncoder:
             arrays_hold_codes=False,
             integers_as_float32=rules.integers_as_float32 if keeps_integers else frozenset(),
         )
+
+
+def reading_other_spellings(member: Member) -> Member:
+    return replace(member, rules=replace(member.rules, reads_other_spellings=True))
 
 
 def _needs_pandas_for_catboost(table: Table) -> bool:

@@ -21,6 +21,7 @@ from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import FittedModel, Member, Units
 from skshap_gpu._models._features import aligned
 from skshap_gpu._models._pipelines._gaps import naming_numbers_in_text
+from skshap_gpu._models._pipelines._learnt_labels import refuse_numbers_as_labels
 from skshap_gpu._models._pipelines._steps import (
     fit_steps,
     is_plain_pipeline,
@@ -33,7 +34,8 @@ from skshap_gpu._models._readers import library_of, supported_library
 from skshap_gpu._models._unwrap import is_trained, unwrap
 from skshap_gpu._models._wrappers._blends import after_steps
 from skshap_gpu._models._wrappers._kinds import wrapper_of
-from skshap_gpu._training._encoder import TrainingEncoder
+from skshap_gpu._models._wrappers._support import tree_models
+from skshap_gpu._training._encoder import TrainingEncoder, reading_other_spellings
 from skshap_gpu._training._estimators import early_stopping_settings, fresh_copy, spread_seed
 from skshap_gpu._training._fit_params import (
     find_validation_sets,
@@ -100,10 +102,14 @@ def start_training(estimator: Any, training: TrainingSet, settings: Settings) ->
         raise ValueError(
             f"{name} would skip the pipeline's earlier steps. Pass X_val and y_val instead."
         )
+    is_all_ours = not any(map(is_trained, tree_models(estimator)))  # a member may be frozen
     read_trees = _fit(estimator, training)
 
     def read_model() -> FittedModel:
         trained = read_trees()
+        if is_all_ours and trained.ensemble.has_steps:
+            refuse_numbers_as_labels((m.steps for m in trained.ensemble.members), training.table)
+            trained = replace(trained, ensemble=trained.ensemble.with_each(reading_other_spellings))
         if classes is None:
             return trained
         labels = trained.output_labels and tuple(classes.tolist())

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
 from transformer_helpers import assert_close, small_model, totals
@@ -98,3 +99,39 @@ def test_other_encoders_follow_their_own_rules(case):
     model = pipeline(on_text(*steps))
     transformer = ShapTransformer(model.fit(X, Y) if "user" in case else model).fit(X, Y)
     assert_close(totals(transformer, MISSPELT), transformer.estimator_.predict(MISSPELT))
+
+
+def test_a_search_over_a_pipeline_reads_other_spellings():
+    transformer = ShapTransformer(GridSearchCV(pipeline(on_text(one_hot())), {}, cv=2)).fit(X, Y)
+    assert_array_equal(transformer.transform(MISSPELT), transformer.transform(X))
+
+
+# ---- Numbers that have become text ----
+
+STRAY = X.assign(age=X["age"].astype(str).astype(object).mask(X.index == 3, "?"))
+UNSOUND = {kind: lambda make=make: pipeline(make()) for kind, make in ENCODERS.items()} | {
+    "after a function": lambda: pipeline(FunctionTransformer(np.array), OrdinalEncoder()),
+    "in a search": lambda: GridSearchCV(pipeline(on_text(one_hot())), {}, cv=2),
+}
+
+
+@pytest.mark.parametrize("kind", UNSOUND)
+def test_an_encoder_is_not_trained_on_numbers_as_text(kind):
+    with pytest.raises(ValueError, match=r"'age' holds numbers as text, beside '\?'"):
+        ShapTransformer(UNSOUND[kind]()).fit(STRAY, Y)
+
+
+@pytest.mark.parametrize("case", ["converted", "dropped", "listed", "categories", "the user's"])
+def test_numbers_as_text_that_are_dealt_with(case):
+    def convert(frame):
+        return frame.assign(age=pd.to_numeric(frame["age"], errors="coerce"))
+
+    in_order = OrdinalEncoder(categories=[[*map(str, range(20, 40)), "?"]])
+    steps = {
+        "converted": [FunctionTransformer(convert), on_text(one_hot())],
+        "dropped": [make_column_transformer((one_hot(), ["answer"]))],
+        "listed": [make_column_transformer((in_order, ["age"]))],
+    }.get(case, [on_text(one_hot())])
+    model, rows = pipeline(*steps), STRAY.astype("category") if case == "categories" else STRAY
+    transformer = ShapTransformer(model.fit(rows, Y) if "user" in case else model).fit(rows, Y)
+    assert_close(totals(transformer, rows), transformer.estimator_.predict(rows))
