@@ -28,6 +28,8 @@ from skshap_gpu import ShapTransformer, _workers
 from skshap_gpu._planning import _planner
 from skshap_gpu.dask import transform
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):

@@ -26,6 +26,8 @@ from skshap_gpu import ShapTransformer
 from skshap_gpu._workers import Snapshot
 from skshap_gpu.spark import transform
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def spark(tmp_path_factory):

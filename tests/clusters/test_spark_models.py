@@ -31,6 +31,8 @@ from transformer_helpers import assert_close, totals
 from skshap_gpu import ShapTransformer
 from skshap_gpu.spark import transform
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(
     {

@@ -65,6 +65,7 @@ def test_a_snapshot_leaves_the_models_library_behind():
     assert b"lightgbm.sklearn" not in _workers.Snapshot(t, pickle.dumps).payload
 
 
+@pytest.mark.slow
 def test_the_engines_are_imported_only_when_used():
     code = """
 import sys, skshap_gpu

@@ -62,6 +62,7 @@ def test_every_example_is_tested():
     assert scripts == {*JOBS, "example_data", "interactions", "quickstart"}
 
 
+@pytest.mark.slow
 def test_the_quickstart_needs_no_optional_package():
     optional = ("catboost", "matplotlib", "pandas", "polars", "pyarrow", "shap", "xgboost")
     script = str(EXAMPLES / "quickstart.py")
@@ -69,6 +70,7 @@ def test_the_quickstart_needs_no_optional_package():
     assert re.search(r"within \de-0[5-9].*accuracy.*: 0\.9.*Device: [CG]PU", printed, re.S)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [(), ("adult.csv",)], ids=["bundled data", "csv"])
 @pytest.mark.parametrize("name", JOBS)
 def test_jobs(name, arguments, monkeypatch, capsys):
@@ -84,6 +86,7 @@ def test_the_interactions_example_finds_the_true_pair(monkeypatch, capsys):
     assert re.search(r"shap_x5\*x5 .*\n  shap_x0\*x1 ", capsys.readouterr().out)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*non-interactive")
 @pytest.mark.parametrize(
     ("page", "packages", "result"),
@@ -144,6 +147,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
+@pytest.mark.slow
 def test_the_notebook(monkeypatch):
     for package in ("ipykernel", "matplotlib", "shap"):
         pytest.importorskip(package)

@@ -61,6 +61,7 @@ def trained(name):
     return make().fit(X, target)
 
 
+@pytest.mark.slow
 @NO_WARNINGS
 @pytest.mark.parametrize("features", [["b"], ["c", "a"]], ids=str)
 @pytest.mark.parametrize("name", MODELS)

@@ -38,6 +38,7 @@ def after(step, rows, y, *later):
 # Every step
 
 
+@pytest.mark.slow
 @NO_WARNINGS
 @pytest.mark.parametrize(
     ("step", "ends"),

@@ -77,6 +77,7 @@ def long_path_case(depth, n_features):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("depth", "n_features"), [(14, 14), (32, 32), (33, 33), (150, 70), (2000, 5)]
 )

@@ -80,6 +80,7 @@ def is_valid_forest(f):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(6))
 def test_damaged_forests(seed, device, method):
@@ -125,6 +126,7 @@ def test_each_kind_of_damage_is_named(name, place, value, cause):
         changed(forest, **{name: array})
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("kind", ["pairs", "probability"])
 def test_damaged_pickles(kind):

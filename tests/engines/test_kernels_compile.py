@@ -16,6 +16,8 @@ from skshap_gpu._engines import _cuda
 from skshap_gpu._engines._cuda import _kernels
 from skshap_gpu._layout._curves import lay_out_curves
 
+pytestmark = pytest.mark.slow
+
 # Compute capability: shared memory per multiprocessor, and the most for one block.
 CARDS = {
     60: (65_536, 49_152),

@@ -85,6 +85,7 @@ def long_path_case(depth, n_features):
     return forest, rows, wanted, oracle.by_leaf(forest, rows, wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("depth", "n_features"),
     [(9, 9), (12, 12), (14, 14), (16, 16), (17, 17), (120, 40), (200, 200), (10_000, 4)],
@@ -129,6 +130,7 @@ def many_thresholds_case(n_thresholds):
     return forest, rows, oracle.predict(forest, rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_thresholds", [254, 255, 31_742, 31_743, 31_744, 65_534, 65_535])
 def test_keys_at_the_limit_of_each_width(n_thresholds, device, method):
     forest, rows, predicted = many_thresholds_case(n_thresholds)

@@ -100,6 +100,7 @@ def test_a_dropped_result_is_freed_without_the_collector(n_jobs, device):
         gc.enable()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan keeps freed memory")
 def test_memory_does_not_grow_over_many_calls(device):
     shap = ShapTransformer(MODEL, device=device).fit(X)
@@ -182,6 +183,7 @@ def test_a_link_s_stand_ins_share_the_budget_for_leaves_tables():
     assert sum(method.tables.nbytes for method in kept) < 3 * budget
 
 
+@pytest.mark.slow
 def test_the_patches_are_not_kept_once_their_tables_are_filled():
     forest = complete_forest(0, 4, 10, 30)
     run = Run(forest, "cpu", hard_rows(forest, 0, 2000))
@@ -192,6 +194,7 @@ def test_the_patches_are_not_kept_once_their_tables_are_filled():
     assert sum(type(each) is _tables.Patches for each in gc.get_objects()) == before
 
 
+@pytest.mark.slow
 def test_too_many_sets_of_categories_are_refused_before_they_fill_the_memory():
     forest = complete_forest(0, 1, 15, 1)
     is_split = forest.left != -1

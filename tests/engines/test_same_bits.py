@@ -32,6 +32,7 @@ def make_run(kind, device, tuning):
     return run(forest, background=background if kind == "background" else None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_any_batch(kind, background_method, every_device, monkeypatch):
     if background_method == DESCENT and kind in ("values", "interactions"):

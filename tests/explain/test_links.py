@@ -112,6 +112,7 @@ def test_many_classes_go_in_several_passes(device):
     assert [len(own.targets) for own in transformer._explainer.solver._sources] == [3, 1]
 
 
+@pytest.mark.slow
 @NO_WARNINGS
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("library", [*BOOSTERS, "forest"])

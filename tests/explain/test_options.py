@@ -36,6 +36,7 @@ def three_classes():
     return pipeline.fit(X, classes_of(y, [0, 1, 2])), X
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interactions", [False, True, 2, [(0, 2), (3, 1)]], ids=str)
 @pytest.mark.parametrize("feature_groups", [None, "input", {"work": ["job", "job_years"]}], ids=str)
 @pytest.mark.parametrize("background", [None, 7])

@@ -85,6 +85,7 @@ def test_out_of_fold_values_can_be_sparse():
     assert_array_equal(matrix.toarray(), quick(**options).fit_transform(X, y))
 
 
+@pytest.mark.slow
 def test_a_dense_result_that_cannot_fit_names_sparse_output():
     X = sparse.random(50, 3_000_000, 1e-6, "csr", random_state=np.random.default_rng(0))
     model = DecisionTreeRegressor(max_depth=2).fit(X, np.arange(50))
@@ -179,6 +180,7 @@ def test_odd_weights_and_names_in_a_summary():
     assert transformer.summarize(PEOPLE[:2], by=labels).segments.tolist() == ["age", "job"]
 
 
+@pytest.mark.slow
 def test_a_summary_that_would_not_fit_is_refused_at_once():
     rows = np.zeros((1_000_000, 300), np.int8)
     model = small_model("forest").fit(*numbers(50, 300))
@@ -210,6 +212,7 @@ def test_no_rows_have_no_summary():
         quick().fit(PEOPLE, SCORE).summarize(PEOPLE[:0])
 
 
+@pytest.mark.slow
 def test_summaries_and_reasons_never_hold_every_value():
     X, y = numbers(500, 40)
     transformer = quick(device="cpu").fit(X, y)

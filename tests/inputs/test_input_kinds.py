@@ -62,6 +62,7 @@ ARRAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ARRAYS)
 def test_any_array_gives_the_same_values(kind, device):
     X, y = counts()

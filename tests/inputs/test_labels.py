@@ -205,6 +205,7 @@ def test_what_catboost_would_not_recognise(cell, outcome):
         transformer.transform(TOWNS.assign(town=cell))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["pl.Categorical", "pl.Enum(list('xyz'))"])
 def test_catboost_trains_on_polars_categories(dtype):
     """In a process of its own, because CatBoost crashes on them."""

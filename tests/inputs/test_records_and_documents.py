@@ -93,6 +93,7 @@ def classifier():
     return make_pipeline(TfidfVectorizer(), small_model("lightgbm", "Classifier"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("container", [list, tuple, np.array, pd.Series])
 @pytest.mark.parametrize("is_fitted", [False, True])
 def test_documents_reach_a_pipeline_as_they_are(container, is_fitted, device):

@@ -9,6 +9,8 @@ import pytest
 
 from skshap_gpu import ShapTransformer, TreeExplainer
 
+pytestmark = pytest.mark.slow
+
 
 def packages_after(code, *arguments):
     """The slow ones to import are scikit-learn's and SciPy's public modules."""

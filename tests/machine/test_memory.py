@@ -30,6 +30,7 @@ assert "GB of memory is available" in _memory.lacks_memory(size)
 """
 
 
+@pytest.mark.slow
 def test_a_mapped_file_takes_no_room_but_a_copy_of_it_does(tmp_path):
     ended = subprocess.run([sys.executable, "-c", MAP_AND_COPY, tmp_path], capture_output=True)
     if ended.returncode == 77:

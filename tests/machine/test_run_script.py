@@ -54,3 +54,13 @@ def test_only_the_first_command_compiles(commands, tmp_path):
     ]
     assert ["--editable" in text for text in printed] == [True, False, False, False]
     assert "".join(printed).count("[test]") == 1
+
+
+@pytest.mark.parametrize(("flags", "ending"), [([], "-m not slow -x"), (["--all"], "loadfile -x")])
+def test_slow_tests_run_only_on_request(flags, ending, tmp_path):
+    (programs := tmp_path / "bin").mkdir()
+    for name in ("python", "pytest"):
+        write_script(programs / name, 'echo "$@"')
+    environment = os.environ | {"VENV": str(tmp_path)}
+    printed = subprocess.check_output([RUN, "tests", *flags, "-x"], env=environment, text=True)
+    assert printed.endswith(f"{ending}\n")

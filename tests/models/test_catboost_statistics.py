@@ -71,6 +71,7 @@ def margin(model, rows):
     return model.predict(rows, prediction_type="RawFormulaVal", thread_count=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in SETTINGS if name != "leafwise"])
 def test_values_are_catboosts_own(name, device):
     model = trained(name)
@@ -174,6 +175,7 @@ def test_cells_that_catboost_refuses(cell, message):
         ShapTransformer(trained("regressor")).fit(CODES).transform(rows)
 
 
+@pytest.mark.slow
 def test_a_pickle_needs_no_catboost_to_work_out_statistics(tmp_path):
     shap = ShapTransformer(trained("regressor"), device="cpu").fit(X)
     for_workers = pickle.loads(Snapshot(shap, pickle.dumps).payload)[0]

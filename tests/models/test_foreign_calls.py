@@ -33,6 +33,7 @@ raise SystemExit(os.waitpid(child, 0)[1] != 0)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="GNU OpenMP is what does not survive a fork.")
 def test_probabilities_and_losses_after_a_fork():
     environment = os.environ | {"OMP_NUM_THREADS": "2"}

@@ -91,6 +91,7 @@ def test_a_predict_that_cannot_be_run_waits_for_rows():
         transformer.fit(documents)
 
 
+@pytest.mark.slow
 @NO_WARNINGS
 @pytest.mark.parametrize("name", CASES)
 def test_no_plain_model_is_refused(name):

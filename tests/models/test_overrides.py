@@ -49,6 +49,7 @@ def refusal(method="predict"):
     return pytest.raises(ValueError, match=f"Tweaked has a {method} of its own")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("library", BOOSTERS)
 @pytest.mark.parametrize(

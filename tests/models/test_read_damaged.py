@@ -91,6 +91,7 @@ def damaged_documents(document):
         yield damaged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["xgb_labels", "xgb_dart", "xgb_vector_leaves"])
 def test_xgboost_documents(name):
     model, X, _ = CASES[name]()
@@ -107,6 +108,7 @@ def test_xgboost_bytes():
     survives(lambda data: _xgboost.convert(_xgboost.parse(data), table), damaged_bytes(saved))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lgb_ordered_labels", "lgb_codes", "lgb_single_leaf"])
 def test_lightgbm_text(name):
     model, X, _ = CASES[name]()
@@ -115,6 +117,7 @@ def test_lightgbm_text(name):
     survives(lambda damaged: _lightgbm.convert(damaged, table), damaged_text(text))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cat_integer_labels", "cat_leafwise_labels"])
 @pytest.mark.parametrize("has_statistics", [False, True])
 def test_catboost_bytes(name, has_statistics):

@@ -75,6 +75,7 @@ def test_a_class_is_not_a_model():
         supported_library(RandomForestRegressor)
 
 
+@pytest.mark.slow
 def test_no_library_is_imported_for_another_s_model():
     script = (
         "import sys, sklearn.tree, skshap_gpu._models._read as readers;"

@@ -34,6 +34,7 @@ def quick(**params):
     return selector.set_params(estimator__n_estimators=10, estimator__learning_rate=0.4)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_check_estimator():
     results = estimator_checks.check_estimator(quick(), on_fail=None)

@@ -68,6 +68,7 @@ def test_scores_add_up_to_the_fall_in_loss_from_shuffled_predictions(loss):
     assert fitted.scores_.sum() == pytest.approx(np.mean(falls), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", ["independent", "grouped", "drifting"])
 def test_on_noise_scores_spread_no_more_than_their_standard_errors_say(rows):
     found = []

@@ -253,6 +253,7 @@ def test_gpu_arrays_stay_there(cupy):
     assert_same(found.get(), explainer.shap_values(ARRAY))
 
 
+@pytest.mark.slow
 def test_only_an_explanation_needs_shap():
     printed = run_without(
         ("shap", "pandas", "xgboost", "catboost", "matplotlib"),

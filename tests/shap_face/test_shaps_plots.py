@@ -9,7 +9,7 @@ from skshap_gpu import TreeExplainer
 shap = pytest.importorskip("shap")
 pytest.importorskip("matplotlib").use("Agg")
 plt = pytest.importorskip("matplotlib.pyplot")
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 ROWS = X[:30]
 
 

@@ -15,6 +15,7 @@ def test_check_estimator():
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "check",
     [
@@ -35,6 +36,7 @@ def test_feature_names_and_set_output(check):
     getattr(estimator_checks, check)("ShapTransformer", quick())
 
 
+@pytest.mark.slow
 def test_importing_the_package_imports_no_optional_library():
     # scikit-learn itself imports pandas, if that is installed.
     imported = run_without(("pandas",), "import sys, skshap_gpu; print(*sys.modules)").split()

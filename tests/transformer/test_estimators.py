@@ -109,6 +109,7 @@ FITTED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda model: model, FrozenEstimator], ids=["bare", "frozen"])
 @pytest.mark.parametrize("kind", FITTED)
 def test_a_fitted_model_is_never_trained_or_changed(kind, wrap):

@@ -97,6 +97,7 @@ def assert_like_the_whole_model(transformer, rows, signal):
     assert unseen[:, column].std() == pytest.approx(seen[:, column].std(), rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 @pytest.mark.parametrize("case", CASES)
 def test_features_are_not_matched_by_their_names(case, wrapper):

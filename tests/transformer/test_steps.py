@@ -135,6 +135,7 @@ OTHER_ROWS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", OTHER_ROWS)
 def test_a_step_that_reads_other_rows_is_refused(kind):
     model = pipeline(OTHER_ROWS[kind], StandardScaler()).fit(X, Y)

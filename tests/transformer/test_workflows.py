@@ -108,6 +108,7 @@ def rounds_of(model):
             return getattr(model, name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["default", *LIBRARIES[:4]])
 @pytest.mark.parametrize("has_steps", [False, True])
 def test_a_validation_set_stops_training(routing, library, has_steps):
