@@ -17,7 +17,7 @@ from skshap_gpu._layout._program import Program
 from skshap_gpu._machine._native import cpu_module
 from skshap_gpu._machine._resources import preparing_on, preparing_threads, share_out
 
-# In row-splits, each of which takes about a nanosecond. The most sets how soon Ctrl-C is heard.
+# In a plan's units of work, each a nanosecond or more. The most sets how soon Ctrl-C is heard.
 _MOST_BATCH_WORK = 3e7
 _LEAST_THREAD_WORK = 5e5
 _MOST_BATCH_BYTES = 2**21

@@ -171,8 +171,17 @@ class RescalingSolver(LinkedSolver):
         measure it. The dearer way is then freed, and its bytes return to the budget.
         """
 
-        def planners(**changes: Any) -> dict[int, Planner]:
-            return {m: self.planners[m].reweighted(source.fed, **changes) for m in source.members}
+        sizes = {m: self.planners[m].tuning.table_share for m in source.members}
+
+        def planners(table_share: float = 1, **changes: Any) -> dict[int, Planner]:
+            # The source's members divide its share of the tables' budgets by their sizes.
+            total = sum(sizes.values()) or 1
+            return {
+                m: self.planners[m].reweighted(
+                    source.fed, table_share=table_share * (size / total), **changes
+                )
+                for m, size in sizes.items()
+            }
 
         n_targets, skeleton = len(source.targets), source.skeleton
         by_pair = Way(source, None, [planners(rows=run, n_targets=n_targets) for run in self._runs])

@@ -12,52 +12,52 @@ from skshap_gpu._planning._plan import MethodName, Plan, Step
 from skshap_gpu._planning._request import Request
 
 
-def lay_out_part(work: Groundwork, request: Request, plan: Plan, index: int) -> Part:
+def lay_out_part(ground: Groundwork, request: Request, plan: Plan, index: int) -> Part:
     has_tables = MethodName.TABLES in plan.methods
     first, *others = (
-        _BUILDERS[step.method](work, request, step, has_tables) for step in plan.parts[index]
+        _BUILDERS[step.method](ground, request, step, has_tables) for step in plan.parts[index]
     )
     if not others:
         return first
     return Part(sum((other.methods for other in others), first.methods), first.scales)
 
 
-def _tables(work: Groundwork, request: Request, step: Step, has_tables: bool) -> Part:
+def _tables(ground: Groundwork, request: Request, step: Step, has_tables: bool) -> Part:
     if request.background is None:
-        return Part((work.patches.fill(None)[0],), work.splits.scales)
+        return Part((ground.patches.fill(None)[0],), ground.splits.scales)
     background = request.weighted_background()
-    tables, totals = work.patches.fill(background)
-    scales = work.splits.scales * background.weight
+    tables, totals = ground.patches.fill(background)
+    scales = ground.splits.scales * background.weight
     # Tables that hold every leaf have counted the background at each, and so know its mean.
-    return Part((tables,), scales, None if len(work.untabled) else totals * scales)
+    return Part((tables,), scales, None if len(ground.untabled) else totals * scales)
 
 
-def _path_walk(work: Groundwork, request: Request, step: Step, has_tables: bool) -> Part:
-    walked = work.walked(has_tables, step.width)
+def _path_walk(ground: Groundwork, request: Request, step: Step, has_tables: bool) -> Part:
+    walked = ground.walked(has_tables, step.outputs_per_walk)
     return Part(
-        (lay_out_path_walk(walked, step.trees, work.columns, work.presence),), walked.scales
+        (lay_out_path_walk(walked, step.trees, ground.columns, ground.presence),), walked.scales
     )
 
 
-def _background_walk(work: Groundwork, request: Request, step: Step, has_tables: bool) -> Part:
+def _background_walk(ground: Groundwork, request: Request, step: Step, has_tables: bool) -> Part:
     walked, background, rows = (
-        work.walked(has_tables),
+        ground.walked(has_tables),
         request.weighted_background(),
         step.background_rows,
     )
     walk = lay_out_background_walk(
         walked.take(step.trees),
         walked.leaf_counts[step.trees.start : step.trees.stop],
-        work.columns,
+        ground.columns,
         background.take(slice(rows.start, rows.stop)),
-        presence=work.presence,
+        presence=ground.presence,
         most_table_features=step.leaf_table_features,
     )
     return Part((walk,), walked.scales * background.weight)
 
 
-def _descent(work: Groundwork, request: Request, step: Step, has_tables: bool) -> Part:
-    return work.descent(step.trees, request.n_targets).against(request.weighted_background())
+def _descent(ground: Groundwork, request: Request, step: Step, has_tables: bool) -> Part:
+    return ground.descent(step.trees, request.n_targets).against(request.weighted_background())
 
 
 # The cubes are not here, as they take a whole ensemble with its link: see _explain/_exact.py.

@@ -25,19 +25,20 @@ from skshap_gpu._planning._groundwork import Groundwork
 from skshap_gpu._planning._plan import MethodName, Plan, Step
 from skshap_gpu._planning._request import Request, Tuning
 
-# Summaries come to a small share of their bound, and a part needs many trees to fill a GPU.
+# summary_cost is a loose upper bound, and a part needs many trees to fill a GPU. So a part of
+# summaries may be estimated at this many times Tuning.part_bytes.
 _SUMMARY_SLACK = 16
 _MOST_COUNTED_ROWS = 2**24  # float32 counts them exactly
 _LAYOUT_OVERHEAD = 4  # for the temporary arrays
-# Layouts that share the budget for leaves' tables get this many whole ones together. With less, a
-# link's usual ten stand-ins lose their tables, and take three times as long.
+# A layout's share of the budget for leaves' tables is this many times its Tuning.table_share. With
+# less, a link's usual ten stand-ins lose those tables, and take three times as long.
 _SHARED_BUDGETS = 3
 
 # Tables take time and memory to build, so they have to do clearly better than the walk.
 _MOST_WORK_WITH_TABLES = 0.6
 _MOST_BYTES_PER_WORK = 1800  # with more, it takes thousands of rows to repay their building
 _SAMPLE_SPLITS, _SAMPLE_NODES = 2**11, 2**13
-_FEATURES_PER_STEP = 1.5  # at which the descent's warm calls take about twice those of summaries
+_FEATURES_PER_VISIT = 1.5  # at which the descent's warm calls take about twice those of summaries
 
 # The work of building a layout, which is measured to within a factor of about three.
 _BYTE_WORK = 0.7  # for each byte of a table or a record
@@ -45,75 +46,77 @@ _TERM_WORK = 100  # for one feature of a leaf's path, in the background walk
 _SUMMARY_WORK = 3  # for such a feature against one row of the background
 
 
-def plan(work: Groundwork, request: Request) -> Plan:
+def plan(ground: Groundwork, request: Request) -> Plan:
     if request.background is None:
-        return _without_background(work)
-    if not len(work.splits):
+        return _without_background(ground)
+    if not len(ground.splits):
         return Plan()
     rows = range(len(request.background))
-    if request.n_targets or _suits_descent(work, len(rows)):
-        return _by_descent(work, rows)
-    return _by_summaries(work, rows)
+    if request.n_targets or _suits_descent(ground, len(rows)):
+        return _by_descent(ground, rows)
+    return _by_summaries(ground, rows)
 
 
 # ---- Without a background ----
 
 
-def _without_background(work: Groundwork) -> Plan:
-    width = _walk_width(work)
-    has_tables = _suits_tables(work, work.walked(False, width))
-    walked, runs = work.walked(has_tables, width), []
+def _without_background(ground: Groundwork) -> Plan:
+    width = _outputs_per_walk(ground)
+    has_tables = _suits_tables(ground, ground.walked(False, width))
+    walked, runs = ground.walked(has_tables, width), []
     # Each pair of features on a path takes a record, and also slots and addends.
     partner_bytes = 3.0 * record("Partner").itemsize * walked.trees["total_features"]
     if len(walked):
-        has_pairs = work.columns.has_pairs
-        runs = _cut_into_parts(partner_bytes, work.tuning) if has_pairs else [range(walked.n_trees)]
+        has_pairs = ground.columns.has_pairs
+        runs = (
+            _cut_into_parts(partner_bytes, ground.tuning) if has_pairs else [range(walked.n_trees)]
+        )
 
     def walk(run: range) -> Step:
         trees = walked.take(run)
         n_bytes = len(trees) * record("Split", trees.width).itemsize
-        n_bytes += work.columns.has_pairs * partner_bytes[run.start : run.stop].sum()
+        n_bytes += ground.columns.has_pairs * partner_bytes[run.start : run.stop].sum()
         return Step(
             method=MethodName.PATH_WALK,
             trees=run,
             build_work=_BYTE_WORK * n_bytes,
-            row_work=path_walk_work(trees, work.columns, work.presence),
+            row_work=path_walk_work(trees, ground.columns, ground.presence),
             n_bytes=n_bytes,
-            width=trees.width,
+            outputs_per_walk=trees.width,
         )
 
-    return _tables_first(_tables(work, range(0)) if has_tables else None, list(map(walk, runs)))
+    return _tables_first(_tables(ground, range(0)) if has_tables else None, list(map(walk, runs)))
 
 
-def _walk_width(work: Groundwork) -> int:
+def _outputs_per_walk(ground: Groundwork) -> int:
     """Returns how many outputs should share a walk, going by the first few trees. Each output
     alone may keep so little of a tree that sharing is more work."""
-    ordered, forest = work.ordered, work.ordered.forest
-    if forest.leaf_width == 1 or len(ordered.outputs) == 1 or work.presence is not None:
+    ordered, forest = ground.ordered, ground.ordered.forest
+    if forest.leaf_width == 1 or len(ordered.outputs) == 1 or ground.presence is not None:
         return 1
     sample = range(min(forest.n_trees, int(forest.tree_start.searchsorted(_SAMPLE_NODES))))
     return min(
         (1, MOST_WIDTH),
-        key=lambda width: path_walk_work(ordered.order(sample, width), work.columns, None),
+        key=lambda width: path_walk_work(ordered.order(sample, width), ground.columns, None),
     )
 
 
-def _suits_tables(work: Groundwork, walked: Splits) -> bool:
+def _suits_tables(ground: Groundwork, walked: Splits) -> bool:
     """``walked`` is what the path walk would take if there were no tables."""
-    if not len(walked) or work.tuning.method in ("walk", "descent"):
+    if not len(walked) or ground.tuning.method not in ("auto", "tables"):
         return False
-    if work.tuning.method == "tables":
-        return bool(work.patches.work)
-    walk_work = path_walk_work(walked, work.columns, work.presence)
+    if ground.tuning.method == "tables":
+        return bool(ground.patches.work)
+    walk_work = path_walk_work(walked, ground.columns, ground.presence)
     # A large model is first tried on a sample, so that its patches are not found in vain.
-    if (sample := _middle_splits(work.splits)) is not None:
-        share = len(sample) / len(work.splits)
-        patches = Patches(sample, work.columns, work.presence, work.table_bytes)
-        kept_share = min(1, work.table_bytes * share / max(1, patches.n_bytes))
+    if (sample := _middle_splits(ground.splits)) is not None:
+        share = len(sample) / len(ground.splits)
+        patches = Patches(sample, ground.columns, ground.presence, ground.table_bytes)
+        kept_share = min(1, ground.table_bytes * share / max(1, patches.n_bytes))
         untabled = sample.without(patches.is_tabled)
-        if not _repays(work, patches, untabled, walk_work * share, kept_share):
+        if not _repays(ground, patches, untabled, walk_work * share, kept_share):
             return False
-    return _repays(work, work.patches, work.untabled, walk_work)
+    return _repays(ground, ground.patches, ground.untabled, walk_work)
 
 
 def _middle_splits(splits: Splits) -> Splits | None:
@@ -130,11 +133,11 @@ def _middle_splits(splits: Splits) -> Splits | None:
 
 
 def _repays(
-    work: Groundwork, patches: Patches, untabled: Splits, walk_work: float, kept_share: float = 1
+    ground: Groundwork, patches: Patches, untabled: Splits, walk_work: float, kept_share: float = 1
 ) -> bool:
     """Returns whether tables beat a walk of ``walk_work``. The budget has room for ``kept_share``
     of the patches, and the walk will do the work of the others."""
-    rest = path_walk_work(untabled, work.columns, work.presence)
+    rest = path_walk_work(untabled, ground.columns, ground.presence)
     with_tables = kept_share * (patches.full_work + rest) + (1 - kept_share) * walk_work
     is_faster = with_tables < _MOST_WORK_WITH_TABLES * walk_work
     return bool(patches.work) and is_faster and patches.n_bytes < _MOST_BYTES_PER_WORK * walk_work
@@ -143,23 +146,23 @@ def _repays(
 # ---- With a background ----
 
 
-def _suits_descent(work: Groundwork, n_rows: int) -> bool:
+def _suits_descent(ground: Groundwork, n_rows: int) -> bool:
     """Summaries take work for each feature of each leaf. The descent visits a share of the splits
     that falls as trees grow, but does so for each row of the background."""
-    if work.tuning.method != "auto":
-        return work.tuning.method == "descent"
-    trees = work.splits.trees
-    n_steps = count_steps(trees["n_splits"]).sum() * round_up(n_rows, TILE_ROWS)
-    return bool(trees["total_features"].sum() > _FEATURES_PER_STEP * n_steps)
+    if ground.tuning.method != "auto":
+        return ground.tuning.method == "descent"
+    trees = ground.splits.trees
+    n_visits = count_steps(trees["n_splits"]).sum() * round_up(n_rows, TILE_ROWS)
+    return bool(trees["total_features"].sum() > _FEATURES_PER_VISIT * n_visits)
 
 
-def _by_descent(work: Groundwork, rows: range) -> Plan:
-    splits, has_pairs = work.splits, work.columns.has_pairs
+def _by_descent(ground: Groundwork, rows: range) -> Plan:
+    splits, has_pairs = ground.splits, ground.columns.has_pairs
     weight_bytes = 4.0 * int(splits.trees["most_features"].max()) ** 2  # of the coalitions
-    _check_fits(weight_bytes, work.tuning)
+    _check_fits(weight_bytes, ground.tuning)
     partner_bytes = 3.0 * record("PartnerAbove").itemsize * splits.trees["total_features"]
-    runs = _cut_into_parts(partner_bytes, work.tuning) if has_pairs else [range(splits.n_trees)]
-    n_tiles, by_tree = -(-len(rows) // TILE_ROWS), descent_work(splits, work.columns)
+    runs = _cut_into_parts(partner_bytes, ground.tuning) if has_pairs else [range(splits.n_trees)]
+    n_tiles, by_tree = -(-len(rows) // TILE_ROWS), descent_work(splits, ground.columns)
 
     def descent(run: range) -> Step:
         n_bytes = len(splits.take(run)) * record("LinkedSplit").itemsize
@@ -176,14 +179,14 @@ def _by_descent(work: Groundwork, rows: range) -> Plan:
     return _tables_first(None, list(map(descent, runs)))
 
 
-def _by_summaries(work: Groundwork, rows: range) -> Plan:
-    splits, columns, tuning = work.splits, work.columns, work.tuning
+def _by_summaries(ground: Groundwork, rows: range) -> Plan:
+    splits, columns, tuning = ground.splits, ground.columns, ground.tuning
     # A deep forest of many classes has few leaves for each, and against few rows those have short
     # lists of patterns. Tables of either kind would triple its set-up, and hardly speed it up.
-    is_sparse = work.ordered.forest.leaf_width > 1 and splits.depth > MOST_SHALLOW_DEPTH
+    is_sparse = ground.ordered.forest.leaf_width > 1 and splits.depth > MOST_SHALLOW_DEPTH
     wants_tables = not is_sparse or len(rows) > TILE_ROWS
-    has_tables = wants_tables and tuning.method != "walk" and bool(work.patches.work)
-    tables, walked = _tables(work, rows) if has_tables else None, work.walked(has_tables)
+    has_tables = wants_tables and tuning.method in ("auto", "tables") and bool(ground.patches.work)
+    tables, walked = _tables(ground, rows) if has_tables else None, ground.walked(has_tables)
     if not len(walked):
         return _tables_first(tables, [])
 
@@ -195,12 +198,12 @@ def _by_summaries(work: Groundwork, rows: range) -> Plan:
         )
 
     def bytes_by_tree(n_rows: int) -> NDArray[Any]:
-        return background_walk.summary_cost(leaf_counts, columns, work.presence, n_rows)
+        return background_walk.summary_cost(leaf_counts, columns, ground.presence, n_rows)
 
-    step = min(len(rows), _MOST_COUNTED_ROWS)
-    while bytes_by_tree(step).max() > max(tuning.part_bytes, 2 * bytes_by_tree(1).max()):
-        step = (step + 1) // 2
-    most_bytes = bytes_by_tree(step)
+    part_rows = min(len(rows), _MOST_COUNTED_ROWS)
+    while bytes_by_tree(part_rows).max() > max(tuning.part_bytes, 2 * bytes_by_tree(1).max()):
+        part_rows = (part_rows + 1) // 2
+    most_bytes = bytes_by_tree(part_rows)
 
     def walk(run: range, some: range) -> Step:
         trees = slice(run.start, run.stop)
@@ -222,18 +225,18 @@ def _by_summaries(work: Groundwork, rows: range) -> Plan:
         )
 
     runs = _cut_into_parts(most_bytes, tuning, _SUMMARY_SLACK)
-    walks = [walk(run, rows[at : at + step]) for run in runs for at in rows[::step]]
+    walks = [walk(run, rows[at : at + part_rows]) for run in runs for at in rows[::part_rows]]
     return _tables_first(tables, walks)
 
 
 # ---- Parts ----
 
 
-def _tables(work: Groundwork, rows: range) -> Step:
-    patches = work.patches
+def _tables(ground: Groundwork, rows: range) -> Step:
+    patches = ground.patches
     return Step(
         method=MethodName.TABLES,
-        trees=range(work.splits.n_trees),
+        trees=range(ground.splits.n_trees),
         background_rows=rows,
         build_work=_BYTE_WORK * patches.n_bytes + patches.work * len(rows),
         row_work=patches.full_work,

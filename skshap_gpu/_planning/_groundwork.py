@@ -121,9 +121,12 @@ class Groundwork:
         return self.splits if width == 1 else self.ordered.splits(width)
 
     def descent(self, trees: range, n_targets: int) -> DescentTrees:
+        """Only the first run of trees is kept, as the first part is. Keeping the others here would
+        hold on to parts for which the budget has no room."""
         return self._descents.get(
             (trees, n_targets),
             lambda: DescentTrees(self.splits.take(trees), self.columns, self.presence, n_targets),
+            may_keep=lambda _: trees.start == 0,
         )
 
     def drop_patches(self, has_tables: bool) -> None:

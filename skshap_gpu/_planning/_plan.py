@@ -21,9 +21,9 @@ class MethodName(StrEnum):
 class Step:
     """One method's share of a plan.
 
-    The costs are estimates, made before anything is built. Their unit of work is one split for one
-    row, which takes a few nanoseconds on one thread. The background walk's are upper bounds, since
-    only building it shows how the background's rows group at the leaves.
+    The costs are estimates, made before anything is built. Their unit of work is one split of the
+    path walk for one row, which takes a CPU thread from one to a few nanoseconds. The background
+    walk's costs are upper bounds, since only building it shows how the rows group at the leaves.
     """
 
     method: MethodName
@@ -34,7 +34,7 @@ class Step:
     build_work: float
     row_work: float
     n_bytes: float
-    width: int = 1  # how many outputs share the path walk of a tree
+    outputs_per_walk: int = 1  # of the path walk
     leaf_table_features: int = 0  # of the background walk
 
 

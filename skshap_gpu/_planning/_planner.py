@@ -109,21 +109,21 @@ class Planner:
 
     def _plan_and_groundwork(self, columns: Columns) -> tuple[Plan, Groundwork]:
         def make() -> tuple[Plan, Groundwork]:
-            work = Groundwork(
+            ground = Groundwork(
                 self.ordered, self._outputs, columns, self.request.presence, self.tuning
             )
             key = columns.pair_choice, self._outputs, self.tuning, self.request.n_targets
-            work = self._shared.groundworks.setdefault(key, work)
-            return plan(work, self.request), work
+            ground = self._shared.groundworks.setdefault(key, ground)
+            return plan(ground, self.request), ground
 
         return self._plans.get(columns.pair_choice, make)
 
     def _part(self, columns: Columns, index: int) -> Part:
         def build() -> Part:
-            chosen, work = self._plan_and_groundwork(columns)
-            part = lay_out_part(work, self.request, chosen, index)
+            chosen, ground = self._plan_and_groundwork(columns)
+            part = lay_out_part(ground, self.request, chosen, index)
             if self._outputs is None:  # so no reweighted planner will fill the same patches
-                work.drop_patches(MethodName.TABLES in chosen.methods)
+                ground.drop_patches(MethodName.TABLES in chosen.methods)
             return part
 
         key = columns.pair_choice, index

@@ -46,7 +46,8 @@ class Tuning:
     # "auto" goes by cost. "tables" takes as many as their budget allows, and walks the other
     # leaves. "descent" needs a background, and without one means "walk".
     method: Literal["auto", "tables", "walk", "descent"] = "auto"
-    # How rescaled values weigh the background: by a few stand-ins, or by each pair of rows.
+    # How rescaled values weigh the background: by each pair of rows, or by stand-ins, which are the
+    # few outputs in a link's skeleton. See _explain/_skeleton.py.
     rescaling: Literal["auto", "stand-ins", "pairs"] = "auto"
 
     table_bytes: int = 2**28

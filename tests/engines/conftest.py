@@ -10,9 +10,10 @@ TUNINGS = {
     "walk": Tuning(method="walk"),
     "descent": Tuning(method="descent"),
 }
+NEED_A_BACKGROUND = {"descent"}
 
 
-@pytest.fixture(params=["tables", "both", "walk"])
+@pytest.fixture(params=[name for name in TUNINGS if name not in NEED_A_BACKGROUND])
 def method(request):
     return TUNINGS[request.param]
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 import psutil
 import pytest
-from forests import WALK, Run, chain_forest, changed, complete_forest, hard_rows
+from forests import DESCENT, WALK, Run, chain_forest, changed, complete_forest, hard_rows
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.ensemble import RandomForestRegressor
@@ -184,6 +184,22 @@ def test_a_link_s_stand_ins_share_the_budget_for_leaves_tables():
 
 
 @pytest.mark.slow
+def test_parts_of_a_descent_that_the_budget_turns_down_are_freed():
+    def kept_bytes(budget):
+        tuning = replace(DESCENT, part_bytes=1, kept_bytes=budget)
+        run = Run(forest, "cpu", hard_rows(forest, 0, 3), tuning=tuning)
+        assert len(run.plan("matrix").parts) == forest.n_trees
+        tracemalloc.start()
+        run.matrix(hard_rows(forest, 1, 1))
+        gc.collect()
+        size = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        return size
+
+    forest = complete_forest(0, 12, 10, 12)
+    assert kept_bytes(1) < kept_bytes(2**30) / 4
+
+
 def test_the_patches_are_not_kept_once_their_tables_are_filled():
     forest = complete_forest(0, 4, 10, 30)
     run = Run(forest, "cpu", hard_rows(forest, 0, 2000))

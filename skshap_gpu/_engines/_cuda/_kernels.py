@@ -403,6 +403,7 @@ class Shape:
                 return RowShape.of_descent(method)
             if isinstance(method, Cubes):
                 return RowShape.of_cubes(method)
+            assert isinstance(method, LookupTables)
             return TableShape.of(card)
 
         return cls(tuple(map(shape_of, program.methods)))
