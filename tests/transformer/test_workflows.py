@@ -181,7 +181,7 @@ def test_groups_keep_near_copies_of_a_row_together(routing, cv):
 @pytest.mark.parametrize("feature_groups", [None, "input"])
 def test_folds_may_meet_other_levels_and_another_sparsity(feature_groups):
     X, y = people()
-    X["town"] = np.where(np.arange(240) < 120, X["town"], np.arange(240) // 4).astype(str)
+    X["town"] = [town if row < 120 else f"village {row // 4}" for row, town in enumerate(X["town"])]
     pipeline = make_pipeline(one_hot(0.2), small_model("xgboost"))
     transformer = ShapTransformer(
         pipeline, cv=KFold(2), feature_groups=feature_groups, include_bias=True
