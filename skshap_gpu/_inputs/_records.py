@@ -158,8 +158,6 @@ def first_record(X: Any) -> Mapping[Any, Any]:
 class MissingKeyError(ValueError):
     """A record has no value for one of the model's columns."""
 
-    pass
-
 
 class RecordTable(LabelledCells):
     """Records, which are dicts of one row each, with their values put in the columns' order."""

@@ -42,8 +42,8 @@ def _limits_of_groups() -> Iterator[tuple[int, int]]:
     for _, controllers, path in (line.split(":", 2) for line in lines):
         for controller in _LAYOUTS.keys() & controllers.split(","):
             folder, limit_file, held = _LAYOUTS[controller]
-            own = Path(path.lstrip("/"))
-            for group in (_GROUPS / folder / each for each in (own, *own.parents)):
+            innermost = Path(path.lstrip("/"))
+            for group in (_GROUPS / folder / each for each in (innermost, *innermost.parents)):
                 # A container sees only some of the groups, and "max" stands for no limit.
                 with suppress(OSError, ValueError):
                     yield int((group / limit_file).read_text()), _held_bytes(group, held)

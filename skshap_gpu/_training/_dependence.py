@@ -38,12 +38,12 @@ _MOST_KEY_LEVELS, _N_TREND_PIECES, _N_STRATA = 12, 8, 4
 
 @dataclass(frozen=True)
 class Dependence:
-    """One way in which rows are alike. A column has to pass under each that it is subject to."""
+    """One way in which rows are alike. A column is tested under each way that affects it."""
 
     group_of: Indices  # by row, numbered in the order of their first rows
     # If neighbouring groups are alike too, each row's stretch of whole groups, numbered in order.
     stretch_of: Indices | None = None
-    columns: Flags | bool = True  # that are subject to it
+    columns: Flags | bool = True  # the columns that have to pass under this dependence
 
 
 def find_stretches(group_of: Indices, strata: Indices | None = None) -> Indices:
@@ -99,7 +99,8 @@ def find_dependences(
     # The groups may follow each other in time, or each be spread over all of it, as shops are.
     in_time = (g for g in groupings if drifting(np.unique(g, return_index=True)[1])[0].any())
     ordered = _in_order(next(in_time, np.arange(table.n_rows)), codes, has_classes)
-    if is_sorted and drifts.mean() < 0.5:  # folds in order would hide the effect of the sorted one
+    # Folds in order would hide the effect of the column by which the rows are sorted.
+    if is_sorted and drifts.mean() < 0.5:
         is_subject = np.isin(np.arange(table.n_columns), columns[drifts])
         return [*found, replace(ordered, columns=is_subject)]
     return [ordered, *(each for each in found if each.group_of is not ordered.group_of)]

@@ -168,8 +168,7 @@ def reading_other_spellings(member: Member) -> Member:
 
 
 def _needs_pandas_for_catboost(table: Table) -> bool:
-    """Returns whether CatBoost cannot take it: an Arrow table, or polars' categories, on which it
-    crashes."""
+    """CatBoost refuses an Arrow table, and crashes on the categories of a polars frame."""
     if not isinstance(table, NarwhalsTable):
         return False
     frame = nw.from_native(table.source, eager_only=True)

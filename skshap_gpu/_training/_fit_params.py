@@ -140,8 +140,8 @@ def with_validation_sets(
         if name == "eval_set":
             return change_pair(value) if _is_one_set(value) else list(map(change_pair, value))
         if name in ("eval_X", "eval_y"):
-            own = change_X if name == "eval_X" else change_y
-            return tuple(map(own, value)) if isinstance(value, tuple) else own(value)
+            change_one = change_X if name == "eval_X" else change_y
+            return tuple(map(change_one, value)) if isinstance(value, tuple) else change_one(value)
         return value
 
     return {name: change(bare_name(name), value) for name, value in params.items()}

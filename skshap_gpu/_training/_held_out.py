@@ -53,7 +53,7 @@ class Block:
 
 @dataclass(frozen=True)
 class FoldModel:
-    """It keeps the trees, and lets go of the user's object and the rows that it was trained on."""
+    """One fold's trees, without the library's object or the rows that it was trained on."""
 
     ensemble: Ensemble
     features: Features
@@ -128,7 +128,7 @@ class FoldModel:
         is_log = self.ensemble.link.kind is LinkKind.LOG
 
         def descent(y: Floats, at: Floats) -> Floats:
-            """Is in the units of the values, which for a log link are those of the raw output."""
+            """Returns how fast the loss falls, for a rise in the raw output."""
             return -slope(*np.broadcast_arrays(y, at)) * (at if is_log else 1)
 
         predictions = OutputTransform.of(self.ensemble).points(raw).prediction[:, 0]
@@ -143,8 +143,8 @@ class FoldModel:
         steps = np.diff(np.log(grid) if is_log else grid)
         losses = -np.cumsum(steps * (descents[:, 1:] + descents[:, :-1]) / 2, axis=1)
         losses = np.pad(losses, ((0, 0), (1, 0)))
-        own = losses[np.arange(len(rows)), (shares * _N_QUANTILES).astype(np.int64)]
-        fall = float(weights @ (losses.mean(axis=1) - own))
+        at_prediction = losses[np.arange(len(rows)), (shares * _N_QUANTILES).astype(np.int64)]
+        fall = float(weights @ (losses.mean(axis=1) - at_prediction))
 
         # Not every loss is defined outside the range of the predictions.
         without = self._predictions_without(raw, values).clip(*predictions[order[[0, -1]]])
@@ -178,8 +178,8 @@ class FoldModel:
         """Returns the predictions with each column's value taken out in turn."""
         transform = OutputTransform.of(self.ensemble)
         moved = [
-            (own[:, None] - parts).reshape(-1, own.shape[1])
-            for own, parts in zip(raw, values, strict=True)
+            (outputs[:, None] - parts).reshape(-1, outputs.shape[1])
+            for outputs, parts in zip(raw, values, strict=True)
         ]
         without = transform.points(moved).prediction.reshape(*values[0].shape[:2], -1)
         # That can leave the range of a target's transformation, where the prediction itself is in.

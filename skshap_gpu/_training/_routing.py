@@ -22,6 +22,8 @@ _VALIDATION = ("X_val", "y_val")
 
 @dataclass(frozen=True)
 class FitArguments:
+    """The arguments of the transformer's ``fit``, sorted by where they go."""
+
     for_model: dict[str, Any]
     for_splitter: dict[str, Any]
     X_val: Any = None
@@ -78,7 +80,7 @@ def route(transformer: Any, params: dict[str, Any]) -> FitArguments:
         search = find_search(transformer.estimator)
         if transformer.cv is not None:
             for_splitter["groups"] = params["groups"]
-            # A search that is given no splitter of its own has no use for them.
+            # A search that is given no splitter of its own has no use for the groups.
             if not hasattr(getattr(search, "cv", None), "split"):
                 del params["groups"]
         elif search is None:

@@ -158,7 +158,7 @@ class _Trial:
 
 
 def _ways_to_split(folds: Folds, has_classes: bool) -> Iterator[tuple[Dependence, list[Split]]]:
-    """A number of folds leaves the way to us. A splitter is the user's word on the matter."""
+    """Given a number of folds, we find how rows are alike. A user's splitter is used as it is."""
     rows, seed, n_rows = folds.rows, folds.settings.seed, folds.rows.table.n_rows
     assert rows.target is not None
     if not (is_auto(folds.cv) or is_integer(folds.cv)):

@@ -56,11 +56,13 @@ def with_stand_ins(
     assert training.target is not None
     shown = held_out[_have_new_values(training.table, split, attempt.most_new)]
     borrowed = rng.choice(kept, len(shown))
-    own = kept
+    places = kept
     if attempt.keeps_size:
-        own = np.arange(training.table.n_rows)
-        own[held_out] = np.resize(rng.permutation(kept), len(held_out))
-    cells, labels = ([own, shown], [own, borrowed]) if attempt.shows_trees else ([own], [own])
+        places = np.arange(training.table.n_rows)
+        places[held_out] = np.resize(rng.permutation(kept), len(held_out))
+    cells, labels = (
+        ([places, shown], [places, borrowed]) if attempt.shows_trees else ([places], [places])
+    )
     for column in training.target.reshape(len(training.target), -1).T:
         _, firsts, codes, counts = np.unique(column, True, True, True)
         # A regressor's target counts too if it has few values, since it must not become constant.

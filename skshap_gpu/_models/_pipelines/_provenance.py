@@ -36,8 +36,6 @@ _SKRUB_ROW_BY_ROW = (
 class UntraceableError(ValueError):
     """A feature cannot be traced to one input column. The message is a clause that says why."""
 
-    pass
-
 
 def may_mix_rows(head: Any) -> list[str]:
     """Returns the classes of the steps that may reorder rows, or read other rows."""
