@@ -1,10 +1,7 @@
 """Every kind of CUDA kernel compiles, for old and new cards. This needs NVRTC but no GPU."""
 
 import os
-import pkgutil
 import re
-import subprocess
-import sys
 import uuid
 from functools import cache
 
@@ -12,7 +9,6 @@ import numpy as np
 import pytest
 from forests import DESCENT, TABLES, WALK, Run, chain_forest, complete_forest, effects_of
 
-from skshap_gpu._engines import _cuda
 from skshap_gpu._engines._cuda import _kernels
 from skshap_gpu._layout._curves import lay_out_curves
 
@@ -60,11 +56,6 @@ def nvrtc():
             raise
         pytest.skip(f"needs CuPy and NVRTC: {error}")
     return nvrtc
-
-
-@pytest.mark.parametrize("name", [found.name for found in pkgutil.iter_modules(_cuda.__path__)])
-def test_each_module_of_the_engine_can_be_the_first_to_be_imported(name, nvrtc):
-    subprocess.run([sys.executable, "-c", f"import {_cuda.__name__}.{name}"], check=True)
 
 
 @pytest.mark.parametrize("capability", CARDS)

@@ -122,8 +122,13 @@ def test_pure_vector_leaves_are_walked_class_by_class(device):
 
 
 @cache
+def tree_on_one_feature(depth):
+    return complete_forest(2, 1, depth, 1)
+
+
+@cache
 def many_thresholds_case(n_thresholds):
-    forest = complete_forest(2, 1, 8 if n_thresholds < 256 else 16, 1)
+    forest = tree_on_one_feature(8 if n_thresholds < 256 else 16)
     order = np.cumsum(forest.left != LEAF) % n_thresholds
     forest = changed(forest, threshold=order.astype(float))
     rows = np.array([np.nan, -1, 0, 0.5, 77, *(n_thresholds - np.arange(3.0))])[:, None]

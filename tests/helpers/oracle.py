@@ -66,11 +66,11 @@ def cover_game(forest, rows):
 
 def predict(forest, rows):
     raw = np.zeros((len(rows), forest.n_outputs)) + forest.base
-    for value, path in leaves(forest, rows):
-        reached = np.ones(len(rows), bool)
-        for _, follows in path.values():
-            reached &= follows
-        raw[reached] += value
+    for row, outputs in zip(rows, raw, strict=True):
+        for node, first in zip(forest.tree_start[:-1], forest.tree_output, strict=True):
+            while forest.left[node] != LEAF:
+                node = forest.left[node] if goes_left(forest, node, row) else forest.right[node]
+            outputs[first : first + forest.leaf_width] += forest.value[node]
     return raw
 
 
