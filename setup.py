@@ -49,6 +49,10 @@ else:
         INSTRUCTION_SETS["avx2"] = (32, 2, ["-mavx2", "-mfma", "-mtune=skylake-avx512"])
         INSTRUCTION_SETS["avx512"] = (64, 2, ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mfma"])
 
+# A slow build, such as one with sanitizers, can name the only set that it wants besides "scalar".
+if only := os.environ.get("SKSHAP_GPU_BUILD_ONLY"):
+    INSTRUCTION_SETS = {name: INSTRUCTION_SETS[name] for name in ("scalar", only)}
+
 
 def extension(name: str, source: str, flags: list[str], **macros: int) -> Extension:
     return Extension(
