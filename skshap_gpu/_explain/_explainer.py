@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -141,11 +142,20 @@ class Explainer:
         return out
 
     def top(
-        self, table: Table, runtime: Runtime, k: int, direction: str, exclude: Any
+        self,
+        table: Table,
+        runtime: Runtime,
+        k: int,
+        direction: str,
+        exclude: Any,
+        names: Sequence[Any] | None = None,
     ) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Returns the names and the values of each row's largest values."""
+        """Returns the names and the values of each row's largest values.
+
+        ``names`` has something to return for each group, in place of its name.
+        """
         check_ranking(k, direction)
-        columns, names = self.selection.by_group, self.selection.group_names
+        columns, names = self.selection.by_group, list(names or self.selection.group_names)
         excluded = excluded_groups(exclude, self.selection)
         if k + len(excluded) <= _SPARE_COLUMNS < columns.n_groups:
             columns = self._credited(columns, _SPARE_COLUMNS, runtime)

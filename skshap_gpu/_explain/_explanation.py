@@ -8,13 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._explainer import Explainer
-from skshap_gpu._explain._selection import Selection
+from skshap_gpu._explain._shown import GAP, ShownColumns, numbers_or_texts
 from skshap_gpu._inputs import to_host
 from skshap_gpu._inputs._table import Table
-from skshap_gpu._models._ensemble import Ensemble
-
-_GAP = "(missing)"  # shap's scatter plot cannot sort a column that mixes text with NaN
 
 
 def import_shap(caller: str = "explain") -> Any:
@@ -27,13 +25,38 @@ def import_shap(caller: str = "explain") -> Any:
     return shap
 
 
+def explain_for_plots(
+    explainer: Explainer, table: Table, runtime: Runtime, interactions: bool
+) -> Any:
+    """Returns an explanation that all of shap's plots can draw.
+
+    Some plots do arithmetic on ``data``, so a column of text has codes there, and its labels are
+    in ``display_data``.
+    """
+    shap, shown = import_shap(), ShownColumns(explainer.ensemble, explainer.selection, table)
+    values = explainer.values(shown.table, runtime, interactions)
+    bases = np.tile(explainer.expected_value(runtime), (table.n_rows, 1))
+    data, display_data = _shown_data(shown)
+    if data.dtype == object:
+        display_data = data if display_data is None else display_data
+        data = np.stack([_codes(column, shown, group) for group, column in enumerate(data.T)], 1)
+    has_several = bases.shape[1] > 1
+    return shap.Explanation(
+        values,
+        base_values=bases if has_several else bases[:, 0],
+        data=data,
+        display_data=display_data,
+        feature_names=list(explainer.selection.group_names),
+        output_names=_output_names(explainer) if has_several else None,
+    )
+
+
 def build_explanation(
     explainer: Explainer,
     table: Table,
     values: Any,
     base_values: Any,
     feature_names: list[Any] | None,
-    output_names: list[str] | None = None,
     is_single: bool = False,
 ) -> Any:
     """Returns the table's values, which have shap's shape, together with the rows to show.
@@ -43,7 +66,9 @@ def build_explanation(
     if sparse.issparse(values):
         data, display_data = table.given, None
     else:
-        data, display_data = _shown_data(explainer.ensemble, explainer.selection, table.on_host())
+        data, display_data = _shown_data(
+            ShownColumns(explainer.ensemble, explainer.selection, table)
+        )
     values, base_values = to_host(values), to_host(base_values)
     if is_single:
         values, base_values, data = values[0], base_values[0], data[0]
@@ -54,71 +79,39 @@ def build_explanation(
         data=data,
         display_data=display_data,
         feature_names=feature_names,
-        output_names=output_names,
     )
 
 
-def _shown_data(
-    ensemble: Ensemble, selection: Selection, table: Table
-) -> tuple[NDArray[Any], NDArray[Any] | None]:
-    """Returns an explanation's ``data`` and ``display_data``."""
-    data, placeholders = _shown_values(ensemble, selection, table)
-    if not placeholders:
+def _output_names(explainer: Explainer) -> list[str]:
+    """An explanation takes a number for a position, so no name is a number that is another's."""
+    labels = list(explainer.selection.output_labels or ())
+    has_numbers = any(isinstance(label, int | float) for label in labels)
+    if not has_numbers or labels == list(range(len(labels))):
+        return list(map(str, labels))
+    noun = "output" if explainer.origin.classes is None else "class"
+    return [f"{noun} {label}" for label in labels]
+
+
+def _shown_data(shown: ShownColumns) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """Returns the rows as the user knows them, and again with placeholders if a group needs one."""
+    columns = list(map(shown.values, range(len(shown.sizes))))
+    blank = np.full(shown.table.n_rows, np.nan)
+    data = np.stack([blank if each is None else numbers_or_texts(each) for each in columns], axis=1)
+    if not (hidden := [group for group, column in enumerate(columns) if column is None]):
         return data, None
     # NaN in data keeps a group grey in a beeswarm, but a waterfall would print the NaN.
     display_data = data.astype(object)
-    display_data[:, list(placeholders)] = list(placeholders.values())
+    display_data[:, hidden] = list(map(shown.placeholder, hidden))
     return data, display_data
 
 
-def _shown_values(
-    ensemble: Ensemble, selection: Selection, table: Table
-) -> tuple[NDArray[Any], dict[int, str]]:
-    """Returns the column of data to show for each group, and placeholders by group.
-
-    A group shows the input column that it stands for, or else its only feature. Any other group has
-    NaN for data, and a placeholder text to display.
-    """
-    group_of, sources = selection.columns.group_of, selection.features.sources
-    members = np.split(np.argsort(group_of), np.cumsum(np.bincount(group_of)))
-    members += [members[-1]] * len(selection.group_names)  # inputs that a pipeline drops have none
-    n_made = None if sources is None else np.bincount(sources)
-    is_by_input = selection.group_names == selection.features.input_names
-    features: list[Table] = []
-    columns, placeholders = [], {}
-    for group in range(len(selection.group_names)):
-        in_group = members[group]
-        inputs = set() if sources is None else set(sources[in_group].tolist())
-        if is_by_input and inputs <= {group}:
-            column = table.values(group)
-        elif n_made is not None and len(inputs) == 1 and n_made[min(inputs)] == len(in_group):
-            column = table.values(min(inputs))
-        elif len(in_group) == 1 and table.n_rows:
-            features = features or list(ensemble.features(table))
-            column = _feature_values(ensemble, features, int(in_group[0]))
-        else:
-            column, placeholders[group] = (
-                np.full(table.n_rows, np.nan),
-                f"({len(in_group)} features)",
-            )
-        columns.append(_plottable(column))
-    return np.stack(columns, axis=1), placeholders
-
-
-def _feature_values(ensemble: Ensemble, by_member: list[Table], feature: int) -> NDArray[Any]:
-    """Returns a feature's values as the first member that has it sees them."""
-    if ensemble.places is None:
-        return by_member[0].values(feature)
-    return next(
-        table.values(int(np.argmax(places == feature)))
-        for table, places in zip(by_member, ensemble.places, strict=True)
-        if feature in places
-    )
-
-
-def _plottable(column: NDArray[Any]) -> NDArray[Any]:
-    if column.dtype != object:
+def _codes(column: NDArray[Any], shown: ShownColumns, group: int) -> NDArray[np.float64]:
+    """Numbers the labels in their declared order, or else sorted, with the gap last."""
+    if not (len(column) and isinstance(column[0], str)):
         return column.astype(np.float64)
-    if all(value is None or isinstance(value, int | float) for value in column):
-        return column.astype(np.float64)
-    return np.array([_GAP if value is None else str(value) for value in column], object)
+    source = shown.input_of(group)
+    declared = (source is not None and shown.table.declared_levels(source)) or ()
+    places = {str(label): place for place, label in enumerate(declared)}
+    labels = sorted(set(column), key=lambda label: (label == GAP, places.get(label, 0), label))
+    codes = {label: code for code, label in enumerate(labels)}
+    return np.array([codes[label] for label in column], np.float64)

@@ -67,6 +67,8 @@ def _is_splits(value: Any) -> bool:
     return not isinstance(value, str) and (hasattr(value, "split") or isinstance(value, Iterable))
 
 
+check_flag = _must_be("True or False", is_flag)
+
 # These parameters take effect at each call, so they can change after fit.
 RUNTIME_RULES: dict[str, _Rule] = {
     "batch_size": _must_be(

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import datetime
+import math
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +16,18 @@ from sklearn.utils import Bunch
 
 from skshap_gpu._common import Floats
 from skshap_gpu._explain._grids import Booleans, Dates, Labels, Variable
+from skshap_gpu._explain._shown import GAP
 
 _TENTHS = np.arange(1, 10) / 10
 _DURATIONS = (datetime.timedelta, np.timedelta64)
+
+# Sizes, in inches.
+_PANEL = np.array([3.2, 2.6])  # without its labels
+_MARGINS = np.array([1.0, 0.9])
+_LABEL, _CELL, _LETTER = 0.18, 0.5, 0.09
+_LONGEST_SIDE = 12.0
+
+_LETTERS_IN_A_LINE = 28
 
 
 @dataclass(frozen=True)
@@ -50,7 +63,7 @@ class Panel:
         """Returns the curves on axes of text or of finite numbers."""
         if self.has_categories:
             texts = list(map(_as_text, self.variables, curves.grid_values))
-            return Bunch(**curves | {"grid_values": texts})
+            return Bunch(**curves | {"grid_values": [np.array(each, object) for each in texts]})
         found = Bunch(**curves | {"grid_values": []})
         for axis, variable in enumerate(self.variables):
             numbers = _as_numbers(variable, curves.grid_values[axis])
@@ -70,13 +83,38 @@ class Panel:
             found[variable.column] = tenths
         return found
 
+    def size(self, curves: Bunch) -> Floats:
+        """Returns the width and the height that the panel needs, with its labels."""
+        size, margins = _PANEL.copy(), _MARGINS.copy()
+        if self.has_categories:
+            step = _LABEL if len(self.variables) == 1 else _CELL
+            for side, texts in enumerate(self._texts_by_side(curves)):
+                size[side] = np.clip(step * len(texts), size[side], _LONGEST_SIDE)
+                margins[1 - side] += _LETTER * max(map(len, texts))
+            margins[0] += len(self.variables) - 1  # for the colour bar
+        return size + margins
+
+    def _texts_by_side(self, curves: Bunch) -> list[list[str]]:
+        """Returns the categories across, and then those down. A pair's first feature goes down."""
+        return list(map(_as_text, self.variables, curves.grid_values))[::-1]
+
     def label(self, axes: Any, curves: Bunch) -> None:
-        """Adds to a drawn panel the labels and ticks for ALE, booleans and dates."""
-        if self.kind == "ale" and axes.get_ylabel():
-            axes.set_ylabel("Accumulated local effect")
+        """Adds to a drawn panel the ticks for categories, booleans and dates."""
+        if self.has_categories:
+            for axis, texts in zip(
+                (axes.xaxis, axes.yaxis), self._texts_by_side(curves), strict=False
+            ):
+                step = math.ceil(len(texts) * _LABEL / _LONGEST_SIDE)
+                axis.set_ticks(range(0, len(texts), step), texts[::step])
+            if max(map(len, curves.grid_values)) * _CELL > _LONGEST_SIDE:
+                for number in axes.texts:  # the cells are too small for their numbers
+                    number.set_visible(False)
+            axes.set_aspect("auto")
+            return
+        axes.locator_params(axis="x", nbins=4)
         on_axes = zip((axes.xaxis, axes.yaxis), self.variables, curves.grid_values, strict=False)
         for axis, variable, values in on_axes:
-            if isinstance(variable, Booleans) and not self.has_categories:
+            if isinstance(variable, Booleans):
                 axis.set_ticks([0, 1], ["False", "True"])
             elif isinstance(variable, Dates) and _are_durations(values):
                 axis.set_label_text(f"{axis.get_label_text()} (days)")
@@ -84,13 +122,95 @@ class Panel:
                 _show_dates(axis)
 
 
-def _as_text(variable: Variable, labels: NDArray[Any]) -> NDArray[Any]:
+def draw_panels(
+    display: Any,
+    panels: list[Panel],
+    curves: list[Bunch],
+    output_name: str | None,
+    options: dict[str, Any],
+) -> Any:
+    """Draws the display, on a new figure that fits the panels unless ``options`` has an ``ax``."""
+    from matplotlib import pyplot, ticker  # which only plots need
+
+    if options.get("ax") is None:
+        widths, heights = _grid_sizes(
+            list(map(Panel.size, panels, curves)), options.get("n_cols", 3)
+        )
+        _, frame = pyplot.subplots(figsize=(widths.sum(), heights.sum()), layout="constrained")
+        display.plot(**options | {"ax": frame})
+        grid = frame.figure.axes[1].get_gridspec()
+        grid.set_width_ratios(widths)
+        grid.set_height_ratios(heights)
+    else:
+        display.plot(**options)
+    limits = _limits(display, panels, options.get("centered", False))
+    for panel, axes, curve in zip(panels, display.axes_.ravel(), curves, strict=False):
+        panel.label(axes, curve)
+        if len(panel.variables) > 1:
+            continue
+        if (
+            panel.kind != "both"
+            and (legend := axes.get_legend())
+            and legend.texts[0].get_text() == "average"
+        ):
+            legend.remove()  # scikit-learn repeats that of an earlier panel
+        # scikit-learn has one scale for all panels, and numbers it only at the start of a row.
+        axes.yaxis.set_major_formatter(ticker.ScalarFormatter())
+        if options.get("pdp_lim") is None:
+            axes.set_ylim(axes.yaxis.get_major_locator().nonsingular(*limits[panel.kind == "ale"]))
+        if axes.get_ylabel() in ("", "Partial dependence"):
+            title = "Accumulated local effect" if panel.kind == "ale" else "Partial dependence"
+            axes.set_ylabel(f"{title}\nfor {as_label(output_name)}" if output_name else title)
+    return display
+
+
+def as_label(text: str, n_lines: int = 1) -> str:
+    """Returns text that matplotlib draws as it is, cut to fit in so many lines."""
+    text, most = " ".join(text.split()), _LETTERS_IN_A_LINE * n_lines
+    if len(text) > most:  # long names often differ only at their ends
+        text = f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
+    return "\n".join(textwrap.wrap(text, _LETTERS_IN_A_LINE)).replace("$", r"\$")
+
+
+def name_for_axis(name: str) -> str:
+    return as_label(name, n_lines=2)
+
+
+def _grid_sizes(sizes: Sequence[Floats], n_columns: int) -> tuple[Floats, Floats]:
+    """Returns the widths of the columns and the heights of the rows, for panels of these sizes."""
+    n_columns = min(n_columns, len(sizes))
+    blanks = [np.zeros(2)] * (-len(sizes) % n_columns)
+    grid = np.reshape([*sizes, *blanks], (-1, n_columns, 2))
+    return grid[..., 0].max(axis=0), grid[..., 1].max(axis=1)
+
+
+def _limits(display: Any, panels: list[Panel], is_centred: bool) -> dict[bool, tuple[float, float]]:
+    """Returns the range of the panels of one feature, by whether they show ALE."""
+    ends: dict[bool, list[float]] = {}
+    for panel, curves in zip(panels, display.pd_results, strict=True):
+        if len(panel.variables) == 1:
+            drawn = curves.get("individual", curves.get("average"))[display.target_idx]
+            drawn = drawn - drawn[..., :1] if is_centred else drawn
+            ends.setdefault(panel.kind == "ale", []).extend([drawn.min(), drawn.max()])
+    return {
+        is_ale: (min(found) - 0.05 * np.ptp(found), max(found) + 0.05 * np.ptp(found))
+        for is_ale, found in ends.items()
+    }
+
+
+def _as_text(variable: Variable, labels: NDArray[Any]) -> list[str]:
     def text(label: Any) -> str:
         if label is None or label != label:
-            return "(missing)"
-        return str(bool(label) if isinstance(variable, Booleans) else label)
+            return GAP
+        return as_label(str(bool(label) if isinstance(variable, Booleans) else label))
 
-    return np.array(list(map(text, labels)), object)
+    # Labels that are alike as text would share a bar, so blanks tell them apart.
+    texts: list[str] = []
+    copies: Counter[str] = Counter()
+    for each in map(text, labels):
+        texts.append(each + " " * copies[each])
+        copies[each] += 1
+    return texts
 
 
 def _are_durations(values: NDArray[Any]) -> bool:

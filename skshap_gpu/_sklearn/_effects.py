@@ -31,7 +31,7 @@ from skshap_gpu._models._read import given_offset
 from skshap_gpu._models._unwrap import is_trained, thaw
 from skshap_gpu._models._wrappers._support import check_explainable
 from skshap_gpu._sklearn._effect_features import FeatureNames
-from skshap_gpu._sklearn._effect_plots import Panel
+from skshap_gpu._sklearn._effect_plots import Panel, draw_panels, name_for_axis
 from skshap_gpu._sklearn._transformer import ShapTransformer
 from skshap_gpu._types import (
     ColumnKey,
@@ -233,6 +233,9 @@ class TreeEffects:
     ) -> PartialDependenceDisplay:
         """Draw a panel for each feature or pair. This needs matplotlib.
 
+        Without ``ax``, the figure is sized for its panels and their labels. Panels of partial
+        dependence share a scale, and those of ALE share another.
+
         Parameters
         ----------
         features : list
@@ -274,17 +277,17 @@ class TreeEffects:
         display = PartialDependenceDisplay(
             list(map(Panel.drawable, panels, curves)),
             features=[panel.columns for panel in panels],
-            feature_names=self._names.texts,
+            feature_names=list(map(name_for_axis, self._names.texts)),
             target_idx=output,
             deciles={c: tenths for panel in panels for c, tenths in panel.deciles().items()},
             kind=["average" if each == "ale" else each for each in kinds],
             subsample=subsample,
             random_state=random_state,
             is_categorical=[(panel.has_categories,) * len(panel.columns) for panel in panels],
-        ).plot(**plot_options)
-        for panel, axes, curve in zip(panels, display.axes_.ravel(), curves, strict=False):
-            panel.label(axes, curve)
-        return display
+        )
+        labels = self._labels or ()
+        output_name = str(labels[output]) if len(labels) > 1 else None
+        return draw_panels(display, panels, curves, output_name, plot_options)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the trees and the rows, and not the model, which may have changed."""

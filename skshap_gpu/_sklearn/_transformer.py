@@ -8,15 +8,15 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from skshap_gpu._explain._explanation import build_explanation, import_shap
+from skshap_gpu._explain._explanation import explain_for_plots
+from skshap_gpu._explain._long_frames import reasons_frame, summary_frame
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import Units
 from skshap_gpu._models._features import names_for_inputs
 from skshap_gpu._models._given import table_for_fit
-from skshap_gpu._sklearn._contract import FIT_RULES, TransformerContract, runtime_of
+from skshap_gpu._sklearn._contract import FIT_RULES, TransformerContract, check_flag, runtime_of
 from skshap_gpu._sklearn._fit import all_or_nothing, check_columns_of_fit, fit
 from skshap_gpu._training._cross_fit import cross_fit
 from skshap_gpu._types import (
@@ -333,7 +333,9 @@ class ShapTransformer(TransformerContract):
         Returns
         -------
         explanation : shap.Explanation
-            Shaped like ``shap_values(X)``, and always on the host.
+            Shaped like ``shap_values(X)``, and always on the host. A column of text has codes in
+            ``data``, and its labels in ``display_data``. Numeric classes that differ from their
+            positions are named like "class 3".
 
         Examples
         --------
@@ -342,18 +344,8 @@ class ShapTransformer(TransformerContract):
         >>> ShapTransformer().fit(X, y).explain(X)[:, "bmi"].shape
         (442,)
         """
-        table = self._check_input(X).on_host()
-        explainer, runtime = self._explainer, runtime_of(self)
-        import_shap()
-        values = explainer.values(table, runtime, interactions)
-        bases = np.tile(explainer.expected_value(runtime), (table.n_rows, 1))
-        selection, output_names = explainer.selection, None
-        if bases.shape[1] > 1:
-            output_names = list(map(str, selection.output_labels or ()))
-        else:
-            bases = bases[:, 0]
-        names = list(selection.group_names)
-        return build_explanation(explainer, table, values, bases, names, output_names)
+        table = self._check_input(X)
+        return explain_for_plots(self._explainer, table, runtime_of(self), interactions)
 
     def top_features(
         self,
@@ -361,7 +353,9 @@ class ShapTransformer(TransformerContract):
         k: int = 4,
         direction: Direction = "abs",
         exclude: ColumnKeys = (),
-    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        *,
+        as_frame: bool = False,
+    ) -> Values:
         """Return the names and values of each row's largest values, largest first.
 
         Parameters
@@ -374,6 +368,10 @@ class ShapTransformer(TransformerContract):
             Rank by size, or only the values that raise or that lower the output.
         exclude : list, default=()
             Features or groups, by name or position, that are never chosen.
+        as_frame : bool, default=False
+            Gives a frame of X's library, or of pandas, with a row for each reason under X's index:
+            ``rank`` from 1, ``feature``, ``feature_value``, ``shap_value``, and ``output`` if there
+            are several. A library that has no index gets each position in a column ``row``.
 
         Returns
         -------
@@ -390,7 +388,10 @@ class ShapTransformer(TransformerContract):
         >>> names.shape, bool((abs(values[:, 0]) >= abs(values[:, 1])).all())
         ((442, 2), True)
         """
+        check_flag("as_frame", as_frame)
         table = self._check_input(X)
+        if as_frame:
+            return reasons_frame(self._explainer, table, runtime_of(self), k, direction, exclude)
         return self._explainer.top(table, runtime_of(self), k, direction, exclude)
 
     def summarize(
@@ -398,7 +399,9 @@ class ShapTransformer(TransformerContract):
         X: TableLike,
         by: VectorLike | ColumnKey | None = None,
         sample_weight: Weights | None = None,
-    ) -> Bunch:
+        *,
+        as_frame: bool = False,
+    ) -> Values:
         """Return the mean, the mean absolute value and the spread of ``transform``'s columns.
 
         The values are added up in float64 where they are made, and are never held whole.
@@ -412,6 +415,9 @@ class ShapTransformer(TransformerContract):
             tuple of labels, are summarized apart.
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row, by position.
+        as_frame : bool, default=False
+            Gives a frame of X's library, or of pandas, with a row for each ``segment``, ``feature``
+            and ``output``. The first is there only with ``by``, and the last if there are several.
 
         Returns
         -------
@@ -428,8 +434,10 @@ class ShapTransformer(TransformerContract):
         >>> summary.segments.tolist(), summary.count.tolist(), summary.mean_abs.shape
         ([False, True], [235, 207], (2, 10))
         """
+        check_flag("as_frame", as_frame)
         table = self._check_input(X)
-        return self._explainer.summary(table, runtime_of(self), by, sample_weight)
+        summary = self._explainer.summary(table, runtime_of(self), by, sample_weight)
+        return summary_frame(summary, self._explainer.selection, table) if as_frame else summary
 
     def predict_output(self, X: TableLike, model_output: Units | None = None) -> Values:
         """Return what the values add up to. This needs no background.

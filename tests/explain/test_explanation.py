@@ -58,7 +58,7 @@ def test_a_pipelines_rows_are_shown_as_they_were_given():
     transformer = ShapTransformer(pipeline, feature_groups="input", interactions=True).fit(X)
     explanation = transformer.explain(X)
     assert explanation.feature_names == list(X)
-    assert explanation[:, "town"].data.tolist() == X["town"].tolist()
+    assert explanation[:, "town"].display_data.tolist() == X["town"].tolist()
     assert_array_equal(explanation.values, transformer.shap_values(X))
     np.testing.assert_allclose(
         explanation.values.sum(axis=1) + explanation.base_values, pipeline.predict(X), atol=1e-5
@@ -91,6 +91,37 @@ def test_a_group_is_shown_by_its_size(shap, pyplot, labels):
     shap.plots.beeswarm(explanation, show=False)
     shap.plots.bar(explanation, show=False)
     shap.plots.scatter(explanation[:, "age"], color=explanation[:, "town"], show=False)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*(global RNG|unique|few)")
+def test_plots_that_do_arithmetic_take_text(shap, pyplot):
+    X, y = people(60)
+    explanation = quick().fit(X, y).explain(X)
+    shap.plots.violin(explanation, show=False)
+    assert "town" in [label.get_text() for label in pyplot.gca().get_yticklabels()]
+    shap.plots.bar(explanation.cohorts(2).abs.mean(0), show=False)
+    shap.plots.heatmap(explanation, show=False)
+
+
+@pytest.mark.usefixtures("shap")
+def test_codes_follow_a_declared_order():
+    X, y = people(60)
+    order = sorted(set(X["town"]), reverse=True)
+    X["town"] = X["town"].astype("category").cat.reorder_categories(order, ordered=True)
+    assert_array_equal(quick().fit(X, y).explain(X)[:, "town"].data, X["town"].cat.codes)
+
+
+@pytest.mark.usefixtures("shap")
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [([0, 1, 2], ["0", "1", "2"]), ([1, 2, 3], ["class 1", "class 2", "class 3"])],
+)
+def test_no_class_is_named_like_the_position_of_another(labels, names):
+    X, y = numbers()
+    explanation = quick().fit(X, classes_of(y, labels)).explain(X)
+    assert explanation.output_names == names
+    assert_array_equal(explanation[:, :, names[1]].values, explanation.values[:, :, 1])
 
 
 def test_without_shap(monkeypatch):
