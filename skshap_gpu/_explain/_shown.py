@@ -33,12 +33,17 @@ class ShownColumns:
     def input_of(self, group: int) -> int | None:
         """Returns the column of the table that the group stands for, if there is one."""
         members = self._members[group]
-        inputs = set() if self._sources is None else set(self._sources[members].tolist())
-        if self._is_by_input and inputs <= {group}:
+        source = self.source_of(group)
+        if self._is_by_input and (source == group or self._sources is None or not len(members)):
             return group
-        if self._n_made is None or len(inputs) != 1:
+        if source is None or self._n_made is None:
             return None
-        return min(inputs) if self._n_made[min(inputs)] == len(members) else None
+        return source if self._n_made[source] == len(members) else None
+
+    def source_of(self, group: int) -> int | None:
+        """Returns the only column of the table from which the group's features are made."""
+        inputs = [] if self._sources is None else np.unique(self._sources[self._members[group]])
+        return int(inputs[0]) if len(inputs) == 1 else None
 
     def values(self, group: int) -> NDArray[Any] | None:
         if (column := self.input_of(group)) is not None:

@@ -25,7 +25,7 @@ from skshap_gpu._inputs import as_table, to_host
 from skshap_gpu._inputs._records import DocumentTable, RecordTable
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._machine._resources import count_threads
-from skshap_gpu._models._ensemble import FittedModel, Units
+from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
 from skshap_gpu._models._given import table_for_fit
 from skshap_gpu._models._read import given_offset
 from skshap_gpu._models._unwrap import is_trained, thaw
@@ -396,12 +396,10 @@ def _read_model(model: Any, X: Any) -> _Reading:
 
 def _read_transformer(transformer: Any, X: Any) -> _Reading:
     """Returns what ``_read_model`` does, from the trees and encoders that a transformer holds."""
-    _check_rows(table := thaw(transformer)._check_input(X))
+    table = thaw(transformer)._check_input(X)
     explainer = thaw(transformer)._explainer
     ensemble, request = explainer.ensemble, explainer.request
-    if isinstance(table, RecordTable):
-        header = table.header or range(table.n_columns)
-        table = as_table(table.as_frame(ensemble.trained_gaps.none_columns(header, table.source)))
+    table = table_to_vary(ensemble, table)
 
     def verify(units: Units) -> bool:
         """Checks the model in these units, as the transformer does when it first uses them."""
@@ -420,6 +418,15 @@ def _read_transformer(transformer: Any, X: Any) -> _Reading:
         outputs = outputs_with_curves(fitted)
         labels = labels and tuple(labels[output] for output in outputs)
     return fitted, table, outputs, labels
+
+
+def table_to_vary(ensemble: Ensemble, table: Table) -> Table:
+    """Returns the table in a form whose columns can be replaced, which records are not."""
+    _check_rows(table)
+    if not isinstance(table, RecordTable):
+        return table
+    header = table.header or range(table.n_columns)
+    return as_table(table.as_frame(ensemble.trained_gaps.none_columns(header, table.source)))
 
 
 def _last_class(model: FittedModel) -> Labels | None:
