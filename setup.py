@@ -103,6 +103,7 @@ setup(
     package_data={
         "skshap_gpu": ["py.typed"],
         "skshap_gpu._machine": ["*.pyi"],
+        "skshap_gpu._report": ["*.jinja"],
         "skshap_gpu.csrc": ["**/*.h", "**/*.cu"],
     },
     include_package_data=False,

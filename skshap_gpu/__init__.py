@@ -10,9 +10,11 @@ from skshap_gpu._sklearn._transformer import ShapTransformer
 from skshap_gpu._versions import show_versions
 
 if _typing.TYPE_CHECKING:
+    from skshap_gpu._report._report import ShapReport
     from skshap_gpu._sklearn._selector import ShapSelector
 
 __all__ = [
+    "ShapReport",
     "ShapSelector",
     "ShapTransformer",
     "TreeEffects",
@@ -27,6 +29,8 @@ ShapTransformer.__module__ = TreeEffects.__module__ = TreeExplainer.__module__ =
 
 def __getattr__(name: str) -> _typing.Any:
     # These names are slow to import or need extras, so they load when first used.
+    if name == "ShapReport":
+        return _importlib.import_module(f"{__name__}._report._report").ShapReport
     if name == "ShapSelector":
         return _importlib.import_module(f"{__name__}._sklearn._selector").ShapSelector
     if name in ("dask", "spark"):

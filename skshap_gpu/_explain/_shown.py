@@ -35,14 +35,16 @@ class ShownColumns:
         members = self._members[group]
         source = self.source_of(group)
         if self._is_by_input and (source == group or self._sources is None or not len(members)):
-            return group
+            return int(group)
         if source is None or self._n_made is None:
             return None
         return source if self._n_made[source] == len(members) else None
 
     def source_of(self, group: int) -> int | None:
         """Returns the only column of the table from which the group's features are made."""
-        inputs = [] if self._sources is None else np.unique(self._sources[self._members[group]])
+        if self._sources is None:
+            return None
+        inputs = np.unique(self._sources[self._members[group]])
         return int(inputs[0]) if len(inputs) == 1 else None
 
     def values(self, group: int) -> NDArray[Any] | None:

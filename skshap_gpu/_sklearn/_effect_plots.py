@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import math
 import textwrap
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -111,7 +112,7 @@ class Panel:
                     number.set_visible(False)
             axes.set_aspect("auto")
             return
-        axes.locator_params(axis="x", nbins=4)
+        axes.locator_params(axis="x", nbins=5)
         on_axes = zip((axes.xaxis, axes.yaxis), self.variables, curves.grid_values, strict=False)
         for axis, variable, values in on_axes:
             if isinstance(variable, Booleans):
@@ -164,12 +165,20 @@ def draw_panels(
     return display
 
 
-def as_label(text: str, n_lines: int = 1) -> str:
-    """Returns text that matplotlib draws as it is, cut to fit in so many lines."""
-    text, most = " ".join(text.split()), _LETTERS_IN_A_LINE * n_lines
-    if len(text) > most:  # long names often differ only at their ends
-        text = f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
-    return "\n".join(textwrap.wrap(text, _LETTERS_IN_A_LINE)).replace("$", r"\$")
+def as_label(text: str, n_lines: int = 1, width: int = _LETTERS_IN_A_LINE) -> str:
+    """Returns text that matplotlib draws as it is, cut to fit in so many lines of this width."""
+    text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    if any(unicodedata.east_asian_width(letter) in "WF" for letter in text):
+        width = width * 3 // 5
+    text = shorten(text, width * n_lines)
+    if len(lines := textwrap.wrap(text, width)) > n_lines:
+        lines = [text[start : start + width] for start in range(0, len(text), width)]
+    return "\n".join(lines).replace("$", r"\$")
+
+
+def shorten(text: str, most: int) -> str:
+    """Cuts out the middle, since long names often differ only at their ends."""
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 def name_for_axis(name: str) -> str:

@@ -23,6 +23,7 @@ JOBS = {
     "feature_selection": (r"Kept: (?!.*noise)\w.*\n", ()),
     "reason_codes": (r"because of:\n  .+ = .+ \(-\d", ()),
     "plots": (r"Wrote .*scatter\.png", ("shap", "matplotlib")),
+    "report": (r"Wrote report\.html", ("shap", "matplotlib", "jinja2")),
 }
 
 
@@ -40,8 +41,10 @@ def _folder_with_a_census(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", skshap_gpu.__all__)
 def test_docstrings(name):
-    if name == "ShapTransformer":
+    if name in ("ShapReport", "ShapTransformer"):
         pytest.importorskip("shap")
+    if name == "ShapReport":
+        pytest.importorskip("jinja2")
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
     names = {"ShapTransformer": skshap_gpu.ShapTransformer}
     for test in doctest.DocTestFinder().find(getattr(skshap_gpu, name), module=False, globs=names):
@@ -97,6 +100,7 @@ def test_the_interactions_example_finds_the_true_pair(monkeypatch, capsys):
         ("libraries", (), "stump"),
         ("selection", (), "selector"),
         ("effects", ("matplotlib",), "never_falls"),
+        ("report", ("shap", "matplotlib", "jinja2"), "report"),
         ("scale", (), "out"),
         ("recipes", ("xgboost", "shap", "matplotlib"), "errors"),
         ("coming-from-shap", ("xgboost", "shap", "matplotlib"), "losses"),

@@ -1,0 +1,1 @@
+"""One page about a model, for a reviewer: what is measured, said, drawn and laid out."""
