@@ -14,6 +14,8 @@ from suite import CASES
 
 _OTHER_SHALLOW = ("adult-6-long", "housing-8-long", "dense50-6")
 
+_RESCALED = {"model_output": "probability", "link_method": "rescale"}
+
 
 def background_peers(bench: Bench) -> Rows:
     """Every time includes fitting or building the explainer."""
@@ -97,7 +99,7 @@ def softmax(bench: Bench) -> Rows:
     """Warm, against 100 rows. The library predicts at its rate for 4,096 rows."""
     for name in ("covtype-6", "letter-6"):
         X, background = (bench.models.rows(name, n, n) for n in (bench.fewer_on_cpu(4096, 32), 100))
-        shap = bench.ours(name, background=background, model_output="probability")
+        shap = bench.ours(name, background=background, **_RESCALED)
         predict = bench.models.model(name).inplace_predict
         totals = shap.shap_values(X[:99]).sum(axis=1) + shap.expected_value_
         check(totals, predict(X[:99]), 1e-5)
@@ -116,7 +118,7 @@ def links(bench: Bench) -> Rows:
         X = bench.models.rows(name, bench.fewer_on_cpu(n_rows, 10))
         background = bench.models.rows(name, size, seed=1)
         raw = bench.ours(name, background=background)
-        fit = partial(bench.ours, name, background=background, model_output="probability")
+        fit = partial(bench.ours, name, background=background, **_RESCALED)
         seconds, shap = once(lambda fit=fit, X=X: (fitted := fit(), fitted.transform(X[:1]))[0])
         totals = shap.shap_values(X[:999]).sum(axis=1) + shap.expected_value_
         check(totals, bench.models.model(name).inplace_predict(X[:999]), 1e-5)
@@ -134,7 +136,7 @@ def link_peers(bench: Bench) -> Rows:
     model, units = bench.models.model(name), "probability"
     peer = partial(peers.shap_with_background, model, background=background, model_output=units)
     theirs, their_ms = peer(X[:256]), bench.peer_ms(peer, X)
-    fit = partial(bench.ours, name, background=background, model_output="probability")
+    fit = partial(bench.ours, name, background=background, **_RESCALED)
     error = check((shap := fit()).transform(X[:256]), theirs, 1e-3)
     ours, cold = warm_ms(partial(shap.transform, X)), median_ms(lambda: fit().transform(X), 5)
     row = {"error": f"{error:.0e}", "shap ms": their_ms, "ours ms": ours, "cold ms": cold}

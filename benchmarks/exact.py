@@ -31,7 +31,7 @@ def exact_links(bench: Bench) -> Rows:
         X, background = bench.models.rows(name, n_rows), bench.models.rows(name, 100, seed=1)
         fit = partial(bench.ours, name, background=background, model_output="probability")
         shap, predict = fit(link_method="exact"), bench.models.model(name).inplace_predict
-        exact, rescaled = shap.transform(X[:256]), fit().transform(X[:256])
+        exact, rescaled = shap.transform(X[:256]), fit(link_method="rescale").transform(X[:256])
         check(exact.sum(axis=1) + shap.expected_value_, predict(X[:256]), 1e-5)
         ours = median_ms(partial(shap.transform, X), 4) / n_rows
         row = {"case": name, "players": n_players, "rows": n_rows, "rows a second": 1e3 / ours}

@@ -17,6 +17,7 @@ import exact
 import first_calls
 import jobs
 import pipeline
+import sampled
 import selection
 from bench import Bench
 from suite import REAL_DATA, Models
@@ -25,9 +26,10 @@ import skshap_gpu
 from skshap_gpu._engines._devices import find_gpus
 from skshap_gpu._machine._resources import count_threads
 
+_MODULES = first_calls, engines, backgrounds, exact, sampled, effects, jobs, pipeline, selection
 SECTIONS = {
     name.replace("_", "-"): section
-    for module in (first_calls, engines, backgrounds, exact, effects, jobs, pipeline, selection)
+    for module in _MODULES
     for name, section in vars(module).items()
     if inspect.isgeneratorfunction(section) and section.__module__ == module.__name__
 }

@@ -74,6 +74,9 @@ CASES["covtype-6"] = Case("covtype", 100, 6, 4096)
 CASES["adult-6-binary"] = Case("adult", 100, 6, 100_000, kind="logistic")
 CASES["housing-6-binary"] = Case("housing", 100, 6, 100_000, kind="logistic")
 CASES["letter-6-binary"] = Case("letter", 100, 6, 100_000, kind="logistic")
+CASES["covtype-6-binary"] = Case("covtype", 100, 6, 100_000, kind="logistic")
+CASES["dense200-6-binary"] = Case("generated200", 100, 6, 100_000, kind="logistic")
+CASES["wide1000-6-binary"] = Case("generated1000", 100, 6, 100_000, kind="logistic")
 CASES["dense20-6-binary"] = Case("generated20", 100, 6, 100_000, kind="logistic")
 
 

@@ -26,7 +26,6 @@ shap = ShapTransformer(
     model,
     background=100,
     model_output="probability",
-    link_method="exact",
     feature_groups="input",
     group_method="joint",
     random_state=0,

@@ -114,7 +114,8 @@ Task: TypeAlias = Literal["auto", "classification", "regression"]
 # How coalitions are weighted.
 Attribution: TypeAlias = Literal["shapley", "banzhaf"]
 # How values get through a link.
-LinkMethod: TypeAlias = Literal["rescale", "exact"]
+LinkMethod: TypeAlias = Literal["auto", "exact", "sample", "rescale"]
+Verbose: TypeAlias = bool | Literal["auto"]
 # Whether a group adds up its features' values, or is one player.
 GroupMethod: TypeAlias = Literal["sum", "joint"]
 # Which values rank first.

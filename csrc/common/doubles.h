@@ -26,6 +26,41 @@ INLINE Doubles load_doubles(const double* numbers) {
 #endif
 }
 
+// Reads one word for each lane, as a signed number.
+INLINE Doubles load_signed(const Word* words) {
+#if VECTOR_BYTES == 32
+  return _mm256_cvtepi32_pd(_mm_loadu_si128(reinterpret_cast<const __m128i*>(words)));
+#elif VECTOR_BYTES == 64
+  return _mm512_maskz_cvtepi32_pd(0xff,
+                                  _mm256_loadu_si256(reinterpret_cast<const __m256i*>(words)));
+#elif VECTOR_BYTES
+  return Doubles{double(int(words[0])), double(int(words[1]))};
+#else
+  return int(*words);
+#endif
+}
+
+INLINE void store_floats(float* to, Doubles x) {
+#if VECTOR_BYTES
+  using Halves = float __attribute__((vector_size(VECTOR_BYTES / 2)));
+  const Halves rounded = __builtin_convertvector(x, Halves);
+  memcpy(to, &rounded, sizeof rounded);
+#elif defined(__CUDACC__)
+  *to = float(x);
+#else
+  const float rounded = float(x);
+  memcpy(to, &rounded, sizeof rounded);
+#endif
+}
+
+INLINE double first_lane(Doubles x) {
+#if VECTOR_BYTES
+  return x[0];
+#else
+  return x;
+#endif
+}
+
 // The number of each lane, counted through all of the tile's threads.
 INLINE Longs lane_numbers() {
 #if VECTOR_BYTES
@@ -59,22 +94,5 @@ INLINE double sum_over_tile(Doubles x) {
   EACH(i, 5) x += __shfl_xor_sync(~0u, x, 1 << i);
 #endif
   return x;
-#endif
-}
-
-// C's library takes one number at a time. This is 2^k exp(r), with r small enough for a short
-// Taylor series to be right to 3e-13.
-INLINE Doubles exponential(Doubles x) {
-#if VECTOR_BYTES
-  constexpr double kRounder = 0x1.8p52;  // adding it leaves the nearest integer in the low bits
-  const Doubles shifted = x * 1.4426950408889634 + kRounder, k = shifted - kRounder;
-  const Doubles r = x - k * 0.6931471803691238 - k * 1.9082149292705877e-10;
-  Doubles series = doubles(1);
-  EACH(i, 10) series = series * (r * (1.0 / (10 - i))) + 1;
-  using Bits = Size __attribute__((vector_size(VECTOR_BYTES)));
-  const Doubles power = Doubles((Bits(shifted) + 1023) << 52);
-  return x < -708 ? Doubles{} : x > 709 ? doubles(HUGE_VAL) : series * power;
-#else
-  return exp(x);
 #endif
 }

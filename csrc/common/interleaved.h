@@ -68,6 +68,25 @@ INLINE Word thread_in_tile() {
 #endif
 }
 
+// A bit for each of the tile's threads on which the condition holds.
+INLINE Word threads_where(bool condition) {
+#ifdef __CUDACC__
+  return __ballot_sync(~0u, condition);
+#else
+  return condition;
+#endif
+}
+
+// What one of the tile's threads has for x. They must all ask together.
+template <class Number>
+INLINE Number from_thread([[maybe_unused]] Word thread, Number x) {
+#ifdef __CUDACC__
+  return __shfl_sync(~0u, x, thread);
+#else
+  return x;
+#endif
+}
+
 // The same memory, as room for elements of another type.
 template <class To, class From>
 INLINE Interleaved<To> view_as(Interleaved<From> array) {

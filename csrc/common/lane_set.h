@@ -23,6 +23,8 @@ INLINE Word part_bits(MaskPart mask) {
 #endif
 }
 
+INLINE bool has_negative(MaskPart x) { return part_bits(VECTOR_BYTES > 16 ? x : x < 0); }
+
 INLINE LaneSet to_lanes(const Mask& mask) {
   LaneSet set = 0;
   EACH(i, kParts) set |= part_bits(mask.part[i]) << i * kPartLanes;

@@ -98,6 +98,11 @@ inline constexpr int kWindow = 32;  // the records that a Stream holds at a time
 
 inline constexpr int kLookUpPadding = 32;  // the entries that look_up may read past a table's end
 
+// The unit in which an Arena hands out memory.
+struct alignas(128) ArenaLine {
+  Word words[32];
+};
+
 // Room for any walk's step.
 struct alignas(32) PausedStep {
   Word words[24];

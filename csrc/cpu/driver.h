@@ -13,6 +13,7 @@
 #include "cpu/records.h"
 #include "cpu/workspace.h"
 #include "methods/background_walk/walk.h"
+#include "methods/chains/cpu.h"
 #include "methods/cubes/cpu.h"
 #include "methods/curves/walk.h"
 #include "methods/descent/cpu.h"
@@ -97,6 +98,10 @@ inline void walk_tile(const Program& program, const Workspace& workspace, const 
     const FlushToZero flush;
     play_tile(*method, workspace.tile(sums), rows, first_row);
   }
+  if (const Chains* method = program.chains) {
+    const FlushToZero flush;
+    play_tile(*method, workspace.tile(sums), rows, first_row);
+  }
   if (const Curves* shared_method = program.curves) {
     const Curves method = *shared_method;  // a local, which no store can alias
     walk_chunks(method.walk, workspace, sums,
@@ -151,6 +156,7 @@ inline const Walk* walk_of(const Program& program) {
   if (program.path_walk) return &program.path_walk->walk;
   if (program.descent) return &program.descent->walk;
   if (program.cubes) return &program.cubes->walk;
+  if (program.chains) return &program.chains->walk;
   if (program.curves) return &program.curves->walk;
   if (program.prediction) return &program.prediction->walk;
   return program.background_walk ? &program.background_walk->walk : nullptr;

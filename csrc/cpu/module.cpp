@@ -46,9 +46,14 @@ void explain_rows(const Program& program, const Matrix& input, bool only_used_fe
   const Descent* descent = program.descent;
   require(!descent || Size(descent->first_weight) + descent->n_weights <= Size(input.view.shape[1]),
           "the input has too few columns");
-  const Word first_pick = program.cubes ? program.cubes->first_pick : 0;
-  require(!first_pick || (rows.is_double && first_pick + 3 <= input.view.shape[1]),
-          "the input lacks the labels of a loss");
+  const auto require_numbers = [&](Word first, Word count) {
+    require(!first || (rows.is_double && first + count <= input.view.shape[1]),
+            "the input lacks the labels of a loss, or its draws");
+  };
+  if (const Cubes* cubes = program.cubes) require_numbers(cubes->first_pick, 3);
+  if (const Chains* chains = program.chains) {
+    require_numbers(chains->first_pick, 3), require_numbers(chains->first_draw, 2);
+  }
   const double* by_row = weights_of(rows, weights);
   output.with_numbers([&](auto* numbers) { explain(program, rows, numbers, by_row); });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "methods/background_walk/records.h"
+#include "methods/chains/records.h"
 #include "methods/cubes/records.h"
 #include "methods/curves/records.h"
 #include "methods/descent/records.h"
@@ -19,6 +20,7 @@ struct Program {
   const BackgroundWalk* background_walk;
   const Descent* descent;
   const Cubes* cubes;
+  const Chains* chains;
   const Curves* curves;
   const Prediction* prediction;
 };

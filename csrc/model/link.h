@@ -1,7 +1,7 @@
 // Takes raw outputs through a model's links, as _forest/_links.py and _models/_output.py do.
 #pragma once
 
-#include "common/doubles.h"
+#include "model/exponential.h"
 #include "model/records.h"
 
 // A loss starts from one register times a scale, plus a shift. All three depend on the label.
@@ -9,6 +9,19 @@ struct Pick {
   Word source;
   double scale, shift;
 };
+
+// One of the float64 numbers that a row brings besides its features.
+INLINE double number_at(const Rows& rows, Size row, long long column) {
+  const char* cell = rows.data + (long long)row * rows.row_stride + column * rows.column_stride;
+  return *reinterpret_cast<const double*>(cell);
+}
+
+// `first` is the column from which on each row brings a Pick, or 0 if there is no loss.
+INLINE Pick pick_of(const Rows& rows, Size row, Word first) {
+  if (!first) return {};
+  return {Word(number_at(rows, row, first)), number_at(rows, row, first + 1),
+          number_at(rows, row, first + 2)};
+}
 
 // Flat outside its corners.
 INLINE double along_polyline(const Corner* corners, Word count, double x) {
@@ -21,10 +34,6 @@ INLINE double along_polyline(const Corner* corners, Word count, double x) {
   return from.y + (x - from.x) / (to.x - from.x) * (to.y - from.y);
 }
 
-INLINE Doubles logarithm(Doubles x) {
-  return by_lane(x, [](double own) { return log(own); });
-}
-
 INLINE Doubles larger(Doubles a, Doubles b) { return a < b ? b : a; }
 
 INLINE void log_softmax(Interleaved<Doubles> x, Word count) {
@@ -33,6 +42,14 @@ INLINE void log_softmax(Interleaved<Doubles> x, Word count) {
   for (Word i = 0; i < count; ++i) total += exponential(x[i] - largest);
   const Doubles log_total = logarithm(total);
   for (Word i = 0; i < count; ++i) x[i] = x[i] - largest - log_total;
+}
+
+INLINE void softmax(Interleaved<Doubles> x, Word count) {
+  Doubles largest = x[0], total{};
+  for (Word i = 1; i < count; ++i) largest = larger(largest, x[i]);
+  for (Word i = 0; i < count; ++i) total += x[i] = exponential(x[i] - largest);
+  const Doubles share = 1 / total;
+  for (Word i = 0; i < count; ++i) x[i] *= share;
 }
 
 INLINE void normalize(Interleaved<Doubles> x, Word count, double if_all_zero) {
@@ -67,7 +84,7 @@ INLINE void apply_step(const WholeModel& model, const LinkStep step, const Pick&
     case kSoftplus:
       return map([](Doubles x) {
         const Doubles small = exponential(-larger(x, -x));
-        return larger(x, Doubles{}) + by_lane(small, [](double own) { return log1p(own); });
+        return larger(x, Doubles{}) + logarithm_of_one_plus(small);
       });
     case kSquare: return map([](Doubles x) { return x * x; });
     case kSignedSquare: return map([](Doubles x) { return x * larger(x, -x); });
@@ -75,6 +92,7 @@ INLINE void apply_step(const WholeModel& model, const LinkStep step, const Pick&
       return for_each_cell([&](Interleaved<Doubles> x) { x[step.target] += x[step.other]; });
     case kLogSoftmax:
       return for_each_cell([&](auto x) { log_softmax(x + step.target, step.count); });
+    case kSoftmax: return for_each_cell([&](auto x) { softmax(x + step.target, step.count); });
     case kNormalize:
       return for_each_cell([&](auto x) { normalize(x + step.target, step.count, step.a); });
     case kPick:

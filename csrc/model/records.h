@@ -13,8 +13,9 @@ inline constexpr Word kExp = 4, kExpit = 5, kLog = 6, kLogit = 7, kSoftplus = 8;
 inline constexpr Word kSquare = 9, kSignedSquare = 10;
 inline constexpr Word kAdd = 11;         // adds the `other` register
 inline constexpr Word kLogSoftmax = 12;  // of `count` registers
-inline constexpr Word kNormalize = 13;   // likewise; if all are zero, each becomes a
-inline constexpr Word kPick = 14;        // what the row's label says: see Pick
+inline constexpr Word kSoftmax = 13;     // likewise
+inline constexpr Word kNormalize = 14;   // likewise; if all are zero, each becomes a
+inline constexpr Word kPick = 15;        // what the row's label says: see Pick
 
 struct LinkStep {
   Word kind, target, count, other;

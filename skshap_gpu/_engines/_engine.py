@@ -16,6 +16,7 @@ from skshap_gpu._inputs._table import EncodedRows
 from skshap_gpu._layout._program import Program
 from skshap_gpu._machine._native import cpu_module
 from skshap_gpu._machine._resources import preparing_on, preparing_threads, share_out
+from skshap_gpu._types import Verbose
 
 # In a plan's units of work, each a nanosecond or more. The most sets how soon Ctrl-C is heard.
 _MOST_BATCH_WORK = 3e7
@@ -30,7 +31,7 @@ class Runtime:
     device: Any
     n_threads: int
     most_rows: int | None = None  # in a batch
-    verbose: bool = False
+    verbose: Verbose = False
     advance: Callable[[float], object] | None = None  # hears of each finished batch
     started: Engine | None = None  # set by _devices.start, once there is work for an engine
 
@@ -47,7 +48,7 @@ class Runtime:
         if self.advance is not None:
             self.advance(rows)
 
-    def shared_among(self, n_passes: int) -> Runtime:
+    def shared_among(self, n_passes: float) -> Runtime:
         """Returns the runtime for one of several passes over the same rows."""
         return replace(self, advance=lambda rows: self.report(rows / n_passes))
 
@@ -57,7 +58,7 @@ class Runtime:
         if not self.verbose:
             yield self
             return
-        with progress_bar(n_rows) as advance:
+        with progress_bar(n_rows, waits=self.verbose == "auto") as advance:
             yield replace(self, verbose=False, advance=advance)
 
 

@@ -184,8 +184,9 @@ class Effects:
         self, axes: Sequence[Axis], runtime: Runtime, bins: Segments | None = None
     ) -> Floats:
         """Returns the mean curve as (outputs, points), with a first axis for any ``bins``."""
-        means = []
-        for points in self._passes(axes):
+        means, passes = [], list(self._passes(axes))
+        runtime = runtime.shared_among(len(passes))
+        for points in passes:
             n_columns = len(self.outputs) * len(points)
             summary = Summary(self.table, n_columns, bins, self.weights)
             centres = self._run(axes, points, summary, runtime)
@@ -199,7 +200,7 @@ class Effects:
         passes, n_outputs, n_rows = list(self._passes(axes)), len(self.outputs), self.table.n_rows
         remedy = 'Use kind="average", fewer rows or a smaller grid.'
         curves = allocate(n_rows, n_outputs * passes[-1].stop, np.dtype(np.float64), np, remedy)
-        curves = curves.reshape(n_outputs, n_rows, -1)
+        curves, runtime = curves.reshape(n_outputs, n_rows, -1), runtime.shared_among(len(passes))
         for points in passes:
             block = curves[..., points.start : points.stop]
             block += self._run(axes, points, Individual(self.table, block), runtime)[:, None, None]
@@ -239,7 +240,7 @@ class Effects:
         lower, at_edges = np.minimum(np.asarray(bins.of_row), each[-1]), []
         for places in (lower, lower + 1):
             summary = Summary(self.table, len(self.outputs), bins, self.weights)
-            self._predict([edges], [places], summary, start(runtime))
+            self._predict([edges], [places], summary, start(runtime.shared_among(2)))
             at_edges.append(summary.moments()[0][each])
             check_finite(at_edges[-1], "row of X at an edge of its bin")
         return at_edges[1] - at_edges[0]

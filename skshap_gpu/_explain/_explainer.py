@@ -14,7 +14,6 @@ from sklearn.utils import Bunch
 from skshap_gpu._common import Floats
 from skshap_gpu._engines._devices import start
 from skshap_gpu._engines._engine import Runtime
-from skshap_gpu._explain._exact import ExactSolver
 from skshap_gpu._explain._importances import Importances
 from skshap_gpu._explain._linked import LinkedSolver
 from skshap_gpu._explain._origin import Origin
@@ -28,11 +27,12 @@ from skshap_gpu._explain._results import (
     Spread,
     Summary,
     TopFeatures,
+    allocate,
     check_ranking,
     check_summary_fits,
 )
 from skshap_gpu._explain._selection import Selection, excluded_groups
-from skshap_gpu._explain._solver import RawSolver, Solver
+from skshap_gpu._explain._solver import NOTHING_BY_ROW, ByRow, RawSolver, Solver
 from skshap_gpu._explain._targets import (
     are_shares,
     as_weights,
@@ -40,12 +40,13 @@ from skshap_gpu._explain._targets import (
     loss_labels,
     warn_of_other_index,
 )
+from skshap_gpu._explain._true_values import TrueSolver
 from skshap_gpu._inputs._segments import segments_of
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble, Units
 from skshap_gpu._models._given import table_for_model
-from skshap_gpu._models._output import OutputTransform, Targets
+from skshap_gpu._models._output import OutputTransform
 from skshap_gpu._planning._cache import Cache
 from skshap_gpu._planning._plan import Plan
 from skshap_gpu._planning._request import Request, Tuning
@@ -107,7 +108,7 @@ class Explainer:
         """Returns the values as (rows, columns). By default the columns are the selection's."""
         columns = columns or self.selection.columns
         is_small = table.n_rows == 1 and columns.count <= _MOST_COLUMNS_UNCHECKED
-        if is_small and table.xp is np and not runtime.verbose:
+        if is_small and table.xp is np and runtime.verbose is not True:
             # The loop's bookkeeping would take longer than the row does.
             values = np.empty((1, columns.count), table.output_dtype)
             with runtime.preparing():
@@ -136,10 +137,18 @@ class Explainer:
         if out is None:
             values = self.dense(table, runtime, columns)
             return _outputs_last(values.reshape(n_rows, n_outputs, *groups))
-        if (given := Given(table, n_outputs, groups, out)).has_outputs_last:
-            columns = self.selection.with_outputs_last[columns]
-        self._run(table, columns, given, runtime)
-        return out
+        return self._fill_out(out, table, columns, groups, runtime)
+
+    def values_and_errors(self, table: Table, runtime: Runtime, out: Any = None) -> tuple[Any, Any]:
+        """Returns each group's value and its standard error, which is zero unless it is sampled."""
+        columns = self.selection.by_group
+        by_row = ByRow(errors=_zero_errors(table, columns))
+        if out is None:
+            found = self._run(table, columns, Dense(table, columns.count), runtime, by_row=by_row)
+            out = _outputs_last(found.values.reshape(by_row.errors.shape))
+        else:
+            self._fill_out(out, table, columns, (columns.n_groups,), runtime, by_row)
+        return out, _outputs_last(by_row.errors)
 
     def top(
         self,
@@ -210,8 +219,9 @@ class Explainer:
 
     def losses(
         self, table: Table, y: Any, runtime: Runtime, by_objective: bool = False
-    ) -> tuple[Any, Any]:
-        """Returns each group's part in each row's loss, and the base that the parts start from.
+    ) -> tuple[Any, Any, Any]:
+        """Returns each group's part in each row's loss, the base that the parts start from, and
+        the parts' standard errors.
 
         With ``by_objective``, any model that predicts probabilities gets log loss, even a
         regressor.
@@ -219,23 +229,39 @@ class Explainer:
         classes = loss_classes(
             self.ensemble, self.origin.estimator, self.origin.classes, by_objective
         )
-        solver, columns = self._loss_solver(classes is not None), self.selection.of_loss
+        solver, columns = self.loss_solver(classes is not None), self.selection.of_loss
         if by_objective and self.origin.classes is None and classes == [0, 1] and are_shares(y):
             # Such a model may be trained on shares, and its loss is linear in the label.
             with table.device():
                 share = table.xp.asarray(loss_labels(y, table, None))
                 ends = (np.full(table.n_rows, label) for label in classes)
-                (no, base_no), (yes, base_yes) = (
-                    self.losses(table, e, runtime, True) for e in ends
+                no, yes = (self.losses(table, end, runtime, True) for end in ends)
+                values, base, errors = (
+                    (a.T + share * (b - a).T).T for a, b in zip(no, yes, strict=True)
                 )
-                return no + share[:, None] * (yes - no), base_no + share * (base_yes - base_no)
+                return values, base, errors
         labels = loss_labels(y, table, classes)
         self.origin.verify(table, "response" if classes is None else "probability")
-        result = self._run(table, columns, Dense(table, columns.count), runtime, solver, labels)
+        by_row = ByRow(labels, _zero_errors(table, columns))
+        result = self._run(table, columns, Dense(table, columns.count), runtime, solver, by_row)
         with table.device(), runtime.preparing():
-            return result.values, table.xp.asarray(solver.base_losses(labels))
+            return result.values, table.xp.asarray(solver.base_losses(labels)), by_row.errors[:, 0]
 
     # ---- What the answers share ----
+
+    def _fill_out(
+        self,
+        out: Any,
+        table: Table,
+        columns: Columns,
+        groups: tuple[int, ...],
+        runtime: Runtime,
+        by_row: ByRow = NOTHING_BY_ROW,
+    ) -> Any:
+        if (given := Given(table, columns.n_outputs, groups, out)).has_outputs_last:
+            columns = self.selection.with_outputs_last[columns]
+        self._run(table, columns, given, runtime, by_row=by_row)
+        return out
 
     def _credited(self, columns: Columns, n_spare: int, runtime: Runtime) -> Columns:
         with runtime.preparing():
@@ -246,7 +272,7 @@ class Explainer:
         with runtime.with_progress(table.n_rows) as shown, runtime.preparing():
             return predictor.predict(table, transform, start(shown, predictor.prepare))
 
-    def _loss_solver(self, is_classifier: bool) -> LinkedSolver:
+    def loss_solver(self, is_classifier: bool) -> LinkedSolver:
         def make() -> LinkedSolver:
             request = loss_request(self.ensemble, self.request, is_classifier)
             return _linked_solver(request)(self.ensemble, request, self.tuning)
@@ -269,12 +295,12 @@ class Explainer:
         result: _Result,
         runtime: Runtime,
         solver: Solver | None = None,
-        labels: Targets = None,
+        by_row: ByRow = NOTHING_BY_ROW,
     ) -> _Result:
         solver = solver or self.solver
         with runtime.with_progress(table.n_rows) as shown, runtime.preparing():
             started = self._start(solver, table, columns, shown)
-            solver.explain(table, columns, result, started, labels)
+            solver.explain(table, columns, result, started, by_row)
         return result
 
 
@@ -286,7 +312,16 @@ def make_solver(
 
 
 def _linked_solver(request: Request) -> type[LinkedSolver]:
-    return ExactSolver if request.is_exact else RescalingSolver
+    return RescalingSolver if request.link_method == "rescale" else TrueSolver
+
+
+def _zero_errors(table: Table, columns: Columns) -> Any:
+    """Returns zeros as (rows, outputs, groups), on the table's device."""
+    with table.device():
+        zeros = allocate(
+            table.n_rows, columns.count, table.output_dtype, table.xp, Dense.remedy, True
+        )
+    return zeros.reshape(table.n_rows, columns.n_outputs, columns.n_groups)
 
 
 def _outputs_last(values: Any) -> Any:

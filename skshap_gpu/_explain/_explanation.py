@@ -34,7 +34,10 @@ def explain_for_plots(
     in ``display_data``.
     """
     shap, shown = import_shap(), ShownColumns(explainer.ensemble, explainer.selection, table)
-    values = explainer.values(shown.table, runtime, interactions)
+    if interactions:
+        values, errors = explainer.values(shown.table, runtime, interactions), None
+    else:
+        values, errors = explainer.values_and_errors(shown.table, runtime)
     bases = np.tile(explainer.expected_value(runtime), (table.n_rows, 1))
     data, display_data = _shown_data(shown)
     if data.dtype == object:
@@ -48,6 +51,7 @@ def explain_for_plots(
         display_data=display_data,
         feature_names=list(explainer.selection.group_names),
         output_names=_output_names(explainer) if has_several else None,
+        error_std=errors,
     )
 
 

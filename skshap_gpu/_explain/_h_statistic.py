@@ -66,20 +66,21 @@ def find_interactions(effects: Effects, among: Indices | None, runtime: Runtime)
     cells = np.append(first, second), np.tile(np.arange(len(first)), 2)
     halves = sparse.csr_array((np.full(2 * len(first), 0.5), cells), (n_groups, len(first)))
 
-    runtime, raw = start(runtime), OutputTransform.raw(ensemble)
+    runtime, raw = start(runtime.shared_among(2)), OutputTransform.raw(ensemble)
     interaction, joint, rest, whole = (_Variance() for _ in range(4))
     for rows, slab in table.slabs(min(ensemble.slab_rows(table), 1 + _SLAB_CELLS // columns.count)):
         shares = np.full(slab.n_rows, 1 / table.n_rows) if weights is None else weights[rows]
         found, when_last = (np.empty((slab.n_rows, each.count)) for each in (columns, singles))
-        alone.fill(found, slab, columns, runtime)
-        last.fill(when_last, slab, singles, runtime)
+        alone.fill(found, slab, columns, alone.pace(columns, runtime)[1])
+        last.fill(when_last, slab, singles, last.pace(singles, runtime)[1])
         found = found.reshape(-1, columns.block_width)
         of_pairs = found[:, n_groups:]
         of_one = found[:, :n_groups] + of_pairs @ halves.T
         interaction.add(of_pairs, shares)
         joint.add(of_one[:, first] + of_one[:, second] + of_pairs, shares)
         rest.add(when_last.reshape(of_one.shape) - of_one, shares)
-        whole.add(effects.predictor.predict(slab, raw, runtime)[:, effects.outputs], shares)
+        predicted = effects.predictor.predict(slab, raw, replace(runtime, advance=None))
+        whole.add(predicted[:, effects.outputs], shares)
 
     overall[groups] = _share(rest.of(n_outputs), whole.of(n_outputs))
     variances = interaction.of(n_outputs)

@@ -115,6 +115,7 @@ def _credited_groups(ensemble: Ensemble, group_of: Indices) -> tuple[Indices, In
 
 def _mean_sizes(solver: Solver, sample: NDArray[Any], columns: Columns) -> Floats:
     """Returns each column's mean absolute value, averaged over the outputs."""
+    solver = solver.roughly(columns)
     sample = sample[: max(32, int(_SAMPLE_WORK / solver.work(columns)))]
     table = UsedValuesTable(sample, np)
     summary = Summary(table, columns.count)

@@ -1,11 +1,13 @@
-"""What the two ways of taking values through a link have in common."""
+"""What true and rescaled values through a link have in common."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,8 @@ from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats
 from skshap_gpu._engines._engine import Runtime
-from skshap_gpu._explain._solver import Solver
-from skshap_gpu._inputs import array_module
+from skshap_gpu._explain._solver import ByRow, Solver
+from skshap_gpu._inputs import array_module, to_host
 from skshap_gpu._inputs._arrays import ArrayRows
 from skshap_gpu._inputs._table import EncodedRows
 from skshap_gpu._layout._columns import Columns
@@ -42,8 +44,8 @@ class LinkedSolver(Solver):
         self._weights = np.full(n_rows, 1 / n_rows) if request.weights is None else request.weights
 
     @abstractmethod
-    def _values(
-        self, rows: list[EncodedRows], labels: Targets, columns: Columns, runtime: Runtime
+    def values(
+        self, rows: list[EncodedRows], by_row: ByRow, columns: Columns, runtime: Runtime
     ) -> Any:
         """Returns the values as (outputs, rows, columns of a block), on the rows' device."""
 
@@ -56,29 +58,46 @@ class LinkedSolver(Solver):
         return replace(super()._request_for(member), outputs=np.arange(self.ensemble.n_outputs))
 
     def _mean_output(self, columns: Columns) -> Floats:
-        return (self._weights @ self._background.prediction)[self.request.outputs]
+        return self._mean_prediction
 
-    def _slabs(self, columns: Columns, runtime: Runtime) -> tuple[float, Runtime]:
+    def pace(self, columns: Columns, runtime: Runtime) -> tuple[float, Runtime]:
         most_rows = _SLAB_CELLS // max(columns.count, self.ensemble.n_used, 1)
         return max(1, min(most_rows, _MOST_SLAB_ROWS, runtime.most_rows or most_rows)), runtime
+
+    def _workspace(
+        self, block: Any, columns: Columns, runtime: Runtime
+    ) -> AbstractContextManager[ModuleType]:
+        """Yields the array module for the rows and their values."""
+        return runtime.engine.workspace(block)
+
+    def _ends(self, prediction: Floats, labels: Targets) -> tuple[Floats, Floats]:
+        """Returns where the rows' values end and where they start. Both broadcast to (rows,
+        outputs)."""
+        if self._transform.loss is None or labels is None:
+            return prediction[:, self.request.outputs], self._mean_prediction
+        return self._transform.loss(prediction, labels)[:, None], self.base_losses(labels)[:, None]
 
     def _fill(
         self,
         block: Any,
         by_member: Iterator[EncodedRows],
-        labels: Targets,
+        by_row: ByRow,
         columns: Columns,
         runtime: Runtime,
     ) -> None:
-        with runtime.engine.workspace(block) as xp:
+        with self._workspace(block, columns, runtime) as xp:
             rows = [_moved(encoded, xp) for encoded in by_member]
             axes = (1, 2, 0) if columns.outputs_last else (1, 0, 2)
-            values = self._values(rows, labels, columns, runtime).transpose(axes)
+            values = self.values(rows, by_row, columns, runtime).transpose(axes)
             values = values.astype(block.dtype, "C", copy=False).reshape(block.shape)
             if isinstance(block, np.ndarray) and xp is not np:
                 values.get(out=block)
             else:
                 block[...] = array_module(block).asarray(values)
+
+    @cached_property
+    def _mean_prediction(self) -> Floats:
+        return (self._weights @ self._background.prediction)[self.request.outputs]
 
     @cached_property
     def _background(self) -> Points:
@@ -88,7 +107,8 @@ class LinkedSolver(Solver):
 
 
 def _moved(rows: EncodedRows, xp: Any) -> EncodedRows:
-    """Reads the rows into one array on the engine's device, since many programs will take them."""
-    moved = ArrayRows(xp.asarray(rows.read(0, rows.n_rows)), xp, rows.dtype)
+    """Reads the rows into one array of the workspace, since many programs will take them."""
+    move = to_host if xp is np else xp.asarray
+    moved = ArrayRows(move(rows.read(0, rows.n_rows)), xp, rows.dtype)
     moved.only_used_features = rows.only_used_features
     return moved

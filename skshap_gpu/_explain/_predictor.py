@@ -11,7 +11,7 @@ import numpy as np
 
 from skshap_gpu._common import Floats, Indices
 from skshap_gpu._engines._engine import Runtime, on_the_cpu
-from skshap_gpu._forest._links import PROBABILITY
+from skshap_gpu._forest._links import LOGISTIC_KINDS, PROBABILITY, LinkKind
 from skshap_gpu._forest._trees import predict_raw
 from skshap_gpu._inputs import to_host
 from skshap_gpu._inputs._arrays import ArrayRows
@@ -27,11 +27,15 @@ _SLAB_CELLS = 2**20  # of outputs, each of which a link copies several times
 # The engines add a leaf and subtract it again, which leaves an error of 1e-16 times that leaf. A
 # boosted classifier that has diverged can have a leaf of 1e60, which hardly any row reaches.
 _HUGE_LEAF = 1e10
+# These links change no faster than their input, or than their input times their own size.
+_GENTLE_LINKS = {*LOGISTIC_KINDS, LinkKind.SOFTMAX, LinkKind.LOG, LinkKind.LOG1P, LinkKind.SOFTPLUS}
+_GENTLE_RESOLUTION, _FINEST_RESOLUTION = 1e-6, 1e-15
+_LEAST_PROBABILITY_SCALE = 2.0**-32  # so that float32 holds the square of any scaled probability
 
 
 @dataclass(frozen=True)
 class LaidOut:
-    """An ensemble with its link, as the cubes and the curves read it.
+    """An ensemble with its link, as the cubes, the chains and the curves read it.
 
     Each result is (prediction - centre) / scale, which float32 can hold without losing digits.
     """
@@ -95,6 +99,19 @@ class Predictor:
                 return f"the model has a leaf of {largest:.1g}, which would swamp its others"
         return ""
 
+    def resolutions(self, usual: list[Floats]) -> Floats:
+        """Returns the error that each register of ``lay_out`` may have before its link."""
+        found = []
+        for term, raw in zip(self.ensemble.terms, usual, strict=True):
+            if term.link.kind in _GENTLE_LINKS:
+                resolution = _GENTLE_RESOLUTION * abs(term.weight) / max(1, abs(term.link.slope))
+            else:
+                resolution = _FINEST_RESOLUTION * (
+                    float(np.median(np.abs(raw))) or abs(term.weight)
+                )
+            found += [resolution] * len(term.outputs)
+        return np.array(found)
+
     def lay_out(self, transform: OutputTransform, outputs: Indices, usual: list[Floats]) -> LaidOut:
         """Returns the model whose results are those ``outputs``, or the loss. ``usual`` has each
         term's raw outputs for some rows."""
@@ -120,6 +137,8 @@ class Predictor:
         # An output that comes near zero is not centred, so that its small values keep their digits.
         centres = np.where(high - low < abs(high + low) / 4, (high + low) / 2, 0)
         scales = np.ldexp(1.0, np.frexp(np.maximum(high - centres, centres - low))[1])
+        if self.ensemble.gives_probabilities:
+            scales = scales.clip(_LEAST_PROBABILITY_SCALE)
         if transform.loss is not None:
             link.add(Opcode.PICK, results[0])
             for opcode, a, b in transform.loss.steps:

@@ -22,7 +22,8 @@ from skshap_gpu._models._ensemble import Ensemble, FittedModel, Units
 from skshap_gpu._models._features import describe_features, stated_columns
 from skshap_gpu._models._given import columns_of_steps, table_for_fit
 from skshap_gpu._models._read import given_offset, read
-from skshap_gpu._planning._request import Request, Tuning
+from skshap_gpu._planning._request import DEFAULT_TOLERANCE, Request, Tuning
+from skshap_gpu._types import LinkMethod
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +38,8 @@ class Settings:
     background_weights: Floats | None = None  # for each of its rows, with a sum of 1
     attribution: str = "shapley"
     model_output: Units = "raw"
-    link_method: str = "rescale"
+    link_method: LinkMethod = "auto"
+    tol: float = DEFAULT_TOLERANCE
     interactions: Any = False
     feature_groups: Any = None
     group_method: str = "sum"
@@ -135,8 +137,10 @@ def prepare_request(
         background = table
     elif background is not None:
         background = table_like(background, "background", table, model.estimator, ensemble)
-    is_exact = settings.link_method == "exact"
-    request = make_request(model, outputs, background, settings.attribution, units, is_exact)
+    request = make_request(
+        model, outputs, background, settings.attribution, units, settings.link_method
+    )
+    request = replace(request, tol=float(settings.tol), seed=(settings.seed or 0) % 2**64)
     is_joint = settings.group_method == "joint" and settings.feature_groups is not None
     players = group_of if is_joint else None
     return replace(request, weights=settings.background_weights, players=players)

@@ -14,6 +14,7 @@ from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member
 from skshap_gpu._models._refusals import RequestError, check_joint_groups, check_takes_background
 from skshap_gpu._planning._request import Request
+from skshap_gpu._types import LinkMethod
 
 BANZHAF = 0.5
 _PASS_A_BACKGROUND = "Pass a table, or a number of rows such as background=100."
@@ -47,7 +48,7 @@ def make_request(
     background: Table | None,
     attribution: str,
     model_output: str,
-    is_exact: bool,
+    link_method: LinkMethod,
 ) -> Request:
     ensemble, wanted = model.ensemble, f'model_output="{model_output}"'
     is_linked = check_units(ensemble, model_output, model.classes)
@@ -56,10 +57,10 @@ def make_request(
         if background is None:
             raise RequestError(f"{wanted} needs a background. {_PASS_A_BACKGROUND}")
     presence = BANZHAF if attribution == "banzhaf" else None
-    if presence and is_linked and not is_exact:
+    if presence and is_linked and link_method == "rescale":
         raise RequestError(
             f"{wanted} rescales values that add up, and Banzhaf values do not. Use "
-            'link_method="exact", attribution="shapley" or model_output="raw".'
+            'link_method="auto", attribution="shapley" or model_output="raw".'
         )
     if background is not None:
         check_takes_background(ensemble, "A background")
@@ -70,7 +71,7 @@ def make_request(
         )
     values = None if background is None else _background_values(ensemble, background)
     return Request(
-        outputs, values, presence, is_linked, has_offset=model.has_offset, is_exact=is_exact
+        outputs, values, presence, is_linked, has_offset=model.has_offset, link_method=link_method
     )
 
 
@@ -79,10 +80,10 @@ def loss_request(ensemble: Ensemble, request: Request, is_classifier: bool) -> R
     if request.background is None:
         check_takes_background(ensemble, "loss_values needs a background, which")
         raise RequestError(f"loss_values needs a background. {_PASS_A_BACKGROUND}")
-    if request.presence and not request.is_exact:
+    if request.presence and request.link_method == "rescale":
         raise RequestError(
             "loss_values rescales values that add up, and Banzhaf values do not. Use "
-            'link_method="exact" or attribution="shapley".'
+            'link_method="auto" or attribution="shapley".'
         )
     if request.has_offset:
         raise RequestError(

@@ -19,6 +19,7 @@ from skshap_gpu._common import Floats, Indices
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._linked import LinkedSolver
 from skshap_gpu._explain._skeleton import Skeleton, find_skeleton
+from skshap_gpu._explain._solver import ByRow
 from skshap_gpu._inputs import array_module, to_host
 from skshap_gpu._inputs._arrays import ArrayRows
 from skshap_gpu._inputs._table import EncodedRows
@@ -57,6 +58,11 @@ class RescalingSolver(LinkedSolver):
         super().__init__(ensemble, request, tuning, expected)
         self._ways_by_pairs: Cache[Hashable, list[Way]] = Cache()
 
+    @property
+    def is_smooth(self) -> bool:
+        """Whether a few stand-ins give the link's slopes, and those do not magnify rounding."""
+        return all(source.skeleton and not source.skeleton.is_steep for source in self._sources)
+
     def _columns_of_programs(self, columns: Columns) -> Columns:
         return replace(columns, n_outputs=1, outputs_last=False)
 
@@ -71,12 +77,12 @@ class RescalingSolver(LinkedSolver):
         by_member = self._by_member(columns)
         return sum(way.work(by_member) for way in self._ways(by_member))
 
-    def _values(
-        self, rows: list[EncodedRows], labels: Targets, columns: Columns, runtime: Runtime
+    def values(
+        self, rows: list[EncodedRows], by_row: ByRow, columns: Columns, runtime: Runtime
     ) -> Any:
         by_member, quiet = self._by_member(columns), replace(runtime, advance=None)
         ways, raw = self._ways(by_member), self.predictor.raw(rows, quiet)
-        slab = Slab(rows, raw, self._transform, labels, by_member, quiet)
+        slab = Slab(rows, raw, self._transform, by_row.labels, by_member, quiet)
         sums = rows[0].xp.zeros((len(self.request.outputs), rows[0].n_rows, columns.block_width))
         for way in ways:
             if way.skeleton:
@@ -84,7 +90,7 @@ class RescalingSolver(LinkedSolver):
             else:
                 self._add_each_pair(sums, way, slab)
         if any(way.skeleton is None or way.skeleton.is_steep for way in ways):
-            self._check_totals(to_host(sums.sum(axis=2)).T, slab, columns)
+            self._check_totals(to_host(sums.sum(axis=2)).T, slab)
         runtime.report(rows[0].n_rows)
         return sums
 
@@ -118,20 +124,16 @@ class RescalingSolver(LinkedSolver):
                     runtime.engine.fill(values.reshape(len(both), -1), program, encoded, runtime)
                     sums[source.places, some] += (values * scales[..., None]).swapaxes(0, 1)
 
-    def _check_totals(self, totals: Floats, slab: Slab, columns: Columns) -> None:
+    def _check_totals(self, totals: Floats, slab: Slab) -> None:
         """Raises unless the values add up, as a steep link can magnify raw values' rounding."""
-        labels, prediction, loss = slab.labels, slab.points.prediction, self._transform.loss
-        if loss is None or labels is None:
-            wanted, base = prediction[:, self.request.outputs], self._mean_output(columns)
-        else:
-            wanted, base = loss(prediction, labels)[:, None], self.base_losses(labels)[:, None]
+        wanted, base = self._ends(slab.points.prediction, slab.labels)
         gaps = np.abs(totals + base - wanted)
         sizes = np.maximum(abs(wanted).max(axis=1, keepdims=True), max(abs(base).max(), 1))
         if (gaps > _MOST_GAP * sizes).any():
             raise ValueError(
                 f"Some rows' values would miss their total by up to {gaps.max():.2g}. The model's "
                 "link is so steep near them, as an isotonic calibrator can be, that rescaling "
-                'magnifies rounding. Use link_method="exact", a larger background, another '
+                'magnifies rounding. Use link_method="auto", a larger background, another '
                 'calibrator or model_output="raw".'
             )
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats, Indices
 from skshap_gpu._engines._engine import Runtime
@@ -30,6 +29,21 @@ from skshap_gpu._planning._request import Request, Tuning
 
 # Every part reads a slab's rows again, and adds a block of its own to the first.
 _SLAB_CELLS_WITH_PARTS = 2**24
+
+
+@dataclass(frozen=True)
+class ByRow:
+    """What some calls have for each row, besides its features and its values."""
+
+    labels: Targets = None  # which a loss needs
+    # Zeros as (rows, outputs, groups), which a solver that samples sets to the standard errors.
+    errors: Any = None
+
+    def __getitem__(self, rows: slice) -> ByRow:
+        return ByRow(*(None if each is None else each[rows] for each in (self.labels, self.errors)))
+
+
+NOTHING_BY_ROW = ByRow()
 
 
 class Solver(ABC):
@@ -76,7 +90,7 @@ class Solver(ABC):
     def _mean_output(self, columns: Columns) -> Floats: ...
 
     @abstractmethod
-    def _slabs(self, columns: Columns, runtime: Runtime) -> tuple[float, Runtime]:
+    def pace(self, columns: Columns, runtime: Runtime) -> tuple[float, Runtime]:
         """Returns the most rows in a slab, and the runtime with which to run each slab."""
 
     @abstractmethod
@@ -84,10 +98,18 @@ class Solver(ABC):
         self,
         block: Any,
         by_member: Iterator[EncodedRows],
-        labels: Targets,
+        by_row: ByRow,
         columns: Columns,
         runtime: Runtime,
     ) -> None: ...
+
+    def samples(self, columns: Columns) -> bool:
+        """Returns whether these columns are estimated by sampling."""
+        return False
+
+    def roughly(self, columns: Columns) -> Self:
+        """Returns a solver for ``columns`` that is accurate enough for a mean over many rows."""
+        return self
 
     def _request_for(self, member: int) -> Request:
         ensemble, request = self.ensemble, self.request
@@ -153,15 +175,15 @@ class Solver(ABC):
         columns: Columns,
         result: Result,
         runtime: Runtime,
-        labels: NDArray[Any] | None = None,
+        by_row: ByRow = NOTHING_BY_ROW,
     ) -> None:
-        """Gives ``result`` the table's values, a slab at a time. A loss needs ``labels``."""
+        """Gives ``result`` the table's values, a slab at a time."""
         if not table.n_rows:
             return
-        most_rows, runtime = self._slabs(columns, runtime)
+        most_rows, runtime = self.pace(columns, runtime)
 
         def fill(block: Any, slab: Table, rows: slice) -> None:
-            self.fill(block, slab, columns, runtime, labels if labels is None else labels[rows])
+            self.fill(block, slab, columns, runtime, by_row[rows])
 
         result.collect(table, min(self.ensemble.slab_rows(table), most_rows), fill, runtime)
 
@@ -171,11 +193,11 @@ class Solver(ABC):
         slab: Table,
         columns: Columns,
         runtime: Runtime,
-        labels: NDArray[Any] | None = None,
+        by_row: ByRow = NOTHING_BY_ROW,
     ) -> None:
         """Writes the values of one slab, which is as many rows as a pipeline takes at once."""
         encoded = encode_for(runtime, self.ensemble, slab)
-        self._fill(block, encoded, labels, columns, runtime)
+        self._fill(block, encoded, by_row, columns, runtime)
         if columns.include_bias:
             expected = self.expected_value(columns)
             block[:, columns.bias_columns] = array_module(block).asarray(expected)
@@ -212,7 +234,7 @@ class RawSolver(Solver):
         means = map(Planner.expected_value, self.planners, self._by_member(columns))
         return np.sum(list(means), axis=0)
 
-    def _slabs(self, columns: Columns, runtime: Runtime) -> tuple[float, Runtime]:
+    def pace(self, columns: Columns, runtime: Runtime) -> tuple[float, Runtime]:
         plans = map(Planner.plan, self.planners, self._by_member(columns))
         if (n_parts := sum([len(plan.parts) for plan in plans])) <= 1:
             return math.inf, runtime
@@ -223,7 +245,7 @@ class RawSolver(Solver):
         self,
         block: Any,
         by_member: Iterator[EncodedRows],
-        labels: Targets,
+        by_row: ByRow,
         columns: Columns,
         runtime: Runtime,
     ) -> None:

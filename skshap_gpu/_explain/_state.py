@@ -11,7 +11,7 @@ import copy
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -32,14 +32,15 @@ from skshap_gpu._models._pipelines._steps import ArrayColumns, pipeline_of
 from skshap_gpu._models._readers import library_of
 from skshap_gpu._models._unwrap import thaw
 from skshap_gpu._models._verify import lacks_labels
-from skshap_gpu._planning._request import Request
+from skshap_gpu._planning._request import DEFAULT_TOLERANCE, Request
+from skshap_gpu._types import LinkMethod
 
-FORMAT = 4
+FORMAT = 5
 
 # The format's keys. An attribute that is renamed must go on being stored under its key here.
 _REQUEST = (
     *("outputs", "background", "presence", "is_linked", "weights", "has_offset"),
-    *("is_exact", "players"),
+    *("link_method", "tol", "seed", "players"),
 )
 _COLUMNS = ("group_of", "n_groups", "n_outputs", "pairs", "include_bias")
 _FEATURES = (
@@ -149,6 +150,13 @@ def _from_format_2(state: State) -> State:
     }
 
 
+def _from_format_4(state: State) -> State:
+    question = state["question"]
+    method = {False: "rescale", True: "exact"}[question["is_exact"]]
+    added = {"link_method": method, "tol": DEFAULT_TOLERANCE, "seed": 0}
+    return state | {"question": question | added}
+
+
 def from_state(
     state: State, owner: str, number: int, origin: Origin, feature_names_in: Any = None
 ) -> Explainer:
@@ -158,6 +166,8 @@ def from_state(
             state = _from_format_1(state, feature_names_in)
         if number <= 2:
             state = _from_format_2(state)
+        if number <= 4:
+            state = _from_format_4(state)
         ensemble = _ensemble_from_state(state)
         request = Request(**_fetch(state["question"], _REQUEST))
         selection = Selection(
@@ -188,7 +198,7 @@ def _check_consistent(
     background, pairs = request.background, columns.pairs
     n_groups, n_outputs = len(group_names), len(set(request.outputs.tolist()))
     listed = np.array(pairs) if isinstance(pairs, tuple) and pairs else np.zeros((0, 2), np.int64)
-    flags = columns.include_bias, request.is_exact, request.is_linked, request.has_offset
+    flags = columns.include_bias, request.is_linked, request.has_offset
     checks = {
         "outputs": _are_positions(request.outputs, (n_outputs,), ensemble.n_outputs)
         and columns.n_outputs == n_outputs > 0
@@ -222,6 +232,9 @@ def _check_consistent(
         "importances": importances is None or importances.shape == (n_inputs,),
         "options": all(isinstance(flag, bool) for flag in flags)
         and request.presence in (None, BANZHAF)
+        and request.link_method in get_args(LinkMethod)
+        and 0 < request.tol <= 1
+        and operator.index(request.seed) in range(2**64)
         and not (request.is_linked and background is None),
     }
     for name, holds in checks.items():

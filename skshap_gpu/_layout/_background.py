@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._common import Floats, round_up
+from skshap_gpu._common import Floats, Indices, round_up
 from skshap_gpu._layout._program import Presence
 from skshap_gpu._layout._splits import Encoding
 from skshap_gpu._machine._native import constant, cpu_module
@@ -36,7 +36,7 @@ class Background:
         largest = float(np.abs(weights).max()) or 1.0  # scaled to fit float32's range
         return cls(rows, largest, weights / largest)
 
-    def take(self, rows: slice) -> Background:
+    def take(self, rows: slice | Indices) -> Background:
         weights = None if self.weights is None else self.weights[rows]
         return replace(self, rows=self.rows[rows], weights=weights)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from math import comb
 from typing import Any
@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._common import Floats, Indices
-from skshap_gpu._layout._background import Background
-from skshap_gpu._layout._descent import count_steps
+from skshap_gpu._common import Floats
+from skshap_gpu._layout._columns import Columns
+from skshap_gpu._layout._game import Game
 from skshap_gpu._layout._program import Method, Presence, Sums, Walk
-from skshap_gpu._layout._whole_model import JoinedTrees, WholeModel
+from skshap_gpu._layout._whole_model import WholeModel
 from skshap_gpu._machine._native import constant, record
 
 MOST_PLAYERS = constant("kMostPlayers")
 
 # The cost of one split for one pair of rows, and of one register for one coalition. The unit of
 # work is one split of a walk.
-_STEP_WORK, _COALITION_WORK = 5, 1
+_STEP_WORK, _COALITION_WORK = 8, 1.5
+_WORK_WITH_PAIRS = 3  # times that of a coalition without
 # Chunks let a few rows use many multiprocessors, but each chunk needs separate sums.
 _MOST_CHUNKS = 32
 
@@ -38,7 +39,9 @@ class Cubes(Method):
     model: WholeModel
     players: NDArray[np.uint32]
     n_players: int
+    n_terms: int
     coalition_weights: NDArray[Any]
+    pair_weights: NDArray[Any] | None
     background: NDArray[np.uint32]
     weights: Floats
     first_pick: int
@@ -52,43 +55,41 @@ class Cubes(Method):
         return int(self.background.shape[1])
 
 
-def cube_work(trees: JoinedTrees, model: WholeModel, n_players: int) -> float:
-    """Returns the work for one row against one row of the background."""
-    work = _STEP_WORK * count_steps(trees.n_splits).sum()
-    return float(work + _COALITION_WORK * 2.0**n_players * model.n_registers)
+def cube_work(game: Game, n_differing: Any, has_pairs: bool) -> float:
+    """Returns the work for one pair of rows, if they differ in about this many players."""
+    n_cells = float(np.mean(2.0**n_differing)) * game.model.n_registers
+    return _STEP_WORK * game.n_steps + _COALITION_WORK * _WORK_WITH_PAIRS**has_pairs * n_cells
 
 
-def lay_out_cubes(
-    trees: JoinedTrees,
-    model: WholeModel,
-    players: Indices,
-    background: Background,
-    *,
-    presence: Presence,
-    has_picks: bool,
-    least_chunk_work: float,
-) -> Cubes:
-    """``players`` has the player of each key column, numbered from 0."""
-    n_players, n_rows = int(players.max()) + 1, len(background.rows)
+def lay_out_cubes(game: Game, rows: range, columns: Columns, least_chunk_work: float) -> Cubes:
+    """Lays out a run of the background's ``rows``. The features of ``columns`` are the players."""
+    model, n_players, n_results = game.model, game.n_players, game.model.n_results
     assert n_players <= MOST_PLAYERS
-    work = n_rows * cube_work(trees, model, n_players)
-    result, player = np.divmod(np.arange(model.n_results * n_players), n_players)
-    n_chunks = int(np.clip(work / least_chunk_work, 1, _MOST_CHUNKS))
-    bounds = np.unique(n_rows * np.arange(n_chunks + 1) // n_chunks)
-    chunks = np.zeros(len(bounds) - 1, record("Chunk"))
-    chunks["begin"], chunks["end"], chunks["n_slots"] = bounds[:-1], bounds[1:], len(player)
-    chunks["first_slot"] = np.arange(len(chunks)) * len(player)
-    weights = np.ones(n_rows) if background.weights is None else background.weights
+    terms = np.tile(np.arange(n_players), (2, 1))
+    if columns.has_pairs:
+        terms = np.hstack([terms, np.tril_indices(n_players, -1)])
+        model = replace(model, bases=np.append(model.bases, 0))  # the spare register
+    is_wanted = (terms[0] == terms[1]) | columns.wants(*terms)
+    # No column takes a sum whose output is past the last.
+    outputs = np.where(is_wanted, np.arange(n_results)[:, None], n_results).ravel()
+
+    work = len(rows) * cube_work(game, n_players, columns.has_pairs)
+    n_chunks = min(work / least_chunk_work, _MOST_CHUNKS)
+    chunks = game.background_chunks(len(rows), n_chunks, len(outputs))
+    background = game.background.take(slice(rows.start, rows.stop))
+    weights = np.ones(len(rows)) if background.weights is None else background.weights
     return Cubes(
-        walk=trees.walk(chunks, len(player)),
+        walk=game.trees.walk(chunks, len(outputs)),
         model=model,
-        players=players.astype(np.uint32),
+        players=game.players.astype(np.uint32),
         n_players=n_players,
-        coalition_weights=_coalition_weights(presence),
-        background=background.keys(trees.encoding),
+        n_terms=terms.shape[1],
+        coalition_weights=_coalition_weights(game.presence),
+        pair_weights=_pair_weights(game.presence) if columns.has_pairs else None,
+        background=background.keys(game.trees.encoding),
         weights=background.weight * weights,
-        first_pick=background.rows.shape[1] * has_picks,
-        sums=Sums(np.tile(result, len(chunks)), np.tile(player, (2, len(chunks)))),
+        first_pick=game.n_inputs * game.has_picks,
+        sums=Sums(np.tile(outputs, len(chunks)), np.tile(terms, n_results * len(chunks))),
         work=work,
     )
 
@@ -96,19 +97,34 @@ def lay_out_cubes(
 @cache
 def _coalition_weights(presence: Presence) -> NDArray[Any]:
     weights = np.zeros((MOST_PLAYERS + 1, MOST_PLAYERS + 1), record("CoalitionWeights"))
-    in_lane = np.array([lane.bit_count() for lane in range(weights["all"].shape[-1])])
-    sizes = np.arange(MOST_PLAYERS + 1)[:, None] + in_lane
     for n in range(1, MOST_PLAYERS + 1):
-        # At k is the weight of joining k other players. The last entry is read for k = -1.
-        joining = np.zeros(sizes.max() + 2)
-        joining[:n] = [
-            1 / (n * comb(n - 1, k))
-            if presence is None
-            else presence**k * (1 - presence) ** (n - 1 - k)
-            for k in range(n)
-        ]
-        weights["all"][n], weights["members"][n] = (
-            joining[sizes],
-            joining[sizes] + joining[sizes - 1],
-        )
+        none, one, _ = _joining_weights(n - 1, presence)
+        weights["all"][n], weights["members"][n] = none, none + one
     return weights
+
+
+@cache
+def _pair_weights(presence: Presence) -> NDArray[Any]:
+    weights = np.zeros((MOST_PLAYERS + 1, MOST_PLAYERS + 1), record("PairWeights"))
+    for n in range(2, MOST_PLAYERS + 1):
+        none, one, both = _joining_weights(n - 2, presence)
+        weights["by_members"][n] = np.hstack([none, -none - one, none + 2 * one + both])
+    return weights
+
+
+def _joining_weights(n_others: int, presence: Presence) -> list[Floats]:
+    """Returns a coalition's weight if it holds 0, 1 or 2 players besides some of ``n_others``.
+
+    Each array is by the coalition's members outside the lanes, and then by lane.
+    """
+    in_lane = np.array([lane.bit_count() for lane in range(constant("kWarpThreads"))])
+    sizes = np.arange(MOST_PLAYERS + 1)[:, None] + in_lane
+    # At k is the weight of joining k of the others. The last two zeros are read for k below 0.
+    joining = np.zeros(sizes.max() + 3)
+    joining[: n_others + 1] = [
+        1 / ((n_others + 1) * comb(n_others, k))
+        if presence is None
+        else presence**k * (1 - presence) ** (n_others - k)
+        for k in range(n_others + 1)
+    ]
+    return [joining[sizes - n_members] for n_members in range(3)]

@@ -15,6 +15,7 @@ from skshap_gpu._forest._links import (
     LOG,
     LOGIT,
     SIGNED_SQUARE,
+    SOFTMAX,
     SOFTPLUS,
     Affine,
     Clip,
@@ -50,6 +51,7 @@ class Opcode(IntEnum):
     SIGNED_SQUARE = constant("kSignedSquare")
     ADD = constant("kAdd")
     LOG_SOFTMAX = constant("kLogSoftmax")
+    SOFTMAX = constant("kSoftmax")
     NORMALIZE = constant("kNormalize")
     PICK = constant("kPick")
 
@@ -94,7 +96,12 @@ class LinkSteps:
         """
         for place, stage in enumerate(stages):
             if isinstance(stage, LogSoftmax):
-                self.add(Opcode.LOG_SOFTMAX, registers.start, count=len(registers))
+                # One step for both stages of a softmax saves half of the exponentials.
+                is_softmax = stages[place : place + 2] == SOFTMAX
+                opcode = Opcode.SOFTMAX if is_softmax else Opcode.LOG_SOFTMAX
+                self.add(opcode, registers.start, count=len(registers))
+            elif place and stages[place - 1 : place + 1] == SOFTMAX:
+                continue
             elif isinstance(stage, Normalize):
                 if_all_zero = (not stage.keeps_zeros) / len(registers)
                 self.add(Opcode.NORMALIZE, registers.start, if_all_zero, count=len(registers))

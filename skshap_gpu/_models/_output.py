@@ -169,6 +169,16 @@ def check_finite(values: Floats, rows: str) -> None:
         )
 
 
+def check_mixtures(values: Any) -> None:
+    """Raises unless the values of a game are finite. They may be on a GPU."""
+    if not np.isfinite(values).all():
+        raise ValueError(
+            "The model's prediction for some row of X, or for a mixture of it and a background "
+            "row, is infinite or undefined. Leave out the rows for which predict is not finite, or "
+            'use model_output="raw".'
+        )
+
+
 class Loss(ABC):
     """A loss of the prediction against each row's label, with its slopes between two predictions.
 

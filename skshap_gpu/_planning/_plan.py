@@ -15,6 +15,7 @@ class MethodName(StrEnum):
     BACKGROUND_WALK = "background_walk"
     DESCENT = "descent"
     CUBES = "cubes"
+    CHAINS = "chains"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from skshap_gpu._common import Floats, Indices
 from skshap_gpu._layout._background import Background
 from skshap_gpu._layout._program import Presence
+from skshap_gpu._types import LinkMethod
+
+DEFAULT_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +26,10 @@ class Request:
     weights: Floats | None = None  # of the background's rows; None gives each an equal share
     has_offset: bool = False
     loss: Literal["log", "squared"] | None = None  # after the links; it is then the only output
-    is_exact: bool = False  # values through a link are true Shapley values, and not rescaled
+    link_method: LinkMethod = "rescale"
+    # Sampling stops at a largest standard error of ``tol`` times a row's largest value.
+    tol: float = DEFAULT_TOLERANCE
+    seed: int = 0
     # By feature, a number that is the same for features that play as one. In the request for a
     # forest, that number is the feature that gets the credit of them all.
     players: Indices | None = None
@@ -63,5 +69,7 @@ class Tuning:
     kept_bytes: float = 2**30  # parts beyond this are built again at each call
     most_slots: int = 2**19  # raw outputs times features times targets, in one pass of a descent
 
-    cube_part_work: float = 2e8  # for one row, during which Ctrl-C goes unheard
-    cube_chunk_work: float = 1e5  # the least that is worth a set of sums of its own
+    most_control_splits: int = 2**17  # a larger model takes too long to lay out a control variate
+    # These two are for the cubes and the chains.
+    game_part_work: float = 2e8  # for one row, during which Ctrl-C goes unheard
+    game_chunk_work: float = 1e5  # the least that is worth a set of sums of its own

@@ -68,7 +68,7 @@ class _Contents:
             "about": {
                 "Model": _wording.describe_model(explainer),
                 "Units": _wording.describe_units(explainer, study.units),
-                "Method": f"{_wording.describe_method(explainer.request)} "
+                "Method": f"{_wording.describe_method(explainer.solver, explainer.selection.by_group)} "
                 + _wording.describe_groups(explainer),
                 "Background": _wording.describe_background(explainer.request),
                 "Adding up": self._describe_sums(),

@@ -139,7 +139,7 @@ def find_errors(study: Study) -> Errors:
     assert study.target is not None
     explainer, origin = _with_background(study), study.explainer.origin
     rows = study.sample_rows[_affordable(study, _LOSS_ROW_NODES, _MOST_LOSS_ROWS)]
-    values, base = explainer.losses(study.table.take(rows), study.target[rows], study.runtime)
+    values, base, _ = explainer.losses(study.table.take(rows), study.target[rows], study.runtime)
     losses = base + values.sum(axis=1)
     worst = largest(losses, max(1, len(rows) // 10))
     parts = {"All of these rows": slice(None), "The tenth with the largest errors": worst}
@@ -164,7 +164,7 @@ def find_errors(study: Study) -> Errors:
         "squared error" if classes is None else "log loss",
         len(rows),
         len(explainer.request.background),
-        describe_method(replace(explainer.request, is_linked=True), "loss"),
+        describe_method(explainer.loss_solver(classes is not None), explainer.selection.of_loss),
         cards,
     )
 

@@ -9,7 +9,9 @@ import numpy as np
 
 from skshap_gpu._explain._explainer import Explainer
 from skshap_gpu._explain._shown import GAP
+from skshap_gpu._explain._solver import Solver
 from skshap_gpu._forest._links import LOGISTIC_KINDS, LinkKind
+from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Units
 from skshap_gpu._models._unwrap import thaw, unwrap
 from skshap_gpu._planning._request import Request
@@ -89,11 +91,21 @@ def describe_units(explainer: Explainer, units: Units) -> str:
     return text + " It leaves out each row's offset." * explainer.request.has_offset
 
 
-def describe_method(request: Request, subject: str = "output") -> str:
-    """Says which kind of values these are, and how they were worked out."""
-    kind = "Banzhaf" if request.presence else "Shapley"
-    if request.is_linked and not request.is_exact:
+def describe_method(solver: Solver, columns: Columns) -> str:
+    """Says which kind of values the solver gives, and how it works them out."""
+    request = solver.request
+    kind, subject = (
+        "Banzhaf" if request.presence else "Shapley",
+        "loss" if request.loss else "output",
+    )
+    if request.is_linked and request.link_method == "rescale":
         return f"These are Shapley values of the trees' sum, rescaled to add up to the {subject}."
+    if solver.samples(columns):
+        return (
+            f"These are {kind} values of the {subject}, estimated from random orders of the "
+            f"features until a row's standard errors were within {100 * request.tol:g}% of its "
+            "largest value."
+        )
     return f"These are exact {kind} values of the {subject}, worked out with no sampling."
 
 

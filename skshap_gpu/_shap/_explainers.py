@@ -47,6 +47,7 @@ from skshap_gpu._shap._answers import check_offset
 from skshap_gpu._shap._options import parameter_of, units_for
 from skshap_gpu._shap._rows import Rows, as_background, check_bins
 from skshap_gpu._shap._watch import Watch
+from skshap_gpu._types import LinkMethod
 
 _STORED = ("model", "paths", "background", "weights", "units", "default", "classes")
 _COMPARED_ROWS = 128
@@ -70,6 +71,7 @@ class Explainers:
     weighs_branches: bool = (
         False  # whether the background gives the covers of path-dependent values
     )
+    link_method: LinkMethod = "rescale"
     _watch: Watch | None = field(default=None, init=False)
     # The model and columns from which the default was made. A pickle leaves them out, because they
     # can be read from the model again.
@@ -77,7 +79,14 @@ class Explainers:
     _latest: tuple[Hashable, Explainer] | None = field(default=None, init=False)
 
     @classmethod
-    def of(cls, model: Any, data: Any, model_output: str | int, perturbation: str) -> Explainers:
+    def of(
+        cls,
+        model: Any,
+        data: Any,
+        model_output: str | int,
+        perturbation: str,
+        link_method: LinkMethod,
+    ) -> Explainers:
         check_explainable(model)
         if not is_trained(model):
             raise NotFittedError(f"This {type(model).__name__} is not fitted. Train it first.")
@@ -86,7 +95,7 @@ class Explainers:
         if data is not None:
             rows, weights = as_background(data, may_take_documents(loaded))
         made = cls(loaded, paths_in(model), rows and rows.source, weights, units)
-        made.follow(model_output, perturbation)
+        made.follow(model_output, perturbation, link_method)
         if rows is not None and model_output != "raw":
             check_offset(rows, rows.offset_for, model_output)
         if rows is not None or states_columns(loaded):
@@ -97,9 +106,9 @@ class Explainers:
                 check_bins(rows, default.ensemble)
         return made
 
-    def follow(self, model_output: str | int, perturbation: str) -> None:
+    def follow(self, model_output: str | int, perturbation: str, link_method: LinkMethod) -> None:
         """Sets the options that are pickled with the ``TreeExplainer`` and not with this object."""
-        self.parameter = parameter_of(model_output)
+        self.parameter, self.link_method = parameter_of(model_output), link_method
         self.weighs_branches = self.background is not None and perturbation != "interventional"
 
     def takes_documents(self) -> bool:
@@ -181,6 +190,7 @@ class Explainers:
             background=self.background,
             background_weights=self.weights,
             model_output=self.units,
+            link_method=self.link_method,
         )
 
     def _read(self, X: Any) -> tuple[FittedModel, Table]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import pickle
 import time
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from scipy import sparse
 
-from skshap_gpu._common import class_names
+from skshap_gpu._common import check_choice, class_names
 from skshap_gpu._engines._devices import parse_device
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._checksum import with_checksums, without_checksums
@@ -33,6 +33,7 @@ from skshap_gpu._types import (
     Device,
     Explanation,
     Label,
+    LinkMethod,
     Model,
     Perturbation,
     Serializer,
@@ -51,7 +52,7 @@ EXPLAINER_FORMAT = 2
 
 # No call has this tree_limit, so storing it as the last one makes the next call set expected_value.
 NO_LIMIT_YET = 0
-_SETTINGS = ("model", "data", "data_missing", "model_output", "feature_perturbation")
+_SETTINGS = ("model", "data", "data_missing", "model_output", "feature_perturbation", "link_method")
 
 
 class TreeExplainer:
@@ -78,6 +79,9 @@ class TreeExplainer:
         True warns, as the values are exact either way.
     link, linearize_link : default=None
         Only the identity link is accepted.
+    link_method : {"rescale", "auto", "exact", "sample"}, default="rescale"
+        How values get through a link. "rescale" gives shap's numbers. The others give the Shapley
+        values of the probability or the loss itself, as in ``ShapTransformer``.
     device : str or list, default="auto"
         "auto", "cpu", "cuda", "cuda:1" and so on, or a list of GPUs to share each call among.
     n_jobs : int, default=None
@@ -124,6 +128,7 @@ class TreeExplainer:
         link: ShapLink | None = None,
         linearize_link: bool | None = None,
         *,
+        link_method: LinkMethod = "rescale",
         device: Device = "auto",
         n_jobs: int | None = None,
     ) -> None:
@@ -132,12 +137,16 @@ class TreeExplainer:
         )
         _options.warn_of_approximate(approximate)
         _options.check_link(link)
-        self.model_output, self.device, self.n_jobs = model_output, device, n_jobs
+        check_choice("link_method", link_method, get_args(LinkMethod))
+        self.model_output, self.link_method = model_output, link_method
+        self.device, self.n_jobs = device, n_jobs
         self.feature_names = _options.settle_names(feature_names)
         runtime = self._runtime()
         parse_device(device)
         with runtime.preparing():
-            self._explainers = Explainers.of(model, data, model_output, self.feature_perturbation)
+            self._explainers = Explainers.of(
+                model, data, model_output, self.feature_perturbation, link_method
+            )
         self._library = _package_of(self._explainers.model)
         self._tree_limit: int | None = None
         self.expected_value: Any = None
@@ -341,7 +350,14 @@ class TreeExplainer:
                 "This explainer's background has weights, which its arguments would lose. Load it "
                 "with instantiate=True."
             )
-        names = ("model_output", "feature_perturbation", "feature_names", "device", "n_jobs")
+        names = (
+            "model_output",
+            "feature_perturbation",
+            "feature_names",
+            "link_method",
+            "device",
+            "n_jobs",
+        )
         given = {"model": found._explainers.model, "data": found._explainers.background}
         return given | {name: getattr(found, name) for name in names}
 
@@ -355,7 +371,7 @@ class TreeExplainer:
         return with_checksums(state, ("_explainers", "expected_value"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
+        state = {"link_method": "rescale"} | state  # which older pickles lack
         check_format(number := state.pop("_format", None), EXPLAINER_FORMAT, "TreeExplainer")
         state = without_checksums(state, "TreeExplainer")
         if number == 1:
@@ -366,7 +382,7 @@ class TreeExplainer:
         if state.pop("_is_in_doubt", False):
             explainers.doubt()
         vars(self).update(state, _explainers=explainers)
-        explainers.follow(self.model_output, self.feature_perturbation)
+        explainers.follow(self.model_output, self.feature_perturbation, self.link_method)
         if self.model_output == "log_loss":
             self.expected_value = self._expected_loss
 

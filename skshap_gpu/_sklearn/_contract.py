@@ -40,6 +40,8 @@ from skshap_gpu._types import (
 _Rule = Callable[[str, Any], None]  # takes a parameter's name and value, and raises for a bad value
 
 _NESTED = "estimator__"
+# What a transformer did before it had these parameters, where that is not their default.
+_AS_IN_FIRST_FORMAT = {"link_method": "rescale", "verbose": False}
 _CHECKED = ("_fitted", "background", "classes_", "expected_value_", "feature_names_in_")
 
 
@@ -75,7 +77,9 @@ RUNTIME_RULES: dict[str, _Rule] = {
         '"auto" or a positive integer', lambda v: _is_text(v, "auto") or _is_count(v)
     ),
     "sparse_output": _must_be("True or False", is_flag),
-    "verbose": _must_be("True or False", lambda v: is_flag(v) or _is_count(v, 0)),
+    "verbose": _must_be(
+        '"auto", True or False', lambda v: _is_text(v, "auto") or is_flag(v) or _is_count(v, 0)
+    ),
 }
 FIT_RULES: dict[str, _Rule] = {
     "task": _one_of(Task),
@@ -90,6 +94,11 @@ FIT_RULES: dict[str, _Rule] = {
     "attribution": _one_of(Attribution),
     "model_output": _one_of(Units),
     "link_method": _one_of(LinkMethod),
+    "tol": _must_be(
+        "a number above 0 and at most 1, which is the share of a row's largest value that its "
+        "standard errors may reach",
+        lambda v: isinstance(v, Real) and not is_flag(v) and 0 < float(v) <= 1,
+    ),
     "group_method": _one_of(GroupMethod),
     "interactions": _must_be(
         "True, False, a list of pairs or a number of pairs",
@@ -270,7 +279,7 @@ class TransformerContract(Contract):
         return with_checksums(state, _CHECKED)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = self._with_defaults(state)
+        state = self._with_defaults(_AS_IN_FIRST_FORMAT | state)
         check_format(number := state.pop("_format", None), FORMAT, "ShapTransformer")
         state = without_checksums(state, "ShapTransformer")
         if "_fitted" in state:

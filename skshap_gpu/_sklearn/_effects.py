@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
@@ -30,6 +31,7 @@ from skshap_gpu._models._given import table_for_fit
 from skshap_gpu._models._read import given_offset
 from skshap_gpu._models._unwrap import is_trained, thaw
 from skshap_gpu._models._wrappers._support import check_explainable
+from skshap_gpu._sklearn._contract import RUNTIME_RULES
 from skshap_gpu._sklearn._effect_features import FeatureNames
 from skshap_gpu._sklearn._effect_plots import Panel, draw_panels, name_for_axis
 from skshap_gpu._sklearn._transformer import ShapTransformer
@@ -45,6 +47,7 @@ from skshap_gpu._types import (
     PanelKind,
     Seed,
     TableLike,
+    Verbose,
     Weights,
 )
 
@@ -81,6 +84,9 @@ class TreeEffects:
         "auto", "cpu", "cuda", "cuda:1" and so on, or a list of GPUs to share each call among.
     n_jobs : int, default=None
         Threads. None uses every core that the process may use, up to ``OMP_NUM_THREADS``.
+    verbose : bool or "auto", default="auto"
+        Shows a progress bar. "auto" does once a call has run for two seconds, in a terminal or a
+        notebook.
 
     Attributes
     ----------
@@ -108,12 +114,14 @@ class TreeEffects:
         with_offset: bool = False,
         device: Device = "auto",
         n_jobs: int | None = None,
+        verbose: Verbose = "auto",
     ) -> None:
         check_choice("model_output", model_output, get_args(CurveUnits))
         if not is_flag(with_offset):
             raise ValueError(f"with_offset must be True or False; got {with_offset!r}.")
         parse_device(device)
-        self.device, self.n_jobs = device, n_jobs
+        RUNTIME_RULES["verbose"]("verbose", verbose)
+        self.device, self.n_jobs, self.verbose = device, n_jobs, verbose
         is_transformer = isinstance(thaw(model), ShapTransformer)
         read = _read_transformer if is_transformer else _read_model
         with self._runtime().preparing():
@@ -161,7 +169,8 @@ class TreeEffects:
         check_grid_options(grid_resolution, percentiles)
         columns = self._names.one_or_two(features)
         given = self._names.custom_values(custom_values, columns)
-        return self._dependence(columns, kind, given, grid_resolution, percentiles)
+        with self._running() as runtime:
+            return self._dependence(columns, kind, given, grid_resolution, percentiles, runtime)
 
     def accumulated_local_effects(
         self, feature: ColumnKey, *, bins: int | Literal["auto"] = "auto"
@@ -185,7 +194,9 @@ class TreeEffects:
             ``grid_values`` lists the array of edges, ``average`` is the centred curve there as
             (outputs, edges), and ``counts`` has the rows in each bin.
         """
-        return self._local_effects(self._names.column(feature, "feature"), bins)
+        column = self._names.column(feature, "feature")
+        with self._running() as runtime:
+            return self._local_effects(column, bins, runtime)
 
     def h_statistic(self, features: ColumnKeys | None = None) -> Bunch:
         """Return Friedman and Popescu's measures of interaction, in raw units.
@@ -206,7 +217,7 @@ class TreeEffects:
         chosen = np.arange(len(self._names))
         if features is not None:
             chosen = np.array(self._names.columns(features), np.int64)
-        with (runtime := self._runtime()).preparing():
+        with self._running() as runtime:
             found = find_interactions(self._effects, chosen, runtime)
         outputs = 0 if len(self._effects.outputs) == 1 else slice(None)
         return Bunch(
@@ -268,12 +279,14 @@ class TreeEffects:
         check_grid_options(grid_resolution, percentiles)
         on_grids = {c for panel in panels if panel.kind != "ale" for c in panel.columns}
         given = self._names.custom_values(custom_values, on_grids)
-        curves = [
-            self._local_effects(panel.columns[0], bins)
-            if panel.kind == "ale"
-            else self._dependence(panel.columns, panel.kind, given, grid_resolution, percentiles)
-            for panel in panels
-        ]
+        with self._running() as whole:
+            runtime, grid = whole.shared_among(len(panels)), (given, grid_resolution, percentiles)
+            curves = [
+                self._local_effects(panel.columns[0], bins, runtime)
+                if panel.kind == "ale"
+                else self._dependence(panel.columns, panel.kind, *grid, runtime)
+                for panel in panels
+            ]
         display = PartialDependenceDisplay(
             list(map(Panel.drawable, panels, curves)),
             features=[panel.columns for panel in panels],
@@ -301,11 +314,12 @@ class TreeEffects:
             "model_output": self.model_output,
             "device": self.device,
             "n_jobs": self.n_jobs,
+            "verbose": self.verbose,
         }
         return with_checksums(state | {"_format": EFFECTS_FORMAT}, _CHECKED_KEYS)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
+        state = {"verbose": False} | state  # older pickles showed no progress
         check_format(number := state.pop("_format", None), EFFECTS_FORMAT, "TreeEffects")
         if number == 1:  # which stored the constructor's arguments
             TreeEffects.__init__(self, **state)
@@ -314,7 +328,11 @@ class TreeEffects:
         check_format(state.get("trees_format"), FORMAT, "TreeEffects")
         try:
             explainer = from_state(state["trees"], "TreeEffects", state["trees_format"], Origin())
-            self.device, self.n_jobs = state["device"], state["n_jobs"]
+            self.device, self.n_jobs, self.verbose = (
+                state["device"],
+                state["n_jobs"],
+                state["verbose"],
+            )
             units, labels = state["model_output"], state["output_labels"]
             weights = as_weights(state["sample_weight"], table := as_table(state["X"]))
         except KeyError as error:
@@ -332,7 +350,14 @@ class TreeEffects:
         self._names = FeatureNames(effects.table.header, effects.features.input_names)
 
     def _runtime(self) -> Runtime:
-        return Runtime(self.device, count_threads(self.n_jobs))
+        return Runtime(self.device, count_threads(self.n_jobs), verbose=self.verbose)
+
+    @contextmanager
+    def _running(self) -> Iterator[Runtime]:
+        """Yields the runtime of one call, whose progress is counted in the rows of X."""
+        runtime = self._runtime()
+        with runtime.with_progress(self._effects.table.n_rows) as shown, runtime.preparing():
+            yield shown
 
     def _dependence(
         self,
@@ -341,16 +366,16 @@ class TreeEffects:
         given: dict[int, Any],
         resolution: int | None,
         percentiles: Any,
+        runtime: Runtime,
     ) -> Bunch:
-        effects, runtime = self._effects, self._runtime()
-        with runtime.preparing():
-            axes = [
-                effects.variable(column).custom_axis(given[column])
-                if column in given
-                else effects.axis(column, resolution, percentiles)
-                for column in columns
-            ]
-            curves = (effects.average if kind == "average" else effects.individual)(axes, runtime)
+        effects = self._effects
+        axes = [
+            effects.variable(column).custom_axis(given[column])
+            if column in given
+            else effects.axis(column, resolution, percentiles)
+            for column in columns
+        ]
+        curves = (effects.average if kind == "average" else effects.individual)(axes, runtime)
         found, shape = Bunch(grid_values=[axis.values for axis in axes]), list(map(len, axes))
         if kind == "average":
             found.average = curves.reshape(-1, *shape)
@@ -361,9 +386,8 @@ class TreeEffects:
             found.average = means.reshape(-1, *shape)
         return found
 
-    def _local_effects(self, column: int, bins: int | str) -> Bunch:
-        with (runtime := self._runtime()).preparing():
-            edges, curve, counts = self._effects.local_effects(column, bins, runtime)
+    def _local_effects(self, column: int, bins: int | str, runtime: Runtime) -> Bunch:
+        edges, curve, counts = self._effects.local_effects(column, bins, runtime)
         return Bunch(grid_values=[edges], average=curve, counts=counts)
 
     def _output(self, target: Any) -> int:

@@ -45,6 +45,7 @@ from skshap_gpu._types import (
     Target,
     Task,
     Values,
+    Verbose,
 )
 
 _FORMAT = 1
@@ -81,8 +82,9 @@ class ShapSelector(SelectorMixin, Contract):
         Where the values are worked out, as for ``ShapTransformer``.
     n_jobs : int, default=None
         Threads. None uses every core that the process may use, up to ``OMP_NUM_THREADS``.
-    verbose : bool, default=False
-        Shows a progress bar.
+    verbose : bool or "auto", default="auto"
+        Shows a progress bar. "auto" does once a call has run for two seconds, in a terminal or a
+        notebook.
     random_state : int, RandomState or None, default=None
         Seeds the folds, and each part of the estimator that has no seed of its own. None is 0.
 
@@ -133,7 +135,7 @@ class ShapSelector(SelectorMixin, Contract):
         feature_groups: FeatureGroups | None = None,
         device: Device = "auto",
         n_jobs: int | None = None,
-        verbose: bool = False,
+        verbose: Verbose = "auto",
         random_state: Seed | None = None,
     ) -> None:
         self.estimator = estimator

@@ -41,6 +41,7 @@ from skshap_gpu._types import (
     Task,
     Values,
     VectorLike,
+    Verbose,
     Weights,
 )
 
@@ -78,10 +79,14 @@ class ShapTransformer(TransformerContract):
     model_output : {"raw", "probability", "response"}, default="raw"
         The units: the sum of the trees, a classifier's ``predict_proba``, or a regressor's
         ``predict``. The last two need a background, unless a regressor has no link.
-    link_method : {"rescale", "exact"}, default="rescale"
-        How values get through a link. "rescale" stretches raw values until they add up, as shap
-        does. "exact" gives the Shapley values of the probability, response or loss itself, for up
-        to 20 features or joint groups.
+    link_method : {"auto", "exact", "sample", "rescale"}, default="auto"
+        How values get through a link. The first three give the Shapley values of the probability,
+        response or loss itself. "exact" takes up to 20 features or joint groups. "sample" takes any
+        number, to within ``tol``. "auto" is exact where that costs no more. "rescale" stretches raw
+        values until they add up, as shap does, which is quicker but gives other values.
+    tol : float, default=0.01
+        Sampling adds permutations until a row's largest standard error is at most this share of its
+        largest value. Halving it takes up to four times as long.
     interactions : bool, list of pairs or int, default=False
         Adds a column for every pair of features, for the listed pairs (by name or position), or
         for that many of the strongest. A feature's own column keeps what its pairs do not take.
@@ -107,11 +112,12 @@ class ShapTransformer(TransformerContract):
         Threads. None uses every core that the process may use, up to ``OMP_NUM_THREADS``.
     batch_size : int or "auto", default="auto"
         The most rows in a batch, which bounds working memory. It never changes a value.
-    verbose : bool, default=False
-        Shows a progress bar.
+    verbose : bool or "auto", default="auto"
+        Shows a progress bar. "auto" does once a call has run for two seconds, in a terminal or a
+        notebook.
     random_state : int, RandomState or None, default=None
-        Seeds the folds, the drawn background, and each part of a trained estimator that has no
-        seed of its own. With None, the folds are still the same at every call.
+        Seeds the folds, the drawn background, sampled values, and each part of a trained estimator
+        that has no seed of its own. With None, the folds and the sampling have a fixed seed.
 
     Attributes
     ----------
@@ -162,7 +168,8 @@ class ShapTransformer(TransformerContract):
         background: TableLike | Integer | None = None,
         attribution: Attribution = "shapley",
         model_output: Units = "raw",
-        link_method: LinkMethod = "rescale",
+        link_method: LinkMethod = "auto",
+        tol: float = 0.01,
         interactions: PairsWanted = False,
         feature_groups: FeatureGroups | None = None,
         group_method: GroupMethod = "sum",
@@ -173,7 +180,7 @@ class ShapTransformer(TransformerContract):
         device: Device = "auto",
         n_jobs: int | None = None,
         batch_size: int | Literal["auto"] = "auto",
-        verbose: bool = False,
+        verbose: Verbose = "auto",
         random_state: Seed | None = None,
     ) -> None:
         self.estimator = estimator
@@ -183,6 +190,7 @@ class ShapTransformer(TransformerContract):
         self.attribution = attribution
         self.model_output = model_output
         self.link_method = link_method
+        self.tol = tol
         self.interactions = interactions
         self.feature_groups = feature_groups
         self.group_method = group_method
@@ -267,7 +275,9 @@ class ShapTransformer(TransformerContract):
         """
         return self._transform(self._check_input(X))
 
-    def shap_values(self, X: TableLike, out: Array | None = None) -> Values:
+    def shap_values(
+        self, X: TableLike, out: Array | None = None, *, return_std: bool = False
+    ) -> Values:
         """Return one value for each feature, or each group of features, shaped as shap does.
 
         Parameters
@@ -277,10 +287,14 @@ class ShapTransformer(TransformerContract):
         out : array, default=None
             A float32 array, memory map or GPU array to fill and return. It must have the result's
             shape and be on X's device. It may be float64 if the result would be.
+        return_std : bool, default=False
+            Returns the standard errors too.
 
         Returns
         -------
         values : array of shape (n_samples, n_features) or (n_samples, n_features, n_outputs_)
+        std : array of the same shape
+            Only with ``return_std``. It is zero unless the values are sampled.
 
         Examples
         --------
@@ -289,8 +303,10 @@ class ShapTransformer(TransformerContract):
         >>> ShapTransformer().fit(X, y).shap_values(X).shape
         (150, 4, 3)
         """
+        check_flag("return_std", return_std)
         table = self._check_input(X)
-        return self._explainer.values(table, runtime_of(self), out=out)
+        answer = self._explainer.values_and_errors if return_std else self._explainer.values
+        return answer(table, runtime_of(self), out=out)
 
     def shap_interaction_values(self, X: TableLike, out: Array | None = None) -> Values:
         """Return each row's symmetric matrix of interactions, whose rows sum to its values.
@@ -467,7 +483,9 @@ class ShapTransformer(TransformerContract):
         outputs = self._explainer.predict(table, runtime_of(self), model_output)
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
-    def loss_values(self, X: TableLike, y: Target) -> tuple[Values, Values]:
+    def loss_values(
+        self, X: TableLike, y: Target, *, return_std: bool = False
+    ) -> tuple[Values, ...]:
         """Return each feature's part in each row's loss. This needs a background.
 
         The loss is log loss for a classifier, and the squared error of ``predict`` for a regressor,
@@ -479,6 +497,8 @@ class ShapTransformer(TransformerContract):
             As for ``transform``.
         y : array-like of shape (n_samples,)
             The true labels, as the model knows them.
+        return_std : bool, default=False
+            Returns the standard errors too.
 
         Returns
         -------
@@ -486,6 +506,8 @@ class ShapTransformer(TransformerContract):
             For each feature or group. A positive value makes the loss larger.
         base : array of shape (n_samples,)
             The background's mean loss under that row's label. With the values, it sums to the loss.
+        std : array of shape (n_samples, n_features)
+            Only with ``return_std``. It is zero unless the values are sampled.
 
         Examples
         --------
@@ -497,8 +519,10 @@ class ShapTransformer(TransformerContract):
         >>> bool(abs(values.sum(axis=1) + base - errors).max() < 0.1)
         True
         """
+        check_flag("return_std", return_std)
         table = self._check_input(X)
-        return self._explainer.losses(table, y, runtime_of(self))
+        values, base, errors = self._explainer.losses(table, y, runtime_of(self))
+        return (values, base, errors) if return_std else (values, base)
 
     def get_feature_names_out(
         self, input_features: Iterable[Any] | None = None

@@ -95,11 +95,14 @@ def test_the_descent_compiles(depth, pairs, capability, nvrtc):
 
 @pytest.mark.parametrize("capability", [60, 90])
 @pytest.mark.parametrize("n_outputs", [1, 40])
-def test_cubes_and_curves_compile(n_outputs, capability, nvrtc):
+def test_cubes_chains_and_curves_compile(n_outputs, capability, nvrtc):
     forest = complete_forest(0, 3, 6, 8, n_outputs=n_outputs, categorical=[1] * (n_outputs > 1))
-    run = Run(forest, "cpu", ROWS, probability=True, is_exact=True)
-    (cubes,) = run.solver._programs_for(run.columns())
+    run = Run(forest, "cpu", ROWS, probability=True, link_method="exact")
+    (cubes,) = run.solver._enumerator.programs(run.columns())
     assert_compiles_within_shared_memory(cubes, capability, nvrtc)
+    assert_compiles_within_shared_memory(
+        run.solver._sampler.program(run.columns()), capability, nvrtc
+    )
     laid_out = effects_of(forest, ROWS)._laid_out
     curves = lay_out_curves(laid_out.trees, laid_out.model, np.ones(8, bool), ROWS, laid_out.scales)
     assert_compiles_within_shared_memory(curves, capability, nvrtc)

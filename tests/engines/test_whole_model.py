@@ -1,4 +1,4 @@
-"""Cubes, curves and the semivalues of Friedman's H, on forests that no library would train."""
+"""Cubes, chains, curves and the semivalues of Friedman's H, on forests that no library trains."""
 
 from functools import cache, partial
 
@@ -7,6 +7,7 @@ import oracle
 import pytest
 from forests import (
     Run,
+    chain_forest,
     changed,
     complete_forest,
     effects_of,
@@ -32,6 +33,8 @@ LINKS = [
     "polyline",
 ]
 
+SAMPLED = {"probability": True, "link_method": "sample"}
+
 
 @cache
 def linked(seed):
@@ -53,9 +56,51 @@ def cube_case(seed):
 def test_cubes(seed, every_device):
     forest, rows, background, game = cube_case(seed)
     banzhaf = seed % 5 == 4
-    run = Run(forest, every_device, background, banzhaf=banzhaf, probability=True, is_exact=True)
+    run = Run(
+        forest, every_device, background, banzhaf=banzhaf, probability=True, link_method="exact"
+    )
     assert_close(values := run.values(rows), oracle.brute_values(game, banzhaf))
     np.testing.assert_array_equal(run.values(rows[3:], n_threads=2, most_rows=1), values[3:])
+
+    assert_close(run.matrix(rows), oracle.brute_matrix(game, banzhaf))
+
+
+def assert_within_errors(values, errors, expected):
+    rounding = 1e-5 * abs(expected).max(axis=(1, 2), keepdims=True) + 1e-9
+    assert (abs(values - expected) <= 5 * errors + rounding).all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_chains(seed, every_device):
+    forest, rows, background, game = cube_case(seed)
+    banzhaf = seed % 5 == 4
+    run = Run(forest, every_device, background, banzhaf=banzhaf, **SAMPLED)
+    (values, errors), expected = run.values_and_errors(rows), oracle.brute_values(game, banzhaf)
+    assert_within_errors(values, errors, expected)
+    assert (errors.max(axis=(1, 2)) <= 0.01 * abs(values).max(axis=(1, 2))).all()
+    if not banzhaf:
+        assert_close(values.sum(axis=2), expected.sum(axis=2))
+    np.testing.assert_array_equal(run.values(rows[3:], n_threads=2, most_rows=1), values[3:])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_engine_draws_the_same_chains(seed, every_device, monkeypatch):
+    forest, rows, background, _ = cube_case(seed)
+    options = SAMPLED | {"banzhaf": seed == 4, "tuning": Tuning(most_control_splits=0)}
+    found = Run(forest, every_device, background, **options).values_and_errors(rows)
+    monkeypatch.setenv("SKSHAP_GPU_INSTRUCTION_SET", "scalar")
+    np.testing.assert_array_equal(
+        found, Run(forest, "cpu", background, **options).values_and_errors(rows)
+    )
+
+
+@pytest.mark.parametrize("n_features", [3, 300])
+def test_chains_through_a_long_path_give_its_raw_values(n_features, every_device):
+    forest = changed(chain_forest(0, 200, n_features), link=Link.other("same", (_links.Affine(1),)))
+    rows, background = hard_rows(forest, 0, 2), hard_rows(forest, 1, 3)
+    run = Run(forest, every_device, background, tuning=Tuning(most_control_splits=0), **SAMPLED)
+    expected = Run(forest, "cpu", background).values(rows)
+    assert_within_errors(*run.values_and_errors(rows), expected)
 
 
 @cache
@@ -73,15 +118,22 @@ def large_cube_case(n_outputs):
 @pytest.mark.parametrize("n_outputs", [1, 9])
 def test_a_cube_that_is_worked_out_a_face_at_a_time(n_outputs, every_device):
     forest, rows, game = large_cube_case(n_outputs)
-    run = Run(forest, every_device, -rows, probability=True, is_exact=True)
+    run = Run(forest, every_device, -rows, probability=True, link_method="exact")
     assert_close(run.values(rows), oracle.brute_values(game))
+    last = forest.n_features - 1
+    pairs = ((0, 1), (2, last), (last - 1, last), (7, 12))
+    expected = [oracle.attribute(game, pair) for pair in pairs]
+    assert_close(run.values(rows, pairs)[..., -4:], np.stack(expected, axis=-1))
 
 
-def test_a_background_in_several_parts_and_chunks(device):
-    tuning = Tuning(cube_part_work=1500, cube_chunk_work=1)
+@pytest.mark.parametrize(("method", "tolerance"), [("exact", 1e-5), ("sample", 0.05)])
+def test_a_background_in_several_parts_and_chunks(method, tolerance, device):
+    tuning, heard = Tuning(game_part_work=2500, game_chunk_work=1), []
     forest, rows, background, game = cube_case(0)
-    run, heard = Run(forest, device, background, probability=True, is_exact=True, tuning=tuning), []
-    assert_close(run.values(rows, advance=heard.append), oracle.brute_values(game))
+    run = Run(forest, device, background, probability=True, link_method=method, tuning=tuning)
+    assert_close(
+        run.values(rows, most_rows=2, advance=heard.append), oracle.brute_values(game), tolerance
+    )
     assert len(heard) > 2
     assert sum(heard) == pytest.approx(len(rows))
 

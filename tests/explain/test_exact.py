@@ -1,82 +1,25 @@
 """Exact values through a link, and predict_output, against the model's own predictions."""
 
 import pickle
-from functools import cache
 
 import numpy as np
+import oracle
 import pandas as pd
 import pytest
 from brute_force import shapley
+from linked_models import ARRAY, BACKGROUND, MODELS, ROWS, X, Y, booster, trained, transformed
 from numpy.testing import assert_array_equal
 from rescaling import assert_near
 from sklearn import ensemble
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PowerTransformer, QuantileTransformer, StandardScaler
-from transformer_helpers import NO_WARNINGS, classes_of, numbers, people, quick, small_model, totals
+from transformer_helpers import NO_WARNINGS, classes_of, people, quick, small_model, totals
 
 from skshap_gpu import ShapTransformer
 
-ARRAY, Y = numbers(300)
-X = pd.DataFrame(ARRAY, columns=list("abcd"))
-ROWS, BACKGROUND = X[:5], X[100:112]
-THREE, COUNTS = classes_of(Y, range(3)), np.exp(Y / 4)
-
-
-def booster(library="lightgbm", **params):
-    return small_model(library, "Classifier", **params)
-
-
-def voters():
-    # Their keys differ in width, and one tests sets of categories.
-    deep = booster("forest", n_estimators=9, max_depth=None, max_features=1)
-    scaled = make_pipeline(StandardScaler(), booster("histogram"))
-    members = [("a", booster()), ("b", scaled), ("c", deep)]
-    return ensemble.VotingClassifier(members, voting="soft", weights=[3, 1, 2])
-
-
-def transformed(**transform):
-    return TransformedTargetRegressor(small_model("histogram"), **transform)
-
-
-def calibrated(method, library="histogram"):
-    return CalibratedClassifierCV(booster(library), method=method, cv=2)
-
-
-MODELS = {
-    "logistic": (lambda: booster("xgboost"), Y > 1),
-    "softmax": (booster, THREE),
-    "forest": (lambda: booster("forest", max_depth=None), THREE),
-    "binary forest": (lambda: booster("forest", max_depth=None), Y > 1),
-    "sigmoid": (lambda: calibrated("sigmoid"), THREE),
-    "isotonic": (lambda: calibrated("isotonic"), Y > 1),
-    "voting": (voters, Y > 1),
-    "bagging": (lambda: ensemble.BaggingClassifier(booster(), 2, max_features=3), THREE),
-    "one against the rest": (lambda: OneVsRestClassifier(booster()), THREE),
-    "identity": (lambda: small_model("lightgbm"), 1e6 + Y),
-    "poisson": (lambda: small_model("lightgbm", objective="poisson"), COUNTS),
-    "square root": (lambda: small_model("lightgbm", reg_sqrt=True), Y),
-    "logarithm": (lambda: transformed(func=np.log1p, inverse_func=np.expm1), 1e40 * COUNTS),
-    "box-cox": (lambda: transformed(transformer=PowerTransformer("box-cox")), COUNTS),
-    "quantiles": (lambda: transformed(transformer=QuantileTransformer(n_quantiles=20)), COUNTS),
-}
-
-
-@cache
-def trained(name):
-    make, target = MODELS[name]
-    model = make().fit(X, target)
-    if not hasattr(model, "predict_proba"):
-        return model, "response", model.predict
-    return model, "probability", lambda rows: model.predict_proba(rows)[:, int(target.max() == 1) :]
-
 
 def exact(model, model_output="probability", background=BACKGROUND, X=X, **options):
-    options |= {"background": background, "model_output": model_output, "link_method": "exact"}
-    return ShapTransformer(model, **options).fit(X)
+    usual = {"background": background, "model_output": model_output, "link_method": "exact"}
+    return ShapTransformer(model, **usual | options).fit(X)
 
 
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
@@ -164,19 +107,39 @@ def test_too_many_players_are_refused_unless_they_need_no_link():
     assert_near(totals(twenty, wide[1:2]), model.predict_proba(wide[1:2])[:, 1])
 
 
-@pytest.mark.parametrize("interactions", [True, 2, [("a", "b")]])
-def test_interactions_are_refused(interactions):
-    with pytest.raises(ValueError, match="gives no interactions"):
-        exact(trained("softmax")[0], interactions=interactions)
-    with pytest.raises(ValueError, match="gives no interactions"):
-        exact(trained("softmax")[0]).shap_interaction_values(ROWS)
+@pytest.mark.parametrize("link_method", ["auto", "exact", "sample"])
+@pytest.mark.parametrize("name", ["logistic", "softmax", "isotonic"])
+def test_interactions_equal_brute_force(name, link_method, device):
+    model, _, predict = trained(name)
+
+    def frames(mixtures):
+        return predict(pd.DataFrame(mixtures, columns=X.columns))
+
+    game = oracle.mixture_game(frames, ROWS.to_numpy(), BACKGROUND.to_numpy()).mean(axis=2)
+    expected = np.moveaxis(oracle.brute_matrix(game), 1, -1)
+    options = {"link_method": link_method, "device": device}
+    assert_near(exact(model, **options).shap_interaction_values(ROWS), expected)
+    for interactions in (True, 2, [("d", "b")]):
+        transformer = exact(model, interactions=interactions, **options)
+        assert_near(totals(transformer, ROWS), predict(ROWS))
+    assert_near(transformer.transform(ROWS)[:, 4::5], 2 * expected[:, 1, 3])
 
 
-def test_a_mixture_without_a_prediction_is_refused(device):
+def test_features_that_share_no_path_interact_through_the_link():
+    stumps = booster(num_leaves=2, learning_rate=1).fit(X, X.a + X.b > 0)
+    transformer = exact(stumps, interactions=1, sparse_output=True)
+    assert transformer.get_feature_names_out()[-1] == "shap_a*b"
+    assert abs(transformer.transform(ROWS).toarray()[:, -1]).max() > 1e-3
+
+
+@pytest.mark.parametrize("link_method", ["exact", "sample"])
+def test_a_mixture_without_a_prediction_is_refused(link_method, device):
     rows = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]])
     model = transformed(func=np.positive, inverse_func=np.log, check_inverse=False)
     model.set_params(regressor=small_model("forest", bootstrap=False)).fit(rows, [1, -1, 2, 3])
-    transformer = exact(model, "response", rows[:1], rows[::2], device=device)
+    transformer = exact(
+        model, "response", rows[:1], rows[::2], device=device, link_method=link_method
+    )
     assert_near(transformer.transform(rows[2:3]), [np.log(2), 0])
     with pytest.raises(ValueError, match=r"mixture .* infinite or undefined"):
         transformer.transform(rows[3:])

@@ -31,12 +31,12 @@ def test_predictions_and_curves_keep_their_digits(size, device):
     assert_allclose(curve.average[0], [1, SHARES.mean()], atol=1e-6)
 
 
-@pytest.mark.parametrize("link_method", ["rescale", "exact"])
+@pytest.mark.parametrize("link_method", ["rescale", "exact", "sample", "auto"])
 @pytest.mark.parametrize("size", SIZES)
 def test_values_are_right_or_refused(size, link_method, device):
     options = {"background": ROWS[:1], "model_output": "probability", "link_method": link_method}
     explain = ShapTransformer(with_leaf(size), device=device, **options).fit_transform
-    if size > (1e25 if link_method == "rescale" else 1e10):
+    if size > (1e10 if link_method == "exact" else 1e25):
         with pytest.raises(ValueError, match="would swamp its others"):
             explain(ROWS)
     else:

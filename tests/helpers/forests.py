@@ -9,6 +9,7 @@ from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._effects import Effects
 from skshap_gpu._explain._explainer import make_solver
 from skshap_gpu._explain._results import Dense
+from skshap_gpu._explain._solver import ByRow
 from skshap_gpu._forest._rules import InputRules
 from skshap_gpu._forest._trees import LEAF, ZERO_BAND, Forest
 from skshap_gpu._inputs import as_table
@@ -178,12 +179,16 @@ class Run:
         columns = Columns(np.arange(n_features), n_features, n_outputs, pairs)
         return self._columns.setdefault(pairs, columns)
 
-    def values(self, rows, pairs=(), n_threads=1, most_rows=None, advance=None):
+    def values(self, rows, pairs=(), n_threads=1, most_rows=None, advance=None, **more):
         table, columns = as_table(rows), self.columns(pairs)
         result = Dense(table, columns.count)
         with (runtime := Runtime(self.device, n_threads, most_rows, advance=advance)).preparing():
-            self.solver.explain(table, columns, result, start(runtime))
+            self.solver.explain(table, columns, result, start(runtime), **more)
         return result.values.reshape(len(rows), self._shape[1], -1)
+
+    def values_and_errors(self, rows, **runtime):
+        errors = np.zeros((len(rows), *self._shape[::-1]))
+        return self.values(rows, by_row=ByRow(errors=errors), **runtime), errors
 
     def matrix(self, rows, **options):
         values = self.values(rows, "matrix", **options)

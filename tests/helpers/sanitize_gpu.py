@@ -58,15 +58,24 @@ for name, forest in FORESTS.items():
         assert_close(*(run.values(rows[:5], wanted) for run in runs))
     print(name, "agrees with the CPU", flush=True)
 
+LINKED = [
+    ("exact", False, ()),
+    ("exact", False, "all"),
+    ("sample", False, ()),
+    ("sample", True, ()),
+]
 for n_outputs in (1, 9):
     forest = complete_forest(0, 40, 4, 12, n_outputs=n_outputs, categorical=[2])
     forest = changed(forest, link=Link(LinkKind.SOFTMAX) if n_outputs > 1 else logistic())
-    rows, options = hard_rows(forest, 0, 35), {"probability": True, "is_exact": True}
-    assert_close(*(Run(forest, d, rows[3:5], **options).values(rows[:3]) for d in ("cuda", "cpu")))
+    rows = hard_rows(forest, 0, 35)
+    for method, banzhaf, pairs in LINKED:
+        options = {"probability": True, "link_method": method, "banzhaf": banzhaf, "tol": 1.0}
+        runs = (Run(forest, d, rows[3:5], **options) for d in ("cuda", "cpu"))
+        assert_close(*(run.values(rows[:3], pairs) for run in runs))
     effects = effects_of(forest, rows)
     axes = [axis_at(effects.table, 1, np.linspace(-2, 2, 130))]
     assert_close(*(effects.individual(axes, Runtime(d, 1)) for d in ("cuda", "cpu")))
-print("cubes and curves agree with the CPU", flush=True)
+print("cubes, chains and curves agree with the CPU", flush=True)
 
 X = sparse.random(9000, 30, 0.3, "csr", np.float32, random_state=0)
 tree = DecisionTreeRegressor(max_depth=6).fit(X, X @ np.arange(30))

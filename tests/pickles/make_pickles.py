@@ -77,6 +77,9 @@ def fitted_transformers():
         "exact": default(background=10, model_output="probability", link_method="exact")
         .set_params(feature_groups={"ab": ["a", "b"]}, group_method="joint")
         .fit(X, classes),
+        "sampled": default(background=10, model_output="probability", link_method="sample")
+        .set_params(tol=0.02, random_state=3)
+        .fit(X, classes),
     }
 
 

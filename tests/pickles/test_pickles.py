@@ -45,11 +45,13 @@ def test_a_released_pickle_keeps_the_estimator_contract(path):
 
 
 @pytest.mark.parametrize("name", ShapTransformer().get_params())
-def test_a_parameter_that_a_pickle_lacks_gets_its_default(name):
+def test_a_parameter_that_a_pickle_lacks_is_set_as_things_were(name):
     state, loaded = ShapTransformer().__getstate__(), ShapTransformer.__new__(ShapTransformer)
     del state[name]
     loaded.__setstate__(state)
-    assert loaded.get_params() == ShapTransformer().get_params()
+    before = {"link_method": "rescale", "verbose": False}
+    expected = ShapTransformer(**{name: before[name]} if name in before else {})
+    assert loaded.get_params() == expected.get_params()
 
 
 @pytest.mark.parametrize("make_copy", [copy.copy, copy.deepcopy])

@@ -43,7 +43,10 @@ class Cube {
       for_each_reached(method, pair, settled, [&](const ReachedLeaf& leaf) { add(leaf); });
       sum_over_subsets();
       apply_link(model, pick, cells, n_cells());
-      for (Word result = 0; result < model.n_results; ++result) credit(result, face, weight);
+      for (Word result = 0; result < model.n_results; ++result) {
+        if (method.pair_weights) credit_pairs(result, face, weight);
+        credit(result, face, weight);
+      }
     }
   }
 
@@ -102,23 +105,65 @@ class Cube {
     Word bit = 0;
     for (Word left = pair.differing; left; left &= left - 1, ++bit) {
       const Doubles gained = sum_of_members(bit, face, target);
-      sums[result * method.n_players + lowest_bit(left)] += weight * (gained - lost);
+      sums[result * method.n_terms + lowest_bit(left)] += weight * (gained - lost);
     }
   }
 
   // Of the coalitions that have this player. Call it for each in order, since it folds the cube
   // in half along the players of the cells.
   INLINE Doubles sum_of_members(Word bit, Word face, Word target) const {
-    if (bit >= cell_bits) {
-      const Longs coalitions = lane_numbers() | (long long)(face * kCubeLanes);
-      return (coalitions >> (bit - cell_bits) & 1) == 1 ? at(0, target) : Doubles{};
-    }
+    if (bit >= cell_bits) return in_lanes_with(1u << bit, face, at(0, target));
     Doubles sum{};
     for (Word cell = 0; cell < n_cells(); cell += 2 << bit) {
       const Doubles with = at(cell | 1 << bit, target);
       sum += with, at(cell, target) += with;
     }
     return sum;
+  }
+
+  // Keeps the lanes whose coalitions have those of the players that no cell stands for.
+  INLINE Doubles in_lanes_with(Word players, Word face, Doubles x) const {
+    const Longs coalitions = lane_numbers() | (long long)(face * kCubeLanes);
+    const long long wanted = players >> cell_bits;
+    return (coalitions & wanted) == wanted ? x : Doubles{};
+  }
+
+  // A pair's interaction has a term from all coalitions, one from those with each of its players,
+  // and one from those with both. The model's last register is spare, and holds one term at a time.
+  INLINE void credit_pairs(Word result, Word face, double weight) const {
+    const Word target = model.results[result], spare = model.n_registers - 1;
+    const PairWeights* const by_size =
+        method.pair_weights + n_players * (kMostPlayers + 1) + count_bits(face);
+    const auto sum_with = [&](Word players) {
+      return in_lanes_with(players, face, at(players & (n_cells() - 1), spare));
+    };
+    NO_UNROLL for (Word n_members = 0; n_members <= 2; ++n_members) {
+      for (Word cell = 0; cell < n_cells(); ++cell) {
+        const double* const weights = by_size[count_bits(cell)].by_members + 32 * n_members;
+        at(cell, spare) = at(cell, target) * load_doubles(weights + thread_in_tile());
+      }
+      sum_over_supersets(spare, n_members);
+      for (Word later = pair.differing, b = 1; later; later &= later - 1, b *= 2) {
+        const Word second = lowest_bit(later);
+        const Word first_slot =
+            result * method.n_terms + method.n_players + second * (second - 1) / 2;
+        for (Word earlier = pair.differing, a = 1; a < b; earlier &= earlier - 1, a *= 2) {
+          const Doubles term =
+              n_members == 1 ? sum_with(a) + sum_with(b) : sum_with(n_members ? a | b : 0);
+          sums[first_slot + lowest_bit(earlier)] += weight * term;
+        }
+      }
+    }
+  }
+
+  // Each cell of at most `most_players` players gets the sum of all the cells that have them.
+  INLINE void sum_over_supersets(Word target, Word most_players) const {
+    for (Word half = n_cells() / 2; half; half /= 2) {
+      for (Word first = 0; first < n_cells(); first += 2 * half) {
+        if (Word(count_bits(first)) > most_players) continue;
+        for (Word i = first; i < first + half; ++i) at(i, target) += at(i + half, target);
+      }
+    }
   }
 
   const Cubes& method;
@@ -140,20 +185,10 @@ INLINE Word find_differing(const Cubes& method, const Word* keys, const Word* ot
   return differing;
 }
 
-INLINE Pick pick_of(const Cubes& method, const Rows& rows, Size row) {
-  if (!method.first_pick) return {};
-  const auto number = [&](long long column) {
-    const char* cell = rows.data + (long long)row * rows.row_stride + column * rows.column_stride;
-    return *reinterpret_cast<const double*>(cell);
-  };
-  const Word first = method.first_pick;
-  return {Word(number(first)), number(first + 1), number(first + 2)};
-}
-
 // Plays one row against a chunk of the background. A slot's sum goes to sums[slot * kTileRows].
 INLINE void play_cubes(const Cubes& method, const Chunk chunk, const Rows& rows, Size row,
                        const Word* keys, const CubeMemory& memory, float* sums) {
-  const Pick pick = pick_of(method, rows, row);
+  const Pick pick = pick_of(rows, row, method.first_pick);
   for (Word slot = 0; slot < chunk.n_slots; ++slot) memory.sums[slot] = Doubles{};
   for (Word other = chunk.begin; other < chunk.end; ++other) {
     const Word* const others = method.background + other;

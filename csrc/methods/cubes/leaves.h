@@ -83,16 +83,12 @@ INLINE void for_each_reached(const Cubes& method, const RowPair& pair, Needs set
                              Visitor&& visit) {
   LeafSearch search(method, pair, settled);
   ReachedLeaf own{};
-#ifdef __CUDACC__
-  while (Word finders = __ballot_sync(~0u, search.find(own))) {
+  while (Word finders = threads_where(search.find(own))) {
     for (; finders; finders &= finders - 1) {
-      const auto from_finder = [&](auto x) { return __shfl_sync(~0u, x, __ffs(finders) - 1); };
+      const auto from_finder = [&](auto x) { return from_thread(lowest_bit(finders), x); };
       visit(ReachedLeaf{{from_finder(own.needs.from_row), from_finder(own.needs.from_other)},
                         from_finder(own.target),
                         from_finder(own.value)});
     }
   }
-#else
-  while (search.find(own)) visit(own);
-#endif
 }

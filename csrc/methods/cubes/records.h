@@ -12,13 +12,21 @@ struct CoalitionWeights {
   double all[32], members[32];
 };
 
-// A chunk is a run of background rows. Its slots lie as [result][player].
+// Likewise for a pair of players, as [none, one or both of them][lane]. The pair's interaction
+// gains the worth once, once for each of its players in the coalition, and once if both are.
+struct PairWeights {
+  double by_members[96];
+};
+
+// A chunk is a run of background rows. Its slots lie as [result][term]. The terms are the players,
+// and then any pairs, in the order (0, 1), (0, 2), (1, 2), (0, 3) and so on.
 struct Cubes {
   Walk walk;
   WholeModel model;
   const Word* players;  // by key column
-  Word n_columns, n_players;
+  Word n_columns, n_players, n_terms;
   const CoalitionWeights* coalition_weights;  // [players in the game][members outside the lanes]
+  const PairWeights* pair_weights;            // likewise, or null if there are no pairs
 
   const Word* background;  // keys, as [column][row], padded to whole tiles
   Word padded_background;

@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from skshap_gpu._common import round_up
+from skshap_gpu._layout._chains import Chains
 from skshap_gpu._layout._cubes import Cubes
 from skshap_gpu._layout._descent import Descent
 from skshap_gpu._layout._program import Method, Program, WalkMethod
@@ -356,7 +357,7 @@ class RowShape(MethodShape):
     def tile_rows(self) -> int:
         return WARP_THREADS * 4
 
-    def rows_to_fill(self, method: Descent | Cubes, card: Card) -> int:
+    def rows_to_fill(self, method: Descent | Cubes | Chains, card: Card) -> int:
         return card.n_multiprocessors * _ROW_WARPS // method.walk.n_chunks
 
     def quick_to_compile(self) -> RowShape:
@@ -365,7 +366,9 @@ class RowShape(MethodShape):
     def row_bytes(self, encoding: Encoding) -> dict[str, int]:
         return {"keys": 4 * encoding.n_columns}
 
-    def kernel(self, method: Descent | Cubes, tile_rows: int, n_rows: int) -> tuple[str, Module]:
+    def kernel(
+        self, method: Descent | Cubes | Chains, tile_rows: int, n_rows: int
+    ) -> tuple[str, Module]:
         macros = {
             "HAS_CATEGORIES": len(method.walk.sets) > 0,
             "BLOCK_WARPS": _BLOCK_WARPS,
@@ -375,7 +378,7 @@ class RowShape(MethodShape):
 
     def grid(
         self,
-        method: Descent | Cubes,
+        method: Descent | Cubes | Chains,
         encoding: Encoding,
         n_rows: int,
         card: Card,
@@ -403,6 +406,8 @@ class Shape:
                 return RowShape.of_descent(method)
             if isinstance(method, Cubes):
                 return RowShape.of_cubes(method)
+            if isinstance(method, Chains):
+                return RowShape("play_chains_in_chunks", "chains.cu", (), method.memory_bytes)
             assert isinstance(method, LookupTables)
             return TableShape.of(card)
 

@@ -1,0 +1,89 @@
+"""The statistics of sampled values: how many draws each round takes, and what the draws show.
+
+A draw is one row of the background with new orders of the players. The background is drawn without
+replacement until all of it has been used, and from then on in whole passes.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from skshap_gpu._common import Floats, round_up
+from skshap_gpu._machine._native import constant
+
+MOST_DRAWS = 2**17
+# The first round has to be large enough for its standard errors to be trusted. That takes more
+# draws if they are only a sample of the background.
+_LEAST_DRAWS, _LEAST_SAMPLE = 32, 512
+_GROWTH = 1.4
+# Sums in float32 cannot show a variance that is a smaller share of the mean square than this.
+_LOST_IN_ROUNDING = 1e-5
+
+_VALUES, _VARIANCES, _SQUARES, _PRODUCTS = (
+    constant(f"k{name}Sum") for name in ("Value", "Variance", "Square", "Product")
+)
+
+
+def plan_rounds(n_background: int) -> list[int]:
+    """Returns how many draws a row has had at the end of each round."""
+    ends: list[int] = []
+    wanted = _LEAST_DRAWS if n_background <= _LEAST_SAMPLE else _LEAST_SAMPLE
+    while wanted <= MOST_DRAWS:
+        # The background adds no error once it is whole, which is worth a slightly longer round.
+        is_whole = n_background <= max(_LEAST_SAMPLE, _GROWTH * wanted)
+        ends.append(round_up(wanted, n_background) if is_whole else wanted)
+        wanted = math.ceil(_GROWTH * ends[-1])
+    return ends
+
+
+def count_sums(n_background: int) -> int:
+    """Returns how many of the sums of csrc/methods/chains/records.h the estimates need."""
+    return 2 if n_background <= _LEAST_SAMPLE else 4
+
+
+def estimate(
+    sums: Floats, n_draws: int, n_background: int, totals: Floats | None
+) -> tuple[Floats, Floats]:
+    """Returns the values and their standard errors, each as (rows, results, groups).
+
+    ``sums`` has the shape (rows, sums, results, groups). ``totals`` has what each result's values
+    add up to against the whole background, or is None if they need not add up.
+    """
+    values, from_orders = sums[:, _VALUES] / n_draws, sums[:, _VARIANCES] / n_draws
+    if n_draws >= n_background:
+        return values, np.sqrt(from_orders / n_draws)
+    spread, unexplained = sums[:, _SQUARES] / n_draws - values**2, 0.0
+    if totals is not None:
+        values, spread, unexplained = _fit_totals(
+            values, spread, sums[:, _PRODUCTS] / n_draws, totals
+        )
+    # This is the variance of sampling in two stages. The spread of the draws includes the noise of
+    # their orders, which is all that remains as the share that has been drawn nears one.
+    share = n_draws / n_background
+    variance = (1 - share) * spread.clip(0) / (n_draws - 1) + share * from_orders / n_draws
+    return values, np.sqrt(variance + unexplained)
+
+
+def _fit_totals(
+    values: Floats, spread: Floats, products: Floats, totals: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Makes the values of a sample of the background add up as those of all of it do.
+
+    Each value takes the part of the shortfall that its regression on the draws' totals predicts.
+    Those parts add up to the whole, and they also remove what the totals explain of the spread.
+
+    Returns the values, the spread that is left, and the square of any shortfall that the draws
+    cannot explain, as when a rare background row with an extreme output has not been drawn.
+    """
+    drawn = values.sum(axis=2, keepdims=True)
+    shortfall, covariances = totals[..., None] - drawn, products - values * drawn
+    variance = covariances.sum(axis=2, keepdims=True)
+    # Where the totals hardly vary, the shortfall goes by the sizes of the values instead.
+    sizes = np.abs(values) + ~values.any(axis=2, keepdims=True)
+    ridge = shortfall**2 + _LOST_IN_ROUNDING * drawn**2 + np.finfo(np.float32).tiny
+    by_size = ridge * sizes / sizes.sum(axis=2, keepdims=True)
+    parts = (covariances + by_size) / (variance + ridge)
+    spread = spread - parts * (2 * covariances - parts * variance)
+    return values + parts * shortfall, spread, (shortfall * ridge / (variance + ridge)) ** 2
