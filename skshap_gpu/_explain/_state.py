@@ -63,10 +63,10 @@ _FOREST = (
 _RULES = (
     *("feature_names", "spaces_as_underscores", "labels", "closed_columns", "arrays_hold_codes"),
     *("sparse_absent", "integers_as_float32", "accepts_nan", "accepts_inf"),
-    *("header", "hash_codes", "stores_labels", "reads_other_spellings"),
+    *("header", "hash_codes", "stores_labels", "reads_other_spellings", "tested_values"),
 )
 # Older pickles lack these keys.
-_RULES_DEFAULTS = {"stores_labels": False, "reads_other_spellings": False}
+_RULES_DEFAULTS = {"stores_labels": False, "reads_other_spellings": False, "tested_values": {}}
 _STATISTICS = (
     *("element_kind", "element_column", "element_value", "projections", "key_start", "keys"),
     *("projection_of", "ranks"),

@@ -138,6 +138,9 @@ class InputRules:
     # Whether " yes" is read as the label "Yes". This is allowed only for a model that this package
     # trained, since any other model has to predict exactly as its library does.
     reads_other_spellings: bool = False
+    # For each column that the model tests for equality, the sorted numbers that it is compared
+    # with. The forest sees a value's rank among them. See _inputs/_ranks.py.
+    tested_values: dict[int, tuple[float, ...]] = field(default_factory=dict)
 
     # What an entry that a sparse matrix does not store means to the model.
     sparse_absent: Literal["zero", "missing", "error"] = "zero"

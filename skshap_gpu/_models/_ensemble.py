@@ -16,6 +16,7 @@ from skshap_gpu._forest._links import Link, LinkKind
 from skshap_gpu._forest._rules import InputRules, Labels
 from skshap_gpu._forest._trees import Forest, first_trees, scaled
 from skshap_gpu._inputs._arrays import UsedValuesTable
+from skshap_gpu._inputs._ranks import RankedRows
 from skshap_gpu._inputs._statistics import RowsWithStatistics, Statistics
 from skshap_gpu._inputs._table import EncodedRows, Table
 from skshap_gpu._models._pipelines._gaps import TrainedGaps, naming_numbers_in_text
@@ -163,6 +164,9 @@ class Member:
         self._check_features(features)
         if is_rounded(features, self.rules):
             return rounded_rows(features, self.rules, self.used)
+        if tested := self.rules.tested_values:
+            rows = features.encode(self.rules, self.used)
+            return RankedRows(rows, tested, self.used, self.forest.float32_input)
         if self.statistics is None:
             return features.encode(self.rules, self.used)
         used = self.used[: -len(self.statistics)]

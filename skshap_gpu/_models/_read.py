@@ -161,7 +161,7 @@ def _read_trees(model: Any, table: Table | None) -> FittedModel:
         _check_columns(library, model, table)
     member = as_read = library.read(model, table or NoRows())
     check_reading(model, member)
-    if table is not None and not library.states_width:
+    if table is not None and not library.states_width(model):
         forest = replace(member.forest, n_features=table.n_columns)
         member = replace(member, forest=forest, rounds=Rounds.of(forest))
     if table is not None:
@@ -169,13 +169,14 @@ def _read_trees(model: Any, table: Table | None) -> FittedModel:
     if ignored is not None and header is not None:
         member = _with_ignored_column(member, ignored, str(header[ignored]))
     ensemble = Ensemble.of(replace(member, rules=replace(member.rules, header=header)))
-    return FittedModel(model, ensemble, None, member.output_labels, as_read=as_read)
+    classes = library.class_labels(model)
+    return FittedModel(model, ensemble, classes, member.output_labels, as_read=as_read)
 
 
 def _check_columns(library: Library, model: Any, table: Table) -> None:
     """Raises ``ValueError`` if the table has the wrong columns, before a reader uses the table."""
     n_features, stored = library.columns(model)
-    if not library.states_width:
+    if not library.states_width(model):
         n_features = max(n_features, table.n_columns)
     # Names such as "f0" or "Column_0" are a library's placeholders. They count as names only if the
     # table's columns are called the same.

@@ -44,8 +44,8 @@ def _load(path: Path) -> Any:
     if library is None:
         raise ValueError(
             f"The estimator {str(path)!r} is not the path of a model that can be loaded. That ends "
-            "in .json or .ubj for XGBoost, .txt for LightGBM, or .cbm for CatBoost. Load any other "
-            "file yourself (a pickle only if you trust it), and pass the model."
+            "in .json or .ubj for XGBoost, .txt for LightGBM, .cbm for CatBoost, or .onnx. Load "
+            "any other file yourself (a pickle only if you trust it), and pass the model."
         )
     saved = path.expanduser().read_bytes()
     try:
@@ -58,7 +58,7 @@ def _load(path: Path) -> Any:
     except Exception as error:  # each library has error types of its own
         cause = str(error).partition("\n")[0][:200]
         raise ValueError(
-            f"{str(path)!r} is damaged, or is not a model that {library.title}'s save_model wrote "
+            f"{str(path)!r} is damaged, or is not a model that {library.title} saved "
             f"({cause}). Save the model again, or load it yourself and pass it."
         ) from error
 

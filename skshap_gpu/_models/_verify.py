@@ -16,10 +16,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
+from skshap_gpu._common import Floats
 from skshap_gpu._forest._links import IDENTITY, PROBABILITY
 from skshap_gpu._inputs import as_table
 from skshap_gpu._inputs._arrays import ArrayTable, SparseTable
 from skshap_gpu._inputs._pandas import PandasTable
+from skshap_gpu._inputs._ranks import value_of_each_rank
 from skshap_gpu._inputs._records import LabelledCells
 from skshap_gpu._inputs._table import FLOAT32, FLOAT64, Table
 from skshap_gpu._models._agreement import (
@@ -30,6 +32,7 @@ from skshap_gpu._models._agreement import (
     method_for,
     raw_by_term,
     raw_output,
+    through_links,
     without_zero_by_zero,
 )
 from skshap_gpu._models._agreement import DisagreementError as DisagreementError
@@ -39,6 +42,7 @@ from skshap_gpu._models._overrides import check_overrides
 from skshap_gpu._models._pipelines._steps import private_copy
 from skshap_gpu._models._probe_rows import forms_for_library, made_up_table, rows_on_splits
 from skshap_gpu._models._readers import library_of, supported_library
+from skshap_gpu._models._readers._library import Library
 from skshap_gpu._models._unwrap import is_collection, unwrap
 from skshap_gpu._models._wrappers._kinds import Blend, is_subclass_of_wrapper
 
@@ -57,6 +61,8 @@ def _spaced_rows(table: Table) -> Table:
 def check_reading(model: Any, member: Member) -> None:
     """Raises ``ValueError`` unless the member's forest gives the same raw output as the library."""
     library = supported_library(model)
+    if library.run is not None:
+        _check_runtime(model, member, library)
     if library.predict_raw is None:
         return
     for rows in rows_on_splits(member):
@@ -65,6 +71,34 @@ def check_reading(model: Any, member: Member) -> None:
             theirs = library.predict_raw(model, member, X)
         theirs = np.asarray(theirs, np.float64).reshape(len(rows), -1)
         raw_output(member, rows).check(theirs, f"{library.title} model")
+
+
+def _check_runtime(model: Any, member: Member, library: Library) -> None:
+    """Checks the link as well as the trees, since the model has no method to check later."""
+    assert library.run is not None
+    for rows in rows_on_splits(member):
+        with silenced():
+            for column, tested in member.rules.tested_values.items():
+                rows[:, column] = _numbers_near(rows[:, column], tested, member)
+            encoded = member.encode(as_table(rows)).used_values(member.used)
+            expected = {True: (raw := raw_output(member, encoded, member.used))}
+            if member.forest.link.stages:
+                expected[False] = through_links(Ensemble.of(member), [raw])
+            for is_raw, ours in expected.items():
+                if (theirs := library.run(model, rows, is_raw)) is not None:
+                    ours.check(theirs, f"{library.title} model")
+
+
+def _numbers_near(ranks: Floats, tested: tuple[float, ...], member: Member) -> Floats:
+    """Returns a number at or near each rank.
+
+    Releases of onnxruntime disagree on whether 39.99999 is in a set that has 39. That must not rule
+    out a model whose rows hold whole numbers, so a number that is nearly whole is rounded.
+    """
+    by_rank = value_of_each_rank(tested, member.forest.float32_input)
+    by_rank = np.where(np.isclose(by_rank, by_rank.round()), by_rank.round(), by_rank)
+    numbers = by_rank.take(np.nan_to_num(ranks).astype(np.int64), mode="clip")
+    return np.where(np.isnan(ranks), np.nan, numbers)
 
 
 def check_table(model: Any, member: Member, table: Table) -> None:

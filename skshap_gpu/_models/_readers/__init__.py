@@ -6,7 +6,6 @@ one of that library's models.
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
@@ -18,17 +17,19 @@ from skshap_gpu._models._readers._gpboost import GPBOOST
 from skshap_gpu._models._readers._library import Library
 from skshap_gpu._models._readers._lightgbm import LIGHTGBM
 from skshap_gpu._models._readers._ngboost import NGBOOST
+from skshap_gpu._models._readers._onnx import ONNX
 from skshap_gpu._models._readers._pyod import PYOD
 from skshap_gpu._models._readers._scikit_learn import SCIKIT_LEARN
 from skshap_gpu._models._readers._scikit_survival import SCIKIT_SURVIVAL
 from skshap_gpu._models._readers._spark import SPARK
 from skshap_gpu._models._readers._tree_dicts import TREE_DICTS
 from skshap_gpu._models._readers._treelite import TREELITE
+from skshap_gpu._models._readers._unsupported import unsupported
 from skshap_gpu._models._readers._xgboost import XGBOOST
 
 LIBRARIES = (
     *(XGBOOST, LIGHTGBM, CATBOOST, SCIKIT_LEARN, SPARK, GPBOOST, NGBOOST, PYOD, ECONML, CAUSALML),
-    *(SCIKIT_SURVIVAL, TREELITE, TREE_DICTS),
+    *(SCIKIT_SURVIVAL, TREELITE, ONNX, TREE_DICTS),
 )
 _BY_CLASS = {f"{each.package}.{name}": each for each in LIBRARIES for name in each.classes}
 
@@ -54,24 +55,6 @@ def supported_library(model: Any) -> Library:
     """Raises ``TypeError`` unless a reader takes this kind of model, fitted or not."""
     if library := library_of(model):
         return library
-    if isinstance(model, type):
-        raise TypeError(f"Pass a model, such as {model.__name__}(), and not its class.")
-    if inspect.isroutine(model):
-        raise TypeError(
-            "Pass the model itself, and not a function such as its predict: the values come from "
-            "its trees. Choose their units with model_output."
-        )
-    # An unsupported class may have the same name as a supported one. Listing that name as supported
-    # would only confuse the user, so it is left out.
-    name = type(model).__name__
-    listed = ((each, [c for c in each.classes if c != name]) for each in LIBRARIES)
-    supported = "; ".join(
-        f"{library.package}: {', '.join(classes)}"
-        for library, classes in listed
-        if classes and library is not TREE_DICTS
-    )
-    raise TypeError(
-        f"{type(model).__module__}.{name} is not a supported tree model: only a sum of trees has "
-        'exact tree SHAP values. Write its trees as shap\'s {"trees": [...]}, or use one of '
-        f"these, or a subclass of one. {supported}."
-    )
+    parts = {} if isinstance(model, type) else getattr(model, "__dict__", {})
+    readable = [name for name, part in parts.items() if library_of(part) and is_fitted(part)]
+    raise unsupported(model, readable)

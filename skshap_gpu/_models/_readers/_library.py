@@ -113,12 +113,17 @@ class Library:
     predict_raw: Callable[[Any, Member, Any], Any] | None
     # Makes a table for ``predict_raw`` from float64 rows that have codes in place of labels.
     from_codes: Callable[[Member, Floats], Any] = lambda member, rows: rows
+    # For a format that a separate runtime executes. Given float64 rows, returns that runtime's raw
+    # output if the flag is set, and otherwise its prediction. None means that it has no answer.
+    run: Callable[[Any, Floats, bool], Floats | None] | None = None
 
     # Returns whether the reader takes a model, where the model's class alone does not decide that.
     takes: Callable[[Any], bool] = lambda model: True
     # Whether a model records its number of columns. If it does not, ``columns`` gives a lower
     # bound.
-    states_width: bool = True
+    states_width: Callable[[Any], bool] = lambda model: True
+    # Returns a classifier's classes, where the model has no ``classes_`` to give them.
+    class_labels: Callable[[Any], Any] = lambda model: None
     # For each file suffix, the function that loads a model from the file's bytes.
     loaders: Mapping[str, Callable[[bytes], Any]] = field(default_factory=dict)
     renames_spaces: bool = False  # whether the library stores the name "a b" as "a_b"
