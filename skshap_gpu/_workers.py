@@ -43,8 +43,10 @@ def check_transformer(t: Any) -> None:
     parse_device(t.device)
 
 
-def input_names(t: ShapTransformer) -> list[str] | None:
+def input_names(t: ShapTransformer, columns: Sequence[Any]) -> list[str] | None:
+    """Returns the names of the transformer's inputs, as a table with these columns spells them."""
     names = getattr(t, "feature_names_in_", None)
+    names = names(columns) if callable(names) else names
     return None if names is None else [str(name) for name in names]
 
 

@@ -113,7 +113,7 @@ def _check_width(t: ShapTransformer, width: int) -> None:
 
 
 def _check_names(t: ShapTransformer, names: list[Any]) -> None:
-    expected = input_names(t)
+    expected = input_names(t, names)
     if expected is None or names == expected or not any(isinstance(n, str) for n in names):
         return
     present, wanted = set(names), set(expected)

@@ -66,7 +66,7 @@ def transform(t: ShapTransformer, df: DataFrame, /, *, keep: str | Sequence[str]
     """
     check_transformer(t)
     _check_frame(df)
-    kept, features = _check_keep(keep), input_names(t)
+    kept, features = _check_keep(keep), input_names(t, df.columns)
     header = t._explainer.selection.features.input_header
     kept_places = _find_columns(df.columns, kept, "in keep")
     if (vector := _find_vector(t, df, kept)) is not None:
@@ -165,7 +165,7 @@ def _find_columns(columns: list[str], wanted: list[str], role: str) -> list[int]
 def _find_vector(t: ShapTransformer, df: DataFrame, kept: list[str]) -> int | None:
     """Returns the position of the ML vector column that holds the features, or None if each feature
     has a separate column."""
-    fields, names = df.schema.fields, input_names(t)
+    fields, names = df.schema.fields, input_names(t, df.columns)
     vectors = [field.name for field in fields if type(field.dataType).__name__ == "VectorUDT"]
     if library_of(t.estimator_) is SPARK and t.estimator_.getFeaturesCol() in vectors:
         vectors = [t.estimator_.getFeaturesCol()]

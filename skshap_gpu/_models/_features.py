@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -45,6 +46,29 @@ class Features:
             return table.n_columns == len(self.input_names)
         is_renamed = bool(self.spaces_as_underscores and table.header and self.input_header)
         return is_renamed and spelled_like(table.header or (), (), True) == self.input_names
+
+
+class StoredNames(np.ndarray):
+    """The names of a model's columns, from a library that stores the name "a b" as "a_b".
+
+    Such a model does not record which underscores were spaces, so only a table can tell. pandas
+    calls a callable key with the frame, so ``frame[names]`` finds the frame's own columns.
+    """
+
+    def __call__(self, columns: Iterable[Any]) -> list[Any]:
+        """Return the names as they are spelled in a pandas frame, or in a list of its columns."""
+        return as_spelled_in(self.tolist(), columns)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+
+def as_spelled_in(names: Iterable[Any], columns: Iterable[Any]) -> list[Any]:
+    """Returns each name, or else the one column that a library would store under that name."""
+    present = dict.fromkeys(columns)
+    stored = [str(column).replace(" ", "_") for column in present]
+    counts, column_of = Counter(stored), dict(zip(stored, present, strict=True))
+    return [column_of[name] if counts[name] == 1 else name for name in names]
 
 
 def default_names(count: int) -> list[str]:

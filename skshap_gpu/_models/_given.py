@@ -20,7 +20,13 @@ from skshap_gpu._inputs._records import (
 )
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import Ensemble
-from skshap_gpu._models._features import Features, default_names, has_renamed_spaces, stated_columns
+from skshap_gpu._models._features import (
+    Features,
+    as_spelled_in,
+    default_names,
+    has_renamed_spaces,
+    stated_columns,
+)
 from skshap_gpu._models._pipelines._steps import (
     Steps,
     columns_of,
@@ -82,8 +88,7 @@ def table_for_model(X: Any, ensemble: Ensemble, features: Features) -> Table:
         return as_table(X)
     header = features.input_header or tuple(features.input_names)
     if features.spaces_as_underscores:
-        keys = {str(key).replace(" ", "_"): key for key in first_record(X)}
-        header = tuple(keys.get(str(name), name) for name in header)
+        header = tuple(as_spelled_in(header, first_record(X)))
     try:
         records = RecordTable.of(X, header)
     except MissingKeyError:

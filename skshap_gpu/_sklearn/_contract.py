@@ -26,6 +26,7 @@ from skshap_gpu._explain._prepare import Settings
 from skshap_gpu._explain._state import FORMAT, check_format, from_state, to_state, without_sessions
 from skshap_gpu._machine._resources import count_threads
 from skshap_gpu._models._ensemble import Units
+from skshap_gpu._models._features import StoredNames
 from skshap_gpu._models._unwrap import is_collection, is_path, is_trained, needs_target, paths_in
 from skshap_gpu._models._wrappers._support import tree_models
 from skshap_gpu._training._estimators import fresh_copy
@@ -276,6 +277,8 @@ class TransformerContract(Contract):
             state["_fitted"] = to_state(explainer, runtime_of(self))
         for name in state.keys() & {"estimator", "estimator_"}:
             state[name] = without_sessions(state[name])
+        if "feature_names_in_" in state:  # so that no pickle names the class StoredNames
+            state["feature_names_in_"] = np.asarray(state["feature_names_in_"])
         return with_checksums(state, _CHECKED)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -287,7 +290,15 @@ class TransformerContract(Contract):
             origin = Origin(state.get("estimator_"), paths, state.get("classes_"))
             stored = state.pop("_fitted")
             state["_explainer"] = from_state(stored, "ShapTransformer", number, origin, names)
+            mark_stored_names(state)
         super().__setstate__(state)
+
+
+def mark_stored_names(attributes: dict[str, Any]) -> None:
+    """Lets a fitted transformer's names select columns that had spaces where they have "_"."""
+    names = attributes.get("feature_names_in_")
+    if names is not None and attributes["_explainer"].selection.features.spaces_as_underscores:
+        attributes["feature_names_in_"] = names.view(StoredNames)
 
 
 def _is_same(old: Any, new: Any) -> bool:

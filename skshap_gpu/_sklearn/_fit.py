@@ -16,7 +16,7 @@ from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._features import Features
 from skshap_gpu._models._unwrap import is_trained, needs_target, paths_in
 from skshap_gpu._models._wrappers._support import check_explainable
-from skshap_gpu._sklearn._contract import runtime_of, settings_of
+from skshap_gpu._sklearn._contract import mark_stored_names, runtime_of, settings_of
 from skshap_gpu._training._estimators import default_model, resolve_task
 from skshap_gpu._training._fit_params import bare_name
 from skshap_gpu._training._folds import Folds, is_auto
@@ -70,6 +70,7 @@ def fit(transformer: Any, table: Table | None, y: Any, params: dict[str, Any]) -
     transformer.n_outputs_ = explainer.selection.columns.n_outputs
     transformer.estimator_, transformer._explainer = model.estimator, explainer
     transformer.cross_fitted_ = False
+    mark_stored_names(vars(transformer))
     if model.classes is not None:
         transformer.classes_ = model.classes
     return folds

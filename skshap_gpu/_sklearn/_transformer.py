@@ -62,7 +62,7 @@ class ShapTransformer(TransformerContract):
         A tree model of XGBoost, LightGBM, CatBoost, scikit-learn or Spark MLlib, alone or inside
         pipelines, searches and scikit-learn's wrappers. An unfitted one is cloned and trained. A
         fitted one is explained as it is, and stays fitted under ``clone``. A list stands for the
-        mean of its fitted models, and a path for a saved one (.json, .ubj, .txt or .cbm). None
+        mean of its fitted models, and a path for a saved one (.json, .ubj, .txt, .cbm, .onnx). None
         trains a shallow LightGBM model.
     task : {"auto", "classification", "regression"}, default="auto"
         The kind of default model. "auto" classifies text, booleans, categories, two values, and

@@ -109,9 +109,23 @@ def _exact():
     return _calibrated(link_method="exact", feature_groups={"bc": ["b", "c"]}, group_method="joint")
 
 
+def _onnx():
+    from onnx_helpers import model_of, newer_trees  # which skips the test without onnx
+
+    X = (2 * numbers()[0]).round() / 2
+    return ShapTransformer(model_of([newer_trees()]), background=X[:10], device="cpu").fit(X), X
+
+
+def _stored_names():
+    X, y = numbers()
+    X = X.set_axis(["a", "b c", "d_e", "f"], axis=1)
+    return ShapTransformer(LGBMRegressor(**SMALL).fit(X, y).booster_, device="cpu").fit(), X
+
+
 CASES = {"calibrated": _calibrated, "exact": _exact, "response": _response}
 CASES |= {"None for gaps": lambda: _gaps(None), "NaN for gaps": lambda: _gaps(np.nan)}
 CASES |= {"float32": _float32, "classes": _classes, "labels": _labels, "pipeline": _pipeline}
+CASES |= {"onnx": _onnx, "stored names": _stored_names}
 
 
 @cache

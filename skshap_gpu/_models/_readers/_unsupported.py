@@ -34,13 +34,13 @@ _WAYS_IN = {
         "model for each step.",
     ),
     "autogluon.TabularPredictor": (
-        f"{_HOLDS} For a name in predictor.model_names() that is one tree model, pass "
-        "predictor._trainer.load_model(name).model, and explain the rows of "
-        "predictor.transform_features(X, model=name)."
+        f"{_HOLDS} For a name in predictor.model_names() that is one tree model, take "
+        "inner = predictor._trainer.load_model(name). Pass inner.model, and explain the rows of "
+        "inner.preprocess(predictor.transform_features(X))."
     ),
     "flaml.AutoML": (
         f"{_HOLDS} Pass automl.model.estimator, and explain the rows of "
-        "automl.feature_transformer.transform(X)."
+        "automl.model.preprocess(automl.preprocess(X))."
     ),
     "flaml.BaseEstimator": f"{_HOLDS} Pass its attribute estimator.",
     "pycaret._PyCaretExperiment": (
