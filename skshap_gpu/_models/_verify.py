@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from skshap_gpu._common import Floats
 from skshap_gpu._forest._links import IDENTITY, PROBABILITY
 from skshap_gpu._inputs import as_table
 from skshap_gpu._inputs._arrays import ArrayTable, SparseTable
@@ -79,7 +78,10 @@ def _check_runtime(model: Any, member: Member, library: Library) -> None:
     for rows in rows_on_splits(member):
         with silenced():
             for column, tested in member.rules.tested_values.items():
-                rows[:, column] = _numbers_near(rows[:, column], tested, member)
+                # In such a column, the rows hold ranks, and the runtime needs the numbers.
+                by_rank = value_of_each_rank(tested, member.forest.float32_input)
+                is_known = ~np.isnan(ranks := rows[:, column])
+                ranks[is_known] = by_rank.take(ranks[is_known].astype(np.int64), mode="clip")
             encoded = member.encode(as_table(rows)).used_values(member.used)
             expected = {True: (raw := raw_output(member, encoded, member.used))}
             if member.forest.link.stages:
@@ -87,18 +89,6 @@ def _check_runtime(model: Any, member: Member, library: Library) -> None:
             for is_raw, ours in expected.items():
                 if (theirs := library.run(model, rows, is_raw)) is not None:
                     ours.check(theirs, f"{library.title} model")
-
-
-def _numbers_near(ranks: Floats, tested: tuple[float, ...], member: Member) -> Floats:
-    """Returns a number at or near each rank.
-
-    Releases of onnxruntime disagree on whether 39.99999 is in a set that has 39. That must not rule
-    out a model whose rows hold whole numbers, so a number that is nearly whole is rounded.
-    """
-    by_rank = value_of_each_rank(tested, member.forest.float32_input)
-    by_rank = np.where(np.isclose(by_rank, by_rank.round()), by_rank.round(), by_rank)
-    numbers = by_rank.take(np.nan_to_num(ranks).astype(np.int64), mode="clip")
-    return np.where(np.isnan(ranks), np.nan, numbers)
 
 
 def check_table(model: Any, member: Member, table: Table) -> None:

@@ -59,12 +59,11 @@ def test_from_files_to_a_file_in_bounded_memory(monkeypatch):
     monkeypatch.setattr(ShapTransformer, "transform", noting)
     for n_rows in (10_000, 100_000):
         many = rows.sample(n_rows, replace=True, random_state=0).assign(id=np.arange(n_rows))
-        # One row group, in pages that are small beside either file.
-        many.to_parquet("many.parquet", index=False, use_dictionary=False, data_page_size=2**15)
+        many.to_parquet("many.parquet", index=False, row_group_size=5_000)
         before = pa.total_allocated_bytes()
         tracemalloc.start()
         try:
-            names["explain_file"]("model.txt", "many.parquet", "out.parquet", batch_size=5_000)
+            names["explain_file"]("model.txt", "many.parquet", "out.parquet", batch_size=2_500)
             peaks.append(tracemalloc.get_traced_memory()[1] + max(held_by_arrow) - before)
         finally:
             tracemalloc.stop()

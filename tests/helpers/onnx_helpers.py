@@ -8,7 +8,7 @@ from transformer_helpers import assert_close, totals
 
 from skshap_gpu import ShapTransformer
 
-onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime", "1.32")
 helper, tensor = onnx.helper, onnx.numpy_helper.from_array
 
 ML = "ai.onnx.ml"

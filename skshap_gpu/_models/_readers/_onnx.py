@@ -33,6 +33,7 @@ from skshap_gpu._models._readers._library import (
     LabelSource,
     Library,
     RefusedModelError,
+    major_and_minor,
     parsing,
     require,
 )
@@ -60,6 +61,8 @@ from skshap_gpu._models._readers._onnx_trees import (
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _TRANSFORMS = ("NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT")
 _STAGES: dict[str, Stages] = {"NONE": (), "SOFTMAX": SOFTMAX, "LOGISTIC": (EXPIT,)}
+# Older releases differ on sets and on two classes, and may take for ever to load nested sets.
+_OLDEST_RUNTIME = (1, 32)
 _SHARE_ROUNDING = 1e-3  # of the sum of many probabilities, each rounded to float32
 
 
@@ -141,7 +144,7 @@ def _split_off_arithmetic(stages: Stages) -> tuple[Affine, Stages]:
     """Returns the arithmetic that can be moved into the leaves, and the stages that remain."""
     scale, shift, rest = 1.0, 0.0, list(stages)
     while rest and isinstance(first := rest[0], Affine):
-        scale, shift, rest = first.scale * scale, first(np.float64(shift)), rest[1:]
+        scale, shift, rest = first.scale * scale, first.scale * shift + first.shift, rest[1:]
     match rest:
         # XGBoost's intercept under a log link is converted to a factor after the Exp.
         case [curve, Affine(scale=factor, shift=0)] if curve == EXP and factor > 0:
@@ -262,11 +265,13 @@ def _columns(model: Any) -> tuple[int, list[str]]:
 
 
 def _run(model: Any, rows: Floats, is_raw: bool) -> Floats | None:
-    """Returns onnxruntime's output, or None if it is not installed or does not take this model."""
+    """Returns onnxruntime's output, or None if no recent release is here to run the model."""
     if importlib.util.find_spec("onnxruntime") is None:
         return None
     import onnxruntime
 
+    if major_and_minor(onnxruntime.__version__) < _OLDEST_RUNTIME:
+        return None
     graph = trace(model)
     if _compares_in_float32(graph):
         rows = rows.astype(np.float32)
@@ -278,7 +283,7 @@ def _run(model: Any, rows: Floats, is_raw: bool) -> Floats | None:
     try:
         session = onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"])
         (scores,) = session.run(None, {graph.trees.input[0]: rows})
-    except Exception:  # Its errors have no common base. It may be older than the operator.
+    except Exception:  # Its errors have no common base. It takes fewer models than ONNX allows.
         return None
     outputs, scores = _outputs(graph), scores.astype(np.float64).reshape(len(rows), -1)
     if outputs.of_scores is not None:
