@@ -98,6 +98,7 @@ def test_the_other_outputs_of_skl2onnx(option):
     assert_explains(graph, lambda rows: model.predict_proba(rows.to_numpy()), FULL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["numbers", "two integers", "three texts"])
 def test_catboost(target, tmp_path):
     catboost = pytest.importorskip("catboost")

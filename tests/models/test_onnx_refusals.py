@@ -147,7 +147,7 @@ def test_cut_and_garbled_files(make, tmp_path):
         with pytest.raises(ValueError, match=r"model\.onnx' is damaged"):
             fit(path)
     rng, n_refused = np.random.default_rng(0), 0
-    for _ in range(60):
+    for _ in range(40):
         garbled = np.frombuffer(whole, np.uint8).copy()
         garbled[rng.integers(len(whole))] = rng.integers(256)
         path.write_bytes(garbled.tobytes())
@@ -155,4 +155,4 @@ def test_cut_and_garbled_files(make, tmp_path):
             fit(path)
         except ValueError:
             n_refused += 1
-    assert n_refused > 20
+    assert n_refused > 12

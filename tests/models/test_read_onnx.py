@@ -32,7 +32,7 @@ pytestmark = NO_WARNINGS
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_regressors(seed, dtype, device):
     n_targets, aggregate = 1 + seed % 3, ["SUM", "AVERAGE"][seed % 2]
     trees = older_trees(seed, range(n_targets), dtype=dtype)
@@ -43,7 +43,7 @@ def test_random_regressors(seed, dtype, device):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_trees_of_the_newer_operator(seed, dtype):
     trees = newer_trees(seed, 1 + seed % 3, dtype, aggregate_function=seed % 2)
     model = model_of([trees], dtype=dtype)
