@@ -281,7 +281,9 @@ def _run(model: Any, rows: Floats, is_raw: bool) -> Floats | None:
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     serialized = _trees_alone(graph, element_type, is_raw).SerializeToString()
     try:
-        session = onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"])
+        # With its fallback, onnxruntime would print the error and try again.
+        providers = ["CPUExecutionProvider"]
+        session = onnxruntime.InferenceSession(serialized, options, providers, enable_fallback=0)
         (scores,) = session.run(None, {graph.trees.input[0]: rows})
     except Exception:  # Its errors have no common base. It takes fewer models than ONNX allows.
         return None
