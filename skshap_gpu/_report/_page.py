@@ -60,6 +60,7 @@ class _Contents:
         study, explainer = self.study, self.study.explainer
         outputs, scores = study.leading_outputs()
         pairs = attempt(_parts.find_pairs, study)
+        method = _wording.describe_method(explainer.solver, explainer.selection.by_group)
         return {
             "study": study,
             "units": self.units,
@@ -68,8 +69,7 @@ class _Contents:
             "about": {
                 "Model": _wording.describe_model(explainer),
                 "Units": _wording.describe_units(explainer, study.units),
-                "Method": f"{_wording.describe_method(explainer.solver, explainer.selection.by_group)} "
-                + _wording.describe_groups(explainer),
+                "Method": f"{method} {_wording.describe_groups(explainer)}",
                 "Background": _wording.describe_background(explainer.request),
                 "Adding up": self._describe_sums(),
             },
