@@ -10,14 +10,18 @@ import math
 
 import numpy as np
 
-from skshap_gpu._common import Floats, round_up
+from skshap_gpu._common import Floats, Indices, round_up
 from skshap_gpu._machine._native import constant
+from skshap_gpu._planning._request import DEFAULT_TOLERANCE
 
-MOST_DRAWS = 2**17
+# The most draws for a row at the default tolerance, for a background that is used whole and for one
+# that is sampled. A smaller tolerance raises the limit in proportion, up to the last of these.
+_MOST_DRAWS, _MOST_SAMPLED_DRAWS, _MOST_DRAWS_EVER = 2**15, 2**17, 2**19
 # The first round has to be large enough for its standard errors to be trusted. That takes more
 # draws if they are only a sample of the background.
 _LEAST_DRAWS, _LEAST_SAMPLE = 32, 512
 _GROWTH = 1.4
+_INFLUENCE_OF_A_COPY = 4  # at most, where the mean row has 2. This adds at most half as many rows.
 # Sums in float32 cannot show a variance that is a smaller share of the mean square than this.
 _LOST_IN_ROUNDING = 1e-5
 
@@ -26,21 +30,38 @@ _VALUES, _VARIANCES, _SQUARES, _PRODUCTS = (
 )
 
 
-def plan_rounds(n_background: int) -> list[int]:
+def is_sampled(n_background: int) -> bool:
+    """Returns whether the first round leaves out some of a background of this many rows."""
+    return n_background > _LEAST_SAMPLE
+
+
+def plan_rounds(n_background: int, tol: float) -> list[int]:
     """Returns how many draws a row has had at the end of each round."""
-    ends: list[int] = []
-    wanted = _LEAST_DRAWS if n_background <= _LEAST_SAMPLE else _LEAST_SAMPLE
-    while wanted <= MOST_DRAWS:
+    if is_sampled(n_background):
+        ends, most = [_LEAST_SAMPLE], _MOST_SAMPLED_DRAWS
+    else:
+        ends, most = [round_up(_LEAST_DRAWS, n_background)], _MOST_DRAWS
+    limit = min(most * max(1, DEFAULT_TOLERANCE / tol), _MOST_DRAWS_EVER)
+    while (wanted := math.ceil(_GROWTH * ends[-1])) <= limit:
         # The background adds no error once it is whole, which is worth a slightly longer round.
-        is_whole = n_background <= max(_LEAST_SAMPLE, _GROWTH * wanted)
-        ends.append(round_up(wanted, n_background) if is_whole else wanted)
-        wanted = math.ceil(_GROWTH * ends[-1])
+        ends.append(round_up(wanted, n_background) if n_background <= _GROWTH * wanted else wanted)
     return ends
 
 
 def count_sums(n_background: int) -> int:
     """Returns how many of the sums of csrc/methods/chains/records.h the estimates need."""
-    return 2 if n_background <= _LEAST_SAMPLE else 4
+    return 1 + (_PRODUCTS if is_sampled(n_background) else _VARIANCES)
+
+
+def count_copies(weights: Floats, outputs: Floats) -> Indices:
+    """Returns into how many equal copies to divide each row of a background that is sampled.
+
+    A row with a large weight or an extreme output can matter more than thousands of others. If the
+    draws missed it, the standard errors could not show that. Some of its copies will be drawn.
+    """
+    distances = np.abs(outputs - np.median(outputs, axis=0)).sum(axis=1)
+    influences = weights * (1 + distances / (weights @ distances or 1))
+    return np.ceil(influences * (len(weights) / _INFLUENCE_OF_A_COPY)).astype(np.int64).clip(1)
 
 
 def estimate(

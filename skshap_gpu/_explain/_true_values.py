@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -21,6 +22,7 @@ from skshap_gpu._explain._rescaling import RescalingSolver
 from skshap_gpu._explain._sampling import Sampler
 from skshap_gpu._explain._solver import ByRow
 from skshap_gpu._inputs import array_module
+from skshap_gpu._inputs._arrays import ArrayRows
 from skshap_gpu._inputs._table import EncodedRows
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._cubes import MOST_PLAYERS
@@ -32,7 +34,7 @@ from skshap_gpu._planning._plan import Plan
 from skshap_gpu._planning._request import Request, Tuning
 
 _NEGLIGIBLE_WORK = 2e5  # for one row. Sampling could save too little of this to be worth its error.
-_ROUGH_TOLERANCE = 0.05
+_ROUGH_ROUNDS = 2
 _MOST_CONTROL_SHARE = 0.25  # of the work of sampling without a control variate
 _FEWER_PLAYERS = (
     f'gather them into at most {MOST_PLAYERS} with feature_groups and group_method="joint"'
@@ -50,7 +52,7 @@ class TrueSolver(LinkedSolver):
         self, ensemble: Ensemble, request: Request, tuning: Tuning, expected: Floats | None = None
     ) -> None:
         super().__init__(ensemble, request, tuning, expected)
-        credited, self._tol = ensemble.credited, request.tol
+        credited, self._is_rough = ensemble.credited, False
         players = credited if request.players is None else request.players[credited]
         _, firsts, numbers = np.unique(players, return_index=True, return_inverse=True)
         self._features = credited[firsts]  # one feature of each player
@@ -67,8 +69,10 @@ class TrueSolver(LinkedSolver):
         if not len(self._features):
             return Plan()
         if self.samples(columns):
-            return self._sampler.plan(self._tol)
-        return self._enumerator.plan(columns.has_pairs)
+            sampler = self._sampler
+            n_draws = sampler.rounds[_ROUGH_ROUNDS - 1] if self._is_rough else sampler.usual_draws
+            return sampler.plan(n_draws)
+        return self._enumerator_for(columns).plan(columns.has_pairs)
 
     def work(self, columns: Columns) -> float:
         return sum(step.row_work for (step,) in self.plan(columns).parts) or 1
@@ -77,12 +81,12 @@ class TrueSolver(LinkedSolver):
         if self.samples(columns):
             self._sampler.program(columns)
         elif len(self._features):
-            self._enumerator.programs(columns)
+            self._enumerator_for(columns).programs(columns)
 
     def roughly(self, columns: Columns) -> Self:
         self.lay_out(columns)  # before copying, so that both solvers share the layout
         rough = copy.copy(self)
-        rough._tol = max(self._tol, _ROUGH_TOLERANCE)
+        rough._is_rough = True
         return rough
 
     def meeting_pairs(self) -> Indices:
@@ -103,31 +107,36 @@ class TrueSolver(LinkedSolver):
         return f"{len(self._features):,} {'features' if self.request.players is None else 'groups'}"
 
     def samples(self, columns: Columns) -> bool:
-        """Returns whether these columns are sampled. If not, raises unless they can be exact."""
+        method = self.request.link_method
+        if columns.has_pairs or method == "exact" or not len(self._features):
+            return False
+        return method == "sample" or self._is_sampling_better
+
+    def _enumerator_for(self, columns: Columns) -> Enumerator:
+        """Raises if these columns cannot be exact."""
         if columns.has_pairs:
             self._check_pairs()
-        if not len(self._features):
-            return False
-        if not columns.has_pairs and self.request.link_method != "exact":
-            return self.request.link_method == "sample" or self._is_sampling_better
         if why := self._why_leaves_are_too_large:
             remedy = '"rescale"' if columns.has_pairs else '"auto"'
             raise RequestError(
                 f"Exact values through a link would be lost in rounding, because {why}. Train it "
                 f"with a smaller learning rate or more regularization, or use link_method={remedy}."
             )
-        return False
+        return self._enumerator
+
+    @cached_property
+    def _exact_work(self) -> float:
+        """The work for a row's exact values, or infinity if those cannot or may not be had."""
+        is_possible = len(self._features) <= MOST_PLAYERS and not self._why_leaves_are_too_large
+        if is_possible and self.request.link_method == "auto":
+            return self._enumerator.work(has_pairs=False)
+        return math.inf
 
     @cached_property
     def _is_sampling_better(self) -> bool:
-        if len(self._features) > MOST_PLAYERS or self._why_leaves_are_too_large:
-            return True
-        exact_work, tol = self._enumerator.work(has_pairs=False), self.request.tol
         # Choosing a control variate builds it, so that waits until sampling might win with one.
-        least_work = replace(self._plain_sampler, has_control=True).work(tol)
-        return exact_work > max(_NEGLIGIBLE_WORK, least_work) and exact_work > self._sampler.work(
-            tol
-        )
+        least_work = max(replace(self._plain_sampler, has_control=True).work, _NEGLIGIBLE_WORK)
+        return self._exact_work > least_work and self._exact_work > self._sampler.work
 
     def _workspace(
         self, block: Any, columns: Columns, runtime: Runtime
@@ -147,7 +156,7 @@ class TrueSolver(LinkedSolver):
         picks = () if labels is None else (self._picks(labels),)
         if not self.samples(columns):
             joined = side_by_side(self.ensemble, rows, *picks)
-            return self._enumerator.values(joined, columns, runtime)
+            return self._enumerator_for(columns).values(joined, columns, runtime)
         return self._sample(rows, picks, by_row, columns, runtime).swapaxes(0, 1)
 
     def _sample(
@@ -162,11 +171,26 @@ class TrueSolver(LinkedSolver):
         sampler, members = self._sampler, zip(rows, self.ensemble.members, strict=True)
         inputs = np.hstack([*(own.used_values(member.used) for own, member in members), *picks])
         totals = self._totals(rows, by_row.labels) if sampler.needs_totals else None
-        places, control = sampler.places(columns), None
+        places, control, quiet = sampler.places(columns), None, replace(runtime, advance=None)
         if self._control is not None:
-            rescaled = self._control.values(rows, by_row, columns, replace(runtime, advance=None))
+            rescaled = self._control.values(rows, by_row, columns, quiet)
             control = rescaled.swapaxes(0, 1).take(places, axis=2)
-        values, errors = sampler.values(inputs, columns, self._tol, runtime, totals, control)
+        values, errors, unfinished = estimates = sampler.estimate(
+            inputs,
+            columns,
+            runtime,
+            totals=totals,
+            control=control,
+            n_rounds=_ROUGH_ROUNDS if self._is_rough else None,
+            most_draws=self._exact_work / sampler.draw_work,
+        )
+        if len(unfinished) and not self._is_rough:
+            if math.isinf(self._exact_work):
+                sampler.warn_of_limit(estimates)
+            else:  # these rows would take more draws than their exact values cost
+                some = ArrayRows(inputs[unfinished], np, inputs.dtype)
+                exact = self._enumerator.values(some, columns, quiet)
+                values[unfinished], errors[unfinished] = exact.swapaxes(0, 1)[..., places], 0
         if by_row.errors is not None:
             by_row.errors[..., places] = array_module(by_row.errors).asarray(errors)
         if len(places) == columns.block_width:
@@ -225,17 +249,18 @@ class TrueSolver(LinkedSolver):
     @cached_property
     def _plain_sampler(self) -> Sampler:
         resolutions = self.predictor.resolutions(self._usual_raw)
-        return Sampler(self._game, resolutions, self.request.seed, self.tuning)
+        outputs, request = self._background.prediction, self.request
+        return Sampler(self._game, resolutions, outputs, request.tol, request.seed, self.tuning)
 
     @cached_property
     def _control(self) -> RescalingSolver | None:
         """The solver of the sampler's control variate, if one saves more than it costs."""
-        game, tol = self._game, self.request.tol
+        game = self._game
         if game.model.n_registers > 1 or len(game.model.nodes) > self.tuning.most_control_splits:
             return None
         control = RescalingSolver(self.ensemble, self.request, self.tuning)
         if self._why_leaves_are_too_large or not control.is_smooth:
             return None
         columns = Columns(self._player_of, game.n_players, 1)
-        is_cheap = control.work(columns) < _MOST_CONTROL_SHARE * self._plain_sampler.work(tol)
+        is_cheap = control.work(columns) < _MOST_CONTROL_SHARE * self._plain_sampler.work
         return control if is_cheap else None

@@ -36,6 +36,11 @@ class Background:
         largest = float(np.abs(weights).max()) or 1.0  # scaled to fit float32's range
         return cls(rows, largest, weights / largest)
 
+    @property
+    def shares(self) -> Floats:
+        """Each row's whole weight."""
+        return self.weight * (np.ones(len(self.rows)) if self.weights is None else self.weights)
+
     def take(self, rows: slice | Indices) -> Background:
         weights = None if self.weights is None else self.weights[rows]
         return replace(self, rows=self.rows[rows], weights=weights)

@@ -21,6 +21,8 @@ ORDERS = constant("kOrders")
 _STEP_WORK, _PLAYER_WORK, _REGISTER_WORK = 10, 30, 70
 # Chunks let a few rows use many multiprocessors, but each chunk needs separate sums.
 _MOST_CHUNKS, _MOST_SLOTS = 16, 2**14
+# A user's columns may come from the same seed. Without this, shuffling would sort by one of them.
+_SALT = 0x5AB1E
 # The range of a sum of digits over all trees. It leaves room for the difference of two sums.
 _DIGIT_RANGE = 2**30 - 2**22
 
@@ -96,19 +98,24 @@ class ChainTrees:
     """The trees and the background as the chains read them, for any grouping of the players."""
 
     def __init__(
-        self, game: Game, resolutions: Floats, n_drawn: int, seed: int, is_beyond_rescaled: bool
+        self,
+        game: Game,
+        resolutions: Floats,
+        copies: Indices,
+        n_drawn: int,
+        seed: int,
+        is_beyond_rescaled: bool,
     ) -> None:
-        """``resolutions`` has the error that each register may have. At most ``n_drawn`` of the
-        background's rows will be drawn."""
+        """``resolutions`` has the error that each register may have. Each row of the background is
+        divided into its number of ``copies``, of which at most ``n_drawn`` in all will be drawn."""
         self._game, self._seed, self._is_beyond_rescaled = game, seed, is_beyond_rescaled
         digits, self._units = _as_digits(game, resolutions)
         self._nodes, self._later_digits = _chain_nodes(game.model, digits), digits[..., 1:].copy()
-        whole = game.background
-        rows = _shuffled(len(whole.rows), seed)[:n_drawn]
+        whole, n_copies = game.background, int(copies.sum())
+        rows = np.repeat(np.arange(len(copies)), copies)[_shuffled(n_copies, seed)[:n_drawn]]
         drawn = whole.take(rows)
         self._keys = np.ascontiguousarray(drawn.keys(game.trees.encoding)[:, : len(rows)].T)
-        weights = np.ones(len(rows)) if drawn.weights is None else drawn.weights
-        self._weights = (weights * (whole.weight * len(whole.rows))).astype(np.float32)
+        self._weights = (drawn.shares * n_copies / copies[rows]).astype(np.float32)
 
     def for_groups(
         self, group_of: Indices, n_sums: int, n_draws: int, least_chunk_work: float
@@ -144,7 +151,7 @@ class ChainTrees:
 
 def _shuffled(count: int, seed: int) -> Indices:
     """NumPy promises that a bit generator's stream stays the same, but not a Generator's."""
-    return np.argsort(np.random.PCG64(seed).random_raw(count), kind="stable")
+    return np.argsort(np.random.PCG64([seed, _SALT]).random_raw(count), kind="stable")
 
 
 def _chain_nodes(model: WholeModel, digits: NDArray[np.int32]) -> NDArray[Any]:

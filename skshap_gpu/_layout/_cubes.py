@@ -77,7 +77,6 @@ def lay_out_cubes(game: Game, rows: range, columns: Columns, least_chunk_work: f
     n_chunks = min(work / least_chunk_work, _MOST_CHUNKS)
     chunks = game.background_chunks(len(rows), n_chunks, len(outputs))
     background = game.background.take(slice(rows.start, rows.stop))
-    weights = np.ones(len(rows)) if background.weights is None else background.weights
     return Cubes(
         walk=game.trees.walk(chunks, len(outputs)),
         model=model,
@@ -87,7 +86,7 @@ def lay_out_cubes(game: Game, rows: range, columns: Columns, least_chunk_work: f
         coalition_weights=_coalition_weights(game.presence),
         pair_weights=_pair_weights(game.presence) if columns.has_pairs else None,
         background=background.keys(game.trees.encoding),
-        weights=background.weight * weights,
+        weights=background.shares,
         first_pick=game.n_inputs * game.has_picks,
         sums=Sums(np.tile(outputs, len(chunks)), np.tile(terms, n_results * len(chunks))),
         work=work,

@@ -96,8 +96,7 @@ FIT_RULES: dict[str, _Rule] = {
     "model_output": _one_of(Units),
     "link_method": _one_of(LinkMethod),
     "tol": _must_be(
-        "a number above 0 and at most 1, which is the share of a row's largest value that its "
-        "standard errors may reach",
+        "a number above 0 and at most 1, such as 0.01 for errors of 1% of a row's largest value",
         lambda v: isinstance(v, Real) and not is_flag(v) and 0 < float(v) <= 1,
     ),
     "group_method": _one_of(GroupMethod),

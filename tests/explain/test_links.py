@@ -1,4 +1,4 @@
-"""Probabilities and responses follow their definition, and add up to the model's own."""
+"""Rescaled probabilities and responses follow their definition, and add up to the model's own."""
 
 import pickle
 
@@ -29,7 +29,7 @@ BOOSTERS = ["lightgbm", "xgboost", "catboost", "histogram"]
 
 
 def explained(model, model_output="probability", background=BACKGROUND, tuning=None, **options):
-    options |= {"background": background, "model_output": model_output}
+    options |= {"background": background, "model_output": model_output, "link_method": "rescale"}
     transformer = ShapTransformer(model, **options).fit(X)
     return tuned(transformer, tuning) if tuning else transformer
 
@@ -299,7 +299,10 @@ def test_a_weighted_background(model_output, way, device):
     model, raw = lightgbm(Y > 1)
     weights = np.random.default_rng(0).dirichlet(np.ones(len(BACKGROUND)))
     settings = Settings(
-        background=BACKGROUND, background_weights=weights, model_output=model_output
+        link_method="rescale",
+        background=BACKGROUND,
+        background_weights=weights,
+        model_output=model_output,
     )
     transformer = ShapTransformer(model, device=device).fit()
     transformer._explainer = prepare(*read_fitted(model, None, settings), settings)
@@ -322,7 +325,9 @@ def test_a_link_too_steep_for_the_values_to_add_up_is_refused():
     tree = DecisionTreeRegressor()
     model = TransformedTargetRegressor(tree, check_inverse=False, func=np.positive)
     model.set_params(inverse_func=lambda m: expit(1e7 * m)).fit(rows, [1e-7, 0.7, -0.3, -1e-7])
-    transformer = ShapTransformer(model, background=rows[:1], model_output="response").fit()
+    transformer = ShapTransformer(
+        model, background=rows[:1], model_output="response", link_method="rescale"
+    ).fit()
     with pytest.raises(ValueError, match="miss their total"):
         transformer.transform(rows)
 

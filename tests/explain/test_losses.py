@@ -1,4 +1,4 @@
-"""``loss_values`` follows its definition, and adds up to each row's loss."""
+"""Rescaled ``loss_values`` follow their definition, and add up to each row's loss."""
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,8 @@ NAMES = np.array(["no", "yes"])
 
 
 def losses(model, y, rows=ROWS, **options):
-    return ShapTransformer(model, **{"background": BACKGROUND} | options).fit().loss_values(rows, y)
+    options = {"background": BACKGROUND, "link_method": "rescale"} | options
+    return ShapTransformer(model, **options).fit().loss_values(rows, y)
 
 
 def raw_of(model):

@@ -105,14 +105,23 @@ def test_a_weighted_background_that_is_only_sampled(n_classes, device):
     shap, model = pytest.importorskip("shap"), classifier(7, n_classes)
     summary = shap.kmeans(NARROW[:3], 3)
     summary.data, weights = NARROW[:1500].to_numpy(), np.exp(SCORE[:1500] / 4)
+    weights[:3] = 1000  # which a few hundred draws would often miss
     summary.weights = weights / weights.sum()
     exact, found = (
         TreeExplainer(model, summary, "probability", link_method=method, device=device)
         for method in ("exact", "sample")
     )
-    rows = NARROW[-3:]
+    rows = NARROW[-6:]
     assert_near(found.shap_values(rows), exact.shap_values(rows), 0.04)
     assert_near(found.shap_values(rows).sum(axis=1), exact.shap_values(rows).sum(axis=1))
+
+
+def test_a_background_that_was_made_from_the_same_seed(device):
+    rows = np.random.default_rng(0).random((3, 4000)).T
+    model = booster(learning_rate=0.5).fit(rows, rows @ [3, 1, 1] > 2.5)
+    exact = fitted(model, rows, rows, "exact").shap_values(rows[:8])
+    found = fitted(model, rows, rows, device=device, tol=0.1).shap_values(rows[:8], return_std=True)
+    assert_within_errors(*found, exact)
 
 
 def test_a_rare_background_row_that_is_not_drawn_still_counts(device):
@@ -189,8 +198,23 @@ def test_gpu_arrays_stay_on_the_gpu(cupy):
 def test_auto_is_exact_where_that_costs_no_more():
     assert methods_of(fitted(classifier(7), NARROW, 100, "auto")) == {"cubes"}
     assert methods_of(fitted(classifier(18), WIDE.iloc[:, :18], 100, "auto")) == {"chains"}
-    assert methods_of(fitted(classifier(18), WIDE.iloc[:, :18], 100, "auto", tol=1e-5)) == {"cubes"}
+    assert methods_of(fitted(classifier(18), WIDE.iloc[:, :18], 100, "auto", tol=1e-300)) == {
+        "cubes"
+    }
     assert methods_of(fitted(classifier(24), WIDE, 100, "auto", tol=1e-5)) == {"chains"}
+
+
+@NO_WARNINGS
+def test_auto_is_exact_for_the_rows_that_would_need_too_many_draws(device):
+    table = WIDE.iloc[:, :14]
+    model = booster(n_estimators=30, learning_rate=1).fit(table, table.sum(axis=1) > 0)
+    low = table[table.sum(axis=1) < -4]
+    transformer, rows = fitted(model, table, low[:20], "auto", device=device, tol=0.03), table[:12]
+    found, errors = transformer.shap_values(rows, return_std=True)
+    assert 0 < errors.any(axis=1).sum() < len(rows)
+    assert_within_errors(found, errors, fitted(model, table, low[:20], "exact").shap_values(rows))
+    assert_meets(0.03, found, errors)
+    assert_array_equal(transformer.set_params(batch_size=1).shap_values(rows), found)
 
 
 @pytest.mark.parametrize("method", ["auto", "exact", "rescale"])

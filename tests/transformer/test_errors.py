@@ -60,7 +60,7 @@ def test_parameters(params, message):
     ("labels", "params", "message"),
     [
         ([0, 1], {}, "needs a background"),
-        ([0, 1], {"background": 5, "attribution": "banzhaf"}, "Banzhaf"),
+        ([0, 1], {"background": 5, "attribution": "banzhaf", "link_method": "rescale"}, "Banzhaf"),
         ([0, 1, 2], {"background": 5, "task": "regression"}, 'link is "identity"'),
     ],
 )

@@ -6,7 +6,8 @@
 // player jumps from the last leaf of the earlier side to the first leaf of the later side.
 //
 // A CPU cannot guess what a pair will meet next. So several trees go down a level at a time, in
-// loops that have no branch: each writes an entry to a list, and then may not count it.
+// loops that have no branch. Such a loop always writes an entry at the end of a list, and moves the
+// end only if the entry is wanted.
 #pragma once
 
 #include <algorithm>
@@ -35,6 +36,8 @@ class ForkWalk {
   };
 
  public:
+  // Its lists grow with the forks that it meets, so unlike a LeafWalk it takes nothing from the
+  // arena.
   ForkWalk(const Chains& method, Arena&) : by_place(Size(method.n_players) * method.n_digits) {}
 
   void find_jumps(const ChainPair& pair, Jumps jumps) {

@@ -43,10 +43,10 @@ struct Chains {
 
   Size seed;
   Word is_banzhaf;
-  // Whether each height is less its rescaled jump, whose sum the caller knows exactly. The model
-  // then has one register.
+  // Whether to take the rescaled jump off each height. The caller then adds the exact rescaled
+  // values to the results. The model must have one register.
   Word is_beyond_rescaled;
-  Word first_draw;    // the input's column that has a row's first draw, before their number
+  Word first_draw;    // a column of the input. The next has how many draws the row gets.
   Word first_pick;    // if not 0, the column from which on each row brings a Pick
   Size memory_bytes;  // the most that a row takes from its Arena
 };
