@@ -49,9 +49,9 @@ else:
         INSTRUCTION_SETS["avx2"] = (32, 2, ["-mavx2", "-mfma", "-mtune=skylake-avx512"])
         INSTRUCTION_SETS["avx512"] = (64, 2, ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mfma"])
 
-# A slow build, such as one with sanitizers, can name the only set that it wants besides "scalar".
+# A slow build, such as one with sanitizers, can list the only sets that it will run.
 if only := os.environ.get("SKSHAP_GPU_BUILD_ONLY"):
-    INSTRUCTION_SETS = {name: INSTRUCTION_SETS[name] for name in ("scalar", only)}
+    INSTRUCTION_SETS = {name: INSTRUCTION_SETS[name] for name in only.split()}
 
 
 def extension(name: str, source: str, flags: list[str], **macros: int) -> Extension:

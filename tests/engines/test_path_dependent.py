@@ -88,7 +88,7 @@ def long_path_case(depth, n_features):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("depth", "n_features"),
-    [(9, 9), (12, 12), (14, 14), (16, 16), (17, 17), (120, 40), (200, 200), (3000, 4)],
+    [(9, 9), (12, 12), (14, 14), (16, 16), (17, 17), (120, 40), (200, 200), (10_000, 4)],
 )
 def test_long_paths(depth, n_features, every_device):
     forest, rows, wanted, expected = long_path_case(depth, n_features)

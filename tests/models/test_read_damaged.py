@@ -125,7 +125,7 @@ def test_catboost_bytes(name, has_statistics):
     if has_statistics:
         model = cat_model(iterations=4).fit(X, np.arange(len(X)), model.get_cat_feature_indices())
     table, saved = Table(X), _catboost.save(model)
-    copies = chain.from_iterable(damaged_bytes(saved, seed, keeps_length=True) for seed in range(2))
+    copies = chain.from_iterable(damaged_bytes(saved, seed, keeps_length=True) for seed in range(4))
     survives(lambda damaged: _catboost.convert(damaged, table), chain(copies, damaged_bytes(saved)))
 
 
