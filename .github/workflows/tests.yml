@@ -22,10 +22,6 @@ jobs:
         with:
           fetch-depth: 0 # since the package is also installed from this clone's git URL
           persist-credentials: false
-      - uses: actions/setup-python@v6
-        with:
-          python-version: |
-            3.11
-            3.12
+      - uses: mamba-org/setup-micromamba@v2
       - run: sudo apt-get update -qq && sudo apt-get install -y -qq ccache
       - run: .ci/run

@@ -75,7 +75,7 @@ def estimate(
     values, from_orders = sums[:, _VALUES] / n_draws, sums[:, _VARIANCES] / n_draws
     if n_draws >= n_background:
         return values, np.sqrt(from_orders / n_draws)
-    spread, unexplained = sums[:, _SQUARES] / n_draws - values**2, 0.0
+    spread, unexplained = sums[:, _SQUARES] / n_draws - values**2, np.zeros(1)
     if totals is not None:
         values, spread, unexplained = _fit_totals(
             values, spread, sums[:, _PRODUCTS] / n_draws, totals
