@@ -19,6 +19,7 @@ import jobs
 import pipeline
 import sampled
 import selection
+import stacks
 from bench import Bench
 from suite import REAL_DATA, Models
 
@@ -26,7 +27,18 @@ import skshap_gpu
 from skshap_gpu._engines._devices import find_gpus
 from skshap_gpu._machine._resources import count_threads
 
-_MODULES = first_calls, engines, backgrounds, exact, sampled, effects, jobs, pipeline, selection
+_MODULES = (
+    first_calls,
+    engines,
+    backgrounds,
+    exact,
+    sampled,
+    stacks,
+    effects,
+    jobs,
+    pipeline,
+    selection,
+)
 SECTIONS = {
     name.replace("_", "-"): section
     for module in _MODULES

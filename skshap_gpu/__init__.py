@@ -7,6 +7,7 @@ from skshap_gpu._shap._accelerate import accelerate_shap
 from skshap_gpu._shap._tree_explainer import TreeExplainer
 from skshap_gpu._sklearn._effects import TreeEffects
 from skshap_gpu._sklearn._transformer import ShapTransformer
+from skshap_gpu._sklearn._weighted_sum import WeightedSum
 from skshap_gpu._versions import show_versions
 
 if _typing.TYPE_CHECKING:
@@ -19,12 +20,14 @@ __all__ = [
     "ShapTransformer",
     "TreeEffects",
     "TreeExplainer",
+    "WeightedSum",
     "accelerate_shap",
     "show_versions",
 ]
 
 # Pickles then name the classes by their public paths, which will not change.
-ShapTransformer.__module__ = TreeEffects.__module__ = TreeExplainer.__module__ = __name__
+ShapTransformer.__module__ = TreeEffects.__module__ = __name__
+TreeExplainer.__module__ = WeightedSum.__module__ = __name__
 
 
 def __getattr__(name: str) -> _typing.Any:

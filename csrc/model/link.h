@@ -89,7 +89,7 @@ INLINE void apply_step(const WholeModel& model, const LinkStep step, const Pick&
     case kSquare: return map([](Doubles x) { return x * x; });
     case kSignedSquare: return map([](Doubles x) { return x * larger(x, -x); });
     case kAdd:
-      return for_each_cell([&](Interleaved<Doubles> x) { x[step.target] += x[step.other]; });
+      return for_each_cell([&](Interleaved<Doubles> x) { x[step.target] += a * x[step.other]; });
     case kLogSoftmax:
       return for_each_cell([&](auto x) { log_softmax(x + step.target, step.count); });
     case kSoftmax: return for_each_cell([&](auto x) { softmax(x + step.target, step.count); });

@@ -11,7 +11,7 @@ inline constexpr Word kSnap = 2;      // what is within b of a becomes a
 inline constexpr Word kPolyline = 3;  // through `count` corners, from the `other`-th on
 inline constexpr Word kExp = 4, kExpit = 5, kLog = 6, kLogit = 7, kSoftplus = 8;
 inline constexpr Word kSquare = 9, kSignedSquare = 10;
-inline constexpr Word kAdd = 11;         // adds the `other` register
+inline constexpr Word kAdd = 11;         // adds a times the `other` register
 inline constexpr Word kLogSoftmax = 12;  // of `count` registers
 inline constexpr Word kSoftmax = 13;     // likewise
 inline constexpr Word kNormalize = 14;   // likewise; if all are zero, each becomes a

@@ -33,6 +33,7 @@ from skshap_gpu._explain._results import (
 )
 from skshap_gpu._explain._selection import Selection, excluded_groups
 from skshap_gpu._explain._solver import NOTHING_BY_ROW, ByRow, RawSolver, Solver
+from skshap_gpu._explain._split import SplitSolver, has_plain_share
 from skshap_gpu._explain._targets import (
     are_shares,
     as_weights,
@@ -307,12 +308,17 @@ class Explainer:
 def make_solver(
     ensemble: Ensemble, request: Request, tuning: Tuning, expected: Floats | None = None
 ) -> Solver:
-    kind = _linked_solver(request) if request.is_linked else RawSolver
+    if not request.is_linked and ensemble.combiner is None:
+        return RawSolver(ensemble, request, tuning, expected)
+    kind = _linked_solver(request)
+    if kind is TrueSolver and has_plain_share(ensemble, request):
+        return SplitSolver(ensemble, request, tuning, expected)
     return kind(ensemble, request, tuning, expected)
 
 
 def _linked_solver(request: Request) -> type[LinkedSolver]:
-    return RescalingSolver if request.link_method == "rescale" else TrueSolver
+    rescales = request.is_linked and request.link_method == "rescale"
+    return RescalingSolver if rescales else TrueSolver
 
 
 def _zero_errors(table: Table, columns: Columns) -> Any:

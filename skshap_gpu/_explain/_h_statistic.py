@@ -21,7 +21,7 @@ from skshap_gpu._explain._effects import Effects
 from skshap_gpu._explain._importances import meeting_columns
 from skshap_gpu._explain._solver import RawSolver
 from skshap_gpu._models._output import OutputTransform
-from skshap_gpu._models._refusals import check_pairs
+from skshap_gpu._models._refusals import check_pairs, check_sum_of_trees
 from skshap_gpu._planning._request import Request
 
 _SLAB_CELLS = 2**21
@@ -44,6 +44,7 @@ def find_interactions(effects: Effects, among: Indices | None, runtime: Runtime)
             f"{ensemble.why_no_raw_output}, so it has no raw output for h_statistic to measure. "
             "Take its members one by one."
         )
+    check_sum_of_trees(ensemble, "h_statistic")
     check_pairs(ensemble)
     if sources is None:
         raise ValueError(

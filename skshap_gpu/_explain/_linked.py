@@ -29,7 +29,7 @@ _SLAB_CELLS = 2**23  # the most float64 sums in a slab
 
 
 class LinkedSolver(Solver):
-    """The base of the solvers whose values add up to a probability, a response or a loss.
+    """The base of the solvers whose values come through a link, as those of a probability do.
 
     Such values always need a background, and the model's outputs for the background's rows.
     """
@@ -38,10 +38,11 @@ class LinkedSolver(Solver):
         self, ensemble: Ensemble, request: Request, tuning: Tuning, expected: Floats | None = None
     ) -> None:
         super().__init__(ensemble, request, tuning, expected)
-        assert request.background is not None
-        self._transform = OutputTransform.of(ensemble, request.loss)
-        n_rows = len(request.background)
-        self._weights = np.full(n_rows, 1 / n_rows) if request.weights is None else request.weights
+        self._transform = (
+            OutputTransform.of(ensemble, request.loss)
+            if request.is_linked
+            else OutputTransform.raw(ensemble)
+        )
 
     @abstractmethod
     def values(
@@ -55,7 +56,8 @@ class LinkedSolver(Solver):
 
     def _request_for(self, member: int) -> Request:
         """Asks the member for every output, because a link may mix the outputs."""
-        return replace(super()._request_for(member), outputs=np.arange(self.ensemble.n_outputs))
+        every = np.arange(self.ensemble.n_forest_outputs)
+        return replace(super()._request_for(member), outputs=every)
 
     def _mean_output(self, columns: Columns) -> Floats:
         return self._mean_prediction
@@ -94,6 +96,12 @@ class LinkedSolver(Solver):
                 values.get(out=block)
             else:
                 block[...] = array_module(block).asarray(values)
+
+    @cached_property
+    def _weights(self) -> Floats:
+        assert self.request.background is not None
+        n_rows, weights = len(self.request.background), self.request.weights
+        return np.full(n_rows, 1 / n_rows) if weights is None else weights
 
     @cached_property
     def _mean_prediction(self) -> Floats:

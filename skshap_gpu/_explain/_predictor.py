@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ import numpy as np
 
 from skshap_gpu._common import Floats, Indices
 from skshap_gpu._engines._engine import Runtime, on_the_cpu
-from skshap_gpu._forest._links import LOGISTIC_KINDS, PROBABILITY, LinkKind
+from skshap_gpu._forest._links import LOGISTIC_KINDS, PROBABILITY, Link, LinkKind, trace
 from skshap_gpu._forest._trees import predict_raw
 from skshap_gpu._inputs import to_host
 from skshap_gpu._inputs._arrays import ArrayRows
@@ -52,7 +53,7 @@ class Predictor:
 
     def __init__(self, ensemble: Ensemble, forests: Sequence[OrderedForest] | None = None) -> None:
         """Pass the members' ``forests`` if they have been ordered for every output already."""
-        self.ensemble, request = ensemble, Request(np.arange(ensemble.n_outputs))
+        self.ensemble, request = ensemble, Request(np.arange(ensemble.n_forest_outputs))
         self._forests = forests or [OrderedForest(m.forest, request) for m in ensemble.members]
 
     def prepare(self) -> None:
@@ -64,7 +65,7 @@ class Predictor:
         """Returns every output, as (rows, outputs) on the host."""
         ensemble, quiet = self.ensemble, replace(runtime, advance=None)
         found = np.empty((table.n_rows, ensemble.n_outputs))
-        step = min(ensemble.slab_rows(table), 1 + _SLAB_CELLS // ensemble.n_outputs)
+        step = min(ensemble.slab_rows(table), 1 + _SLAB_CELLS // ensemble.n_forest_outputs)
         with table.device():
             for rows, slab in table.slabs(step):
                 raw = self.raw(encode_for(runtime, ensemble, slab), quiet)
@@ -103,20 +104,28 @@ class Predictor:
         """Returns the error that each register of ``lay_out`` may have before its link."""
         found = []
         for term, raw in zip(self.ensemble.terms, usual, strict=True):
-            if term.link.kind in _GENTLE_LINKS:
-                resolution = _GENTLE_RESOLUTION * abs(term.weight) / max(1, abs(term.link.slope))
-            else:
-                resolution = _FINEST_RESOLUTION * (
-                    float(np.median(np.abs(raw))) or abs(term.weight)
-                )
-            found += [resolution] * len(term.outputs)
-        return np.array(found)
+            finest = _FINEST_RESOLUTION * (float(np.median(np.abs(raw))) or abs(term.weight))
+            gentle = _GENTLE_RESOLUTION * abs(term.weight) / self._steepness(term, raw)
+            found += [gentle or finest] * len(term.outputs)
+        return np.pad(found, (0, self._n_registers - len(found)))
+
+    def _steepness(self, term: Term, usual: Floats) -> float:
+        """Returns how much the links may magnify an error in a term, or infinity if not known."""
+        link, combiner = term.link, self.ensemble.combiner
+        if combiner is None:
+            return _steepness_of(link)
+        if not link.stages:
+            return _steepness_of(combiner.link)
+        largest = np.abs(trace(link.stages, usual / term.weight)[-1]).max(initial=1)
+        gain = largest * np.abs(combiner.coefficients[term.outputs]).sum(axis=0).max()
+        after = _steepness_of(combiner.link) if combiner.link.stages else 1
+        return _steepness_of(link) * max(1, float(gain)) * after
 
     def lay_out(self, transform: OutputTransform, outputs: Indices, usual: list[Floats]) -> LaidOut:
         """Returns the model whose results are those ``outputs``, or the loss. ``usual`` has each
         term's raw outputs for some rows."""
         link, first = LinkSteps(), 0
-        homes = np.full(self.ensemble.n_outputs, -1)
+        homes = np.full(self.ensemble.n_forest_outputs, -1)
         for term, route, raw in zip(self.ensemble.terms, transform.routes, usual, strict=True):
             registers = range(first, first := first + len(term.outputs))
             for register in registers:
@@ -128,7 +137,9 @@ class Predictor:
                 if homes[output] < 0:
                     homes[output] = register
                 else:
-                    link.add(Opcode.ADD, homes[output], other=register)
+                    link.add(Opcode.ADD, homes[output], 1, other=register)
+        if transform.combiner is not None:
+            homes = self._combine(link, transform, homes, usual)
 
         prediction = np.nan_to_num(
             transform.points(usual).prediction[:, outputs], posinf=0, neginf=0
@@ -149,17 +160,43 @@ class Predictor:
         trees = self._joined_trees
         return LaidOut(trees, trees.with_link(link, results.tolist()), centres, scales, homes)
 
+    def _combine(
+        self, link: LinkSteps, transform: OutputTransform, homes: Indices, usual: list[Floats]
+    ) -> Indices:
+        """Adds the combiner's steps. ``homes`` has the register of each column of the terms' sum,
+        or -1 if no term adds to it. Returns the register of each output."""
+        combiner, raw = transform.combiner, transform.with_final_stages(())
+        assert combiner is not None
+        matrix = np.zeros((transform.n_outputs, self._n_registers))
+        matrix[:, homes[homes >= 0]] = combiner.coefficients[homes >= 0].T
+        registers = link.add_linear_map(matrix, combiner.intercept)
+        if stages := combiner.link.stages:
+            # Only a link of one output needs the reach, and every term then has one output too.
+            ends = [
+                trace(route.stages, term.reach[:, term.outputs])[-1]
+                @ combiner.coefficients[term.outputs]
+                for term, route in zip(self.ensemble.terms, transform.routes, strict=True)
+            ]
+            reach = np.sort(ends, axis=1).sum(axis=0) + combiner.intercept
+            link.add_stages(stages, registers, raw.points(usual).prediction, reach)
+        return np.array(registers)
+
+    @property
+    def _n_registers(self) -> int:
+        """One for each output of each term, and at least one for each of a combiner's outputs."""
+        return max(sum(len(term.outputs) for term in self.ensemble.terms), self.ensemble.n_outputs)
+
     @cached_property
     def _joined_trees(self) -> JoinedTrees:
         ensemble, additions, bases = self.ensemble, list[Addition](), list[float]()
         for term in ensemble.terms:
-            register_of = np.arange(ensemble.n_outputs) + len(bases) - term.outputs.start
+            register_of = np.arange(ensemble.n_forest_outputs) + len(bases) - term.outputs.start
             members = range(len(additions), len(additions) + len(term.members))
             for m in members:
                 splits, first = self._forests[m].splits(), ensemble.used_runs[m].start
                 additions.append(Addition(splits, register_of, first, ensemble.places_of(m)))
             bases.extend(np.sum([self._forests[m].centre for m in members], 0)[term.outputs])
-        return JoinedTrees(additions, np.array(bases))
+        return JoinedTrees(additions, np.pad(bases, (0, self._n_registers - len(bases))))
 
 
 def encode_for(runtime: Runtime, ensemble: Ensemble, slab: Table) -> Iterator[EncodedRows]:
@@ -177,6 +214,10 @@ def side_by_side(ensemble: Ensemble, by_member: list[EncodedRows], *more: Any) -
         [*(rows.used_values(member.used) for rows, member in members), *map(xp.asarray, more)]
     )
     return ArrayRows(joined, xp, joined.dtype)
+
+
+def _steepness_of(link: Link) -> float:
+    return max(1, abs(link.slope)) if link.kind in _GENTLE_LINKS else math.inf
 
 
 def _exact_outputs(term: Term) -> tuple[float, ...]:

@@ -18,10 +18,14 @@ from skshap_gpu._types import LinkMethod
 
 BANZHAF = 0.5
 _PASS_A_BACKGROUND = "Pass a table, or a number of rows such as background=100."
+_LINKED_STACK = (
+    "This stack reads a member's prediction through a link, as it does a booster's probability, so "
+    "its values need"
+)
 
 
 def check_units(ensemble: Ensemble, model_output: str, classes: Any) -> bool:
-    """Raises unless the model predicts in these units. Returns whether they involve a link."""
+    """Raises unless the model predicts in these units. Returns whether a final link applies."""
     if model_output == "response" and classes is not None:
         raise ValueError(
             'model_output="response" is for the predict of a regressor, and this model is a '
@@ -29,7 +33,7 @@ def check_units(ensemble: Ensemble, model_output: str, classes: Any) -> bool:
         )
     if model_output != "raw":
         _check_links(ensemble, f'model_output="{model_output}"', model_output == "probability")
-        return any(term.link.stages for term in ensemble.terms)
+        return any(link.stages for link in ensemble.final_links)
     if ensemble.why_no_raw_output:
         units = "probability" if ensemble.gives_probabilities else "response"
         check_takes_background(
@@ -56,6 +60,12 @@ def make_request(
         check_takes_background(ensemble, f"{wanted} needs a background, which")
         if background is None:
             raise RequestError(f"{wanted} needs a background. {_PASS_A_BACKGROUND}")
+    if ensemble.combiner is not None:
+        check_takes_background(ensemble, f"{_LINKED_STACK} a background, which")
+        if background is None:
+            raise RequestError(f"{_LINKED_STACK} a background. {_PASS_A_BACKGROUND}")
+        # Rescaling follows one link, and no peer has a rule for two that it could agree with.
+        link_method = "auto" if link_method == "rescale" else link_method
     presence = BANZHAF if attribution == "banzhaf" else None
     if presence and is_linked and link_method == "rescale":
         raise RequestError(
@@ -97,7 +107,7 @@ def loss_request(ensemble: Ensemble, request: Request, is_classifier: bool) -> R
 
 
 def _check_links(ensemble: Ensemble, wanted: str, needs_probabilities: bool) -> None:
-    for link in (term.link for term in ensemble.terms):
+    for link in ensemble.final_links:
         if needs_probabilities and not link.gives_probabilities:
             other = '"raw"' if link.stages is None or link == IDENTITY else '"response" or "raw"'
             raise RequestError(

@@ -38,9 +38,11 @@ class ByRow:
     labels: Targets = None  # which a loss needs
     # Zeros as (rows, outputs, groups), which a solver that samples sets to the standard errors.
     errors: Any = None
+    # Values that will be added to the solver's, in the same shape. A tolerance is for the sum.
+    added_values: Any = None
 
     def __getitem__(self, rows: slice) -> ByRow:
-        return ByRow(*(None if each is None else each[rows] for each in (self.labels, self.errors)))
+        return ByRow(*(None if each is None else each[rows] for each in vars(self).values()))
 
 
 NOTHING_BY_ROW = ByRow()
@@ -133,7 +135,7 @@ class Solver(ABC):
     @cached_property
     def predictor(self) -> Predictor:
         forests = [planner.ordered for planner in self.planners]
-        has_every_output = np.array_equal(forests[0].outputs, range(self.ensemble.n_outputs))
+        has_every_output = np.array_equal(forests[0].outputs, range(self.ensemble.n_forest_outputs))
         return Predictor(self.ensemble, forests if has_every_output else None)
 
     def expected_value(self, columns: Columns) -> Floats:

@@ -26,11 +26,11 @@ from skshap_gpu._forest._rules import InputRules
 from skshap_gpu._forest._trees import Forest
 from skshap_gpu._inputs._statistics import Statistics
 from skshap_gpu._layout._columns import Columns
-from skshap_gpu._models._ensemble import Ensemble, Member, Term
+from skshap_gpu._models._ensemble import Combiner, Ensemble, Member, Term
 from skshap_gpu._models._features import Features
 from skshap_gpu._models._pipelines._steps import ArrayColumns, pipeline_of
 from skshap_gpu._models._readers import library_of
-from skshap_gpu._models._unwrap import thaw
+from skshap_gpu._models._unwrap import listed_models, thaw, with_models
 from skshap_gpu._models._verify import lacks_labels
 from skshap_gpu._planning._request import DEFAULT_TOLERANCE, Request
 from skshap_gpu._types import LinkMethod
@@ -64,14 +64,21 @@ _RULES = (
     *("feature_names", "spaces_as_underscores", "labels", "closed_columns", "arrays_hold_codes"),
     *("sparse_absent", "integers_as_float32", "accepts_nan", "accepts_inf"),
     *("header", "hash_codes", "stores_labels", "reads_other_spellings", "tested_values"),
+    "ignored",
 )
 # Older pickles lack these keys.
-_RULES_DEFAULTS = {"stores_labels": False, "reads_other_spellings": False, "tested_values": {}}
+_RULES_DEFAULTS = {
+    "stores_labels": False,
+    "reads_other_spellings": False,
+    "tested_values": {},
+    "ignored": frozenset(),
+}
 _STATISTICS = (
     *("element_kind", "element_column", "element_value", "projections", "key_start", "keys"),
     *("projection_of", "ranks"),
 )
-_ARRAY_COLUMNS = ("n_features_in_", "feature_names_in_", "chosen", "accepts_gaps")
+_COMBINER = ("coefficients", "intercept")
+_ARRAY_COLUMNS = ("n_features_in_", "feature_names_in_", "chosen", "accepts_gaps", "makes_array")
 
 
 def to_state(explainer: Explainer, runtime: Runtime) -> State:
@@ -93,9 +100,9 @@ def without_sessions(estimator: Any) -> Any:
 
     A Spark model is a handle into its session, and cannot be pickled.
     """
-    if isinstance(model := thaw(estimator), list | tuple):
-        kept = list(map(without_sessions, model))
-        return estimator if all(map(operator.is_, kept, model)) else kept
+    if listed := listed_models(model := thaw(estimator)):
+        kept = list(map(without_sessions, listed))
+        return estimator if all(map(operator.is_, kept, listed)) else with_models(model, kept)
     if (library := library_of(model)) and library.lives_in_a_session:
         return f"<{type(model).__name__}, left in {library.title}>"
     return estimator
@@ -154,7 +161,8 @@ def _from_format_4(state: State) -> State:
     question = state["question"]
     method = {False: "rescale", True: "exact"}[question["is_exact"]]
     added = {"link_method": method, "tol": DEFAULT_TOLERANCE, "seed": 0}
-    return state | {"question": question | added}
+    ensemble = state["ensemble"] and state["ensemble"] | {"combiner": None, "total_weight": None}
+    return state | {"question": question | added, "ensemble": ensemble}
 
 
 def from_state(
@@ -233,9 +241,10 @@ def _check_consistent(
         "options": all(isinstance(flag, bool) for flag in flags)
         and request.presence in (None, BANZHAF)
         and request.link_method in get_args(LinkMethod)
+        and not (ensemble.combiner and request.link_method == "rescale")
         and 0 < request.tol <= 1
         and operator.index(request.seed) in range(2**64)
-        and not (request.is_linked and background is None),
+        and not ((request.is_linked or ensemble.combiner) and background is None),
     }
     for name, holds in checks.items():
         if not holds:
@@ -273,8 +282,13 @@ def _ensemble_to_state(ensemble: Ensemble) -> State:
         }
         for term in ensemble.terms
     ]
-    rest = {"others": others, "terms": terms, "places": ensemble.places}
-    return first | {"ensemble": rest | {"why_no_raw_output": ensemble.why_no_raw_output}}
+    combiner = ensemble.combiner
+    rest = _store(ensemble, ("places", "why_no_raw_output", "total_weight")) | {
+        "others": others,
+        "terms": terms,
+        "combiner": combiner and _store(combiner, _COMBINER) | _link_to_state(combiner.link),
+    }
+    return first | {"ensemble": rest}
 
 
 def _ensemble_from_state(state: State) -> Ensemble:
@@ -287,12 +301,17 @@ def _ensemble_from_state(state: State) -> Ensemble:
     for term in stored["terms"]:
         in_term = tuple(members[start : (start := start + term["n_members"])])
         terms.append(Term(in_term, _link_from_state(term), range(*term["outputs"]), term["weight"]))
-    ensemble = Ensemble(tuple(terms), stored["places"], stored.get("why_no_raw_output", ""))
+    if (combiner := stored["combiner"]) is not None:
+        combiner = Combiner(**_fetch(combiner, _COMBINER), link=_link_from_state(combiner))
+    why, total_weight = stored.get("why_no_raw_output", ""), stored["total_weight"]
+    ensemble = Ensemble(tuple(terms), stored["places"], why, combiner, total_weight)
     fits = (
         isinstance(ensemble.why_no_raw_output, str)
+        and isinstance(total_weight, float | None)
+        and (combiner is None or _suits(combiner, ensemble))
         and list(ensemble.members) == members
         and all(
-            member.forest.n_outputs == ensemble.n_outputs
+            member.forest.n_outputs == ensemble.n_forest_outputs
             and _are_positions(ensemble.places_of(m), (member.n_features,), ensemble.n_features)
             for m, member in enumerate(members)
         )
@@ -300,6 +319,18 @@ def _ensemble_from_state(state: State) -> Ensemble:
     if not fits:
         raise ValueError("the members do not match each other")
     return ensemble
+
+
+def _suits(combiner: Combiner, ensemble: Ensemble) -> bool:
+    arrays, (first, *others) = (combiner.coefficients, combiner.intercept), ensemble.terms
+    return (
+        combiner.intercept.ndim == 1
+        and combiner.coefficients.shape == (ensemble.n_forest_outputs, ensemble.n_outputs)
+        and all(each.dtype == np.float64 and np.isfinite(each).all() for each in arrays)
+        and all(term.link.stages for term in others or [first])
+        and first.link.stages is not None
+        and (bool(first.link.stages) or first.outputs == range(ensemble.n_outputs))
+    )
 
 
 def _link_to_state(link: Link) -> State:
@@ -344,7 +375,8 @@ def _member_from_state(state: State, loaded_steps: dict[int, Any]) -> Member:
     def live(step: Any) -> Any:
         if not isinstance(step, dict):
             return step
-        return loaded_steps.setdefault(id(step), ArrayColumns(**_fetch(step, _ARRAY_COLUMNS)))
+        fields = _fetch({"makes_array": True} | step, _ARRAY_COLUMNS)  # which older pickles lack
+        return loaded_steps.setdefault(id(step), ArrayColumns(**fields))
 
     stored = state["statistics"]
     member = Member(

@@ -90,11 +90,17 @@ def loss_classes(
         not ensemble.gives_probabilities
         or (not by_objective and any(isinstance(m, RegressorMixin) for m in tree_models(estimator)))
     )
-    kinds = {term.link.kind for term in ensemble.terms}
+    if not is_regressor and ensemble.total_weight is not None:
+        raise ValueError(
+            "This WeightedSum has a negative weight, or weights that do not add up to 1, so its "
+            "output is no probability and has no log loss. Explain each model's loss on its own."
+        )
+    kinds = {link.kind for link in ensemble.final_links}
+    is_side_by_side = any(len(term.outputs) < ensemble.n_outputs for term in ensemble.terms)
     is_one_target = ensemble.n_outputs == 1 or not (
         is_regressor
         or kinds & {LinkKind.LOGISTIC_PER_CLASS, LinkKind.LOGISTIC_PER_TARGET}
-        or any(len(term.outputs) < ensemble.n_outputs for term in ensemble.terms)
+        or (is_side_by_side and ensemble.combiner is None)
         or (classes is not None and np.ndim(classes[0]))
         or (kinds == {LinkKind.PROBABILITY} and getattr(estimator, "multilabel_", False))
     )

@@ -39,6 +39,11 @@ _MOST_CONTROL_SHARE = 0.25  # of the work of sampling without a control variate
 _FEWER_PLAYERS = (
     f'gather them into at most {MOST_PLAYERS} with feature_groups and group_method="joint"'
 )
+_WAYS_TO_PAIRS = (
+    'Use model_output="raw", or link_method="rescale" to stretch the raw interactions until they '
+    "add up"
+)
+_STACKS_WAY_TO_PAIRS = "Explain the stack's members one by one"
 
 
 class TrueSolver(LinkedSolver):
@@ -96,11 +101,11 @@ class TrueSolver(LinkedSolver):
 
     def _check_pairs(self) -> None:
         if len(self._features) > MOST_PLAYERS:
+            other_ways = _WAYS_TO_PAIRS if self.ensemble.combiner is None else _STACKS_WAY_TO_PAIRS
             raise RequestError(
                 "True interactions through a link come from every coalition, so they take at most "
-                f"{MOST_PLAYERS} players, and this model uses {self._describe_players()}. Use "
-                'model_output="raw", or link_method="rescale" to stretch the raw interactions '
-                f"until they add up, or {_FEWER_PLAYERS}."
+                f"{MOST_PLAYERS} players, and this model uses {self._describe_players()}. "
+                f"{other_ways}, or {_FEWER_PLAYERS}."
             )
 
     def _describe_players(self) -> str:
@@ -175,6 +180,9 @@ class TrueSolver(LinkedSolver):
         if self._control is not None:
             rescaled = self._control.values(rows, by_row, columns, quiet)
             control = rescaled.swapaxes(0, 1).take(places, axis=2)
+        if (added := by_row.added_values) is not None:
+            added = added.take(places, axis=2)
+            control = added if control is None else control + added
         values, errors, unfinished = estimates = sampler.estimate(
             inputs,
             columns,
@@ -184,6 +192,8 @@ class TrueSolver(LinkedSolver):
             n_rounds=_ROUGH_ROUNDS if self._is_rough else None,
             most_draws=self._exact_work / sampler.draw_work,
         )
+        if added is not None:
+            values = values - added
         if len(unfinished) and not self._is_rough:
             if math.isinf(self._exact_work):
                 sampler.warn_of_limit(estimates)
@@ -257,6 +267,8 @@ class TrueSolver(LinkedSolver):
         """The solver of the sampler's control variate, if one saves more than it costs."""
         game = self._game
         if game.model.n_registers > 1 or len(game.model.nodes) > self.tuning.most_control_splits:
+            return None
+        if self.ensemble.combiner is not None:
             return None
         control = RescalingSolver(self.ensemble, self.request, self.tuning)
         if self._why_leaves_are_too_large or not control.is_smooth:

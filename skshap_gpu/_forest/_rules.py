@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -141,6 +141,8 @@ class InputRules:
     # For each column that the model tests for equality, the sorted numbers that it is compared
     # with. The forest sees a value's rank among them. See _inputs/_ranks.py.
     tested_values: dict[int, tuple[float, ...]] = field(default_factory=dict)
+    # The columns that are in the table only for other models, and so may hold anything.
+    ignored: frozenset[int] = frozenset()
 
     # What an entry that a sparse matrix does not store means to the model.
     sparse_absent: Literal["zero", "missing", "error"] = "zero"
@@ -166,6 +168,17 @@ class InputRules:
             for label in known:
                 found[column].setdefault(spelling(label), []).append(label)
         return found
+
+    def among_columns(self, places: list[int]) -> InputRules:
+        """Returns the rules for a table in which column i of this one is ``places[i]``."""
+        return replace(
+            self,
+            labels={places[column]: each for column, each in self.labels.items()},
+            closed_columns=frozenset(places[column] for column in self.closed_columns),
+            ignored=frozenset(places[column] for column in self.ignored),
+            hash_codes={places[column]: each for column, each in self.hash_codes.items()},
+            tested_values={places[column]: each for column, each in self.tested_values.items()},
+        )
 
     def check_columns(self, n_features: int, width: int, header: Header | None) -> None:
         """Raises ``ValueError`` unless a table of this width and header suits the model."""

@@ -310,6 +310,18 @@ def scaled(forest: Forest, weight: float) -> Forest:
     return replace(forest, base=forest.base * weight, value=forest.value * weight)
 
 
+def mapped(forest: Forest, factors: Floats) -> Forest:
+    """Returns the forest whose outputs are this forest's, times the matrix ``factors``."""
+    if forest.leaf_width == forest.n_outputs:
+        value = forest.value @ factors
+    else:
+        firsts = np.repeat(forest.tree_output, np.diff(forest.tree_start))[:, None]
+        own = factors[firsts + np.arange(forest.leaf_width)]
+        value = np.einsum("nw,nwo->no", forest.value, own)
+    first_output = np.zeros_like(forest.tree_output)
+    return replace(forest, base=forest.base @ factors, value=value, tree_output=first_output)
+
+
 def among_outputs(forest: Forest, first: int, n_outputs: int) -> Forest:
     """Returns the forest widened to ``n_outputs``, with its outputs starting at ``first``.
 

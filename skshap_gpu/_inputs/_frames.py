@@ -255,7 +255,7 @@ class FrameTable(Table):
     ) -> EncodedRows:
         # A column that is not numeric is checked even if no tree splits on it.
         suspect = {i for i, kind in enumerate(self.kinds) if kind not in ("plain", "number")}
-        wanted = sorted(suspect.difference(read_elsewhere).union(used.tolist()))
+        wanted = sorted(suspect.difference(read_elsewhere, rules.ignored).union(used.tolist()))
         convert = type(self).encoded_column
         columns = {i: self.converted(i, rules, convert) for i in wanted}
         chosen = [columns.pop(i) for i in used.tolist()]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats
@@ -88,27 +90,50 @@ class LinkSteps:
         """Appends a step on the register ``target``. See ``LinkStep`` in csrc/model/records.h."""
         self._steps.append((opcode, target, count, other, a, b))
 
-    def add_stages(self, stages: Stages, registers: range, usual: Floats, reach: Floats) -> None:
-        """Appends the steps that apply ``stages`` to the ``registers``.
+    def add_linear_map(self, matrix: Floats, shift: Floats) -> list[int]:
+        """Appends the steps that give ``matrix @ registers + shift``, and returns its registers.
+
+        Every register costs the methods time, so the map works in place. A triangular matrix can,
+        and any matrix that is no taller than it is wide is the product of two, with rows reordered.
+        """
+        homes, lower, upper = scipy.linalg.lu(matrix, p_indices=True)
+        for target, row in enumerate(upper):
+            self._add_row(target, row, 0)
+        for target in reversed(range(len(lower))):
+            self._add_row(target, lower[target], shift[homes == target].item())
+        return homes.tolist()
+
+    def _add_row(self, target: int, factors: Floats, shift: float) -> None:
+        if (factors[target], shift) != (1, 0):
+            self.add(Opcode.AFFINE, target, factors[target], shift)
+        for other in np.flatnonzero(factors).tolist():
+            if other != target:
+                self.add(Opcode.ADD, target, factors[other], other=other)
+
+    def add_stages(
+        self, stages: Stages, registers: Sequence[int], usual: Floats, reach: Floats
+    ) -> None:
+        """Appends the steps that apply ``stages`` to neighbouring ``registers``, in any order.
 
         ``usual`` has typical inputs, as (rows, registers), and ``reach`` has the lowest and the
         highest possible input. Both serve to tabulate a stage that native code cannot call.
         """
+        first = min(registers)
         for place, stage in enumerate(stages):
             if isinstance(stage, LogSoftmax):
                 # One step for both stages of a softmax saves half of the exponentials.
                 is_softmax = stages[place : place + 2] == SOFTMAX
                 opcode = Opcode.SOFTMAX if is_softmax else Opcode.LOG_SOFTMAX
-                self.add(opcode, registers.start, count=len(registers))
+                self.add(opcode, first, count=len(registers))
             elif place and stages[place - 1 : place + 1] == SOFTMAX:
                 continue
             elif isinstance(stage, Normalize):
                 if_all_zero = (not stage.keeps_zeros) / len(registers)
-                self.add(Opcode.NORMALIZE, registers.start, if_all_zero, count=len(registers))
+                self.add(Opcode.NORMALIZE, first, if_all_zero, count=len(registers))
             elif isinstance(stage, Inverse):
                 # Only rising curves of one output come before this stage, so bounds stay bounds.
                 inputs = (trace(stages[:place], x)[-1][:, 0] for x in (usual, reach))
-                self._add_polyline(registers.start, *_tabulated(stage, *inputs))
+                self._add_polyline(first, *_tabulated(stage, *inputs))
             else:
                 for output, register in enumerate(registers):
                     self._add_curve(stage, output, register)

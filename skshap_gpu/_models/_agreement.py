@@ -106,10 +106,20 @@ def raw_by_term(ensemble: Ensemble, table: Table) -> list[Bounded]:
     return [reduce(operator.add, islice(by_member, len(term.members))) for term in ensemble.terms]
 
 
+def raw_total(ensemble: Ensemble, by_term: list[Bounded]) -> Bounded:
+    """Returns the raw output of the whole ensemble."""
+    if ensemble.combiner is None:
+        return reduce(operator.add, by_term).after_arithmetic()
+    return _through(OutputTransform.raw(ensemble), ensemble, by_term)
+
+
 def through_links(ensemble: Ensemble, by_term: list[Bounded]) -> Bounded:
+    return _through(OutputTransform.of(ensemble), ensemble, by_term)
+
+
+def _through(transform: OutputTransform, ensemble: Ensemble, by_term: list[Bounded]) -> Bounded:
     """Returns the prediction, with a bound found by nudging the raw outputs by their own bounds."""
-    transform, rng = OutputTransform.of(ensemble), np.random.default_rng(0)
-    raw, steps = [], []
+    rng, raw, steps = np.random.default_rng(0), [], []
     for term, found in zip(ensemble.terms, by_term, strict=True):
         fed = slice(term.outputs.start, term.outputs.stop)
         raw.append(found.values[:, fed])
@@ -135,7 +145,7 @@ def _lost_in_probabilities(term: Term, raw: Floats) -> Floats | float:
     if not (term.link.ends_in_probability and member.sums_in_float32 and stages):
         return 0.0
     complement = 1 - trace(stages, raw / term.weight)[-1]
-    return term.weight * _FLOAT32_STEP / np.maximum(np.abs(complement), _FLOAT32_STEP / 2)
+    return abs(term.weight) * _FLOAT32_STEP / np.maximum(np.abs(complement), _FLOAT32_STEP / 2)
 
 
 # ---- What the model predicts ----
@@ -170,7 +180,7 @@ def method_for(estimator: Any, units: Units) -> str:
 
 def follows_links(model: FittedModel) -> bool:
     """Returns whether the model's prediction can be worked out from the trees."""
-    return all(term.link.stages is not None for term in model.ensemble.terms) and all(
+    return model.ensemble.knows_links and all(
         supported_library(each).predicts_all_trees(each) for each in tree_models(model.estimator)
     )
 
@@ -199,7 +209,7 @@ def difference_on(rows: Table, model: FittedModel, method: str, units: Units) ->
         if units != "raw" and follows_links(model):
             ours = through_links(ensemble, raw)
         elif units == "raw" or decides:
-            ours = reduce(operator.add, raw).after_arithmetic()
+            ours = raw_total(ensemble, raw)
         else:
             return None
     if len(theirs) != rows.n_rows:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -195,15 +195,28 @@ class Term:
 
     members: tuple[Member, ...]
     link: Link
-    # The ensemble's outputs that this term adds to. Its forests have all of the ensemble's outputs,
-    # with zeros for the other ones.
+    # The columns of the terms' sum that this term adds to. Its forests have an output for every
+    # column, with zeros for the other ones.
     outputs: range
     weight: float = 1.0
 
     @property
     def reach(self) -> Floats:
-        """Bounds on the sum of the members, as (2, the ensemble's outputs)."""
+        """Bounds on the sum of the members, as (2, the forests' outputs)."""
         return np.sum([member.forest.reach() for member in self.members], axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Combiner:
+    """A linear model of the terms' predictions, as the final estimator of a stack is.
+
+    The raw output is ``predictions @ coefficients + intercept``, and the link follows. At most one
+    term has no link. It comes first, and is already in the units of the raw output.
+    """
+
+    coefficients: Floats  # (the forests' outputs, the ensemble's outputs)
+    intercept: Floats
+    link: Link
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,6 +226,9 @@ class Ensemble:
     The raw output is the sum of all members. For the prediction, each term goes through its link
     and is multiplied by its weight, and the results are added up. A plain model is one term with
     one member.
+
+    With a ``combiner``, the terms go through their links in any units, and the combiner makes the
+    raw output and the prediction from their sum.
     """
 
     terms: tuple[Term, ...]
@@ -221,6 +237,10 @@ class Ensemble:
     places: tuple[Indices, ...] | None = None
     # Why the sum of the members has no meaning, for an error message. Empty if the sum has one.
     why_no_raw_output: str = ""
+    combiner: Combiner | None = None
+    # If this is a weighted sum of models that is not their mean, the sum of the weights. The
+    # classes' probabilities then add up to that, and need not lie between 0 and 1.
+    total_weight: float | None = None
 
     @classmethod
     def of(cls, model: Member) -> Ensemble:
@@ -232,6 +252,10 @@ class Ensemble:
 
     @property
     def n_outputs(self) -> int:
+        return self.n_forest_outputs if self.combiner is None else len(self.combiner.intercept)
+
+    @property
+    def n_forest_outputs(self) -> int:
         return self.members[0].forest.n_outputs
 
     @cached_property
@@ -241,21 +265,33 @@ class Ensemble:
         return max(int(places.max()) for places in self.places) + 1
 
     @property
+    def final_links(self) -> tuple[Link, ...]:
+        """The links that lie between the raw output and the prediction."""
+        if self.combiner is not None:
+            return (self.combiner.link,)
+        return tuple(term.link for term in self.terms)
+
+    @property
+    def knows_links(self) -> bool:
+        """Whether the prediction can be worked out from the raw output."""
+        return all(link.stages is not None for link in self.final_links)
+
+    @property
     def link(self) -> Link:
         """The link from the raw output to the prediction.
 
         An ensemble of several terms has no single link, so the result then serves only to name the
         terms' links in a message.
         """
-        if len(self.terms) == 1:
-            return self.terms[0].link
-        names = dict.fromkeys(term.link.name for term in self.terms)
+        if len(links := self.final_links) == 1:
+            return links[0]
+        names = dict.fromkeys(link.name for link in links)
         return Link.other(f"{' or '.join(names)} for each member")
 
     @property
     def has_reference_class(self) -> bool:
         """Whether the first class's logit is fixed at zero, so that the class has no raw values."""
-        return all(
+        return self.combiner is None and all(
             forest.link.kind is LinkKind.SOFTMAX
             and forest.n_trees
             and forest.tree_output.all()
@@ -265,7 +301,7 @@ class Ensemble:
 
     @property
     def gives_probabilities(self) -> bool:
-        return all(term.link.gives_probabilities for term in self.terms)
+        return all(link.gives_probabilities for link in self.final_links)
 
     @cached_property
     def has_steps(self) -> bool:
@@ -325,6 +361,13 @@ class Ensemble:
         terms = (replace(term, members=tuple(map(change, term.members))) for term in self.terms)
         return replace(self, terms=tuple(terms))
 
+    def of_terms(self, chosen: Sequence[Term]) -> tuple[Ensemble, list[int]]:
+        """Returns the ensemble of only some terms, and the positions that its members have here."""
+        in_terms = (term for term in self.terms for _ in term.members)
+        members = [m for m, term in enumerate(in_terms) if term in chosen]
+        places = self.places and tuple(self.places[m] for m in members)
+        return replace(self, terms=tuple(chosen), places=places), members
+
     def features(self, table: Table) -> Iterator[Table]:
         """Yields, for each member, the table that its steps make. Shared steps are run once."""
         with naming_numbers_in_text([member.steps for member in self.members], table):
@@ -370,7 +413,8 @@ class FittedModel:
     classes: Any = None
     output_labels: Labels | None = None  # None for a single output
     parts: tuple[FittedModel, ...] = ()  # a wrapper's members, or the model that ends a pipeline
-    steps: Steps = field(default_factory=list)  # copies of a pipeline's steps before its model
+    # For each part, the steps that make its table from this model's. A pipeline's are copies.
+    steps_to_parts: tuple[Steps, ...] = ()
     # For a model of a tree library, the member exactly as the library's reader returned it.
     as_read: Member | None = None
     # Whether the model was loaded from a file, so that the user has no prediction to compare with.

@@ -38,7 +38,8 @@ from skshap_gpu._models._pipelines._steps import (
     takes_table,
 )
 from skshap_gpu._models._read import preview
-from skshap_gpu._models._unwrap import is_trained, unwrap
+from skshap_gpu._models._unwrap import is_trained, is_weighted_sum, unwrap
+from skshap_gpu._models._wrappers._columns import have_other_columns
 from skshap_gpu._models._wrappers._kinds import wrapper_of
 from skshap_gpu._models._wrappers._support import check_explainable
 
@@ -179,6 +180,8 @@ def _chains(estimator: Any) -> Iterator[Steps]:
     steps, model = unwrap(estimator)
     if steps or (wrapper := wrapper_of(model)) is None or wrapper.makes_array:
         yield steps
+    elif is_weighted_sum(model) and have_other_columns(model.models):
+        yield []  # The table has to have the columns of all the members.
     else:
         for member in wrapper.blend(model).members if is_trained(model) else wrapper.given(model):
             yield from _chains(member)

@@ -21,6 +21,7 @@ from skshap_gpu._forest._links import (
     SOFTPLUS,
     Affine,
     Curve,
+    Link,
     Slopes,
     Stages,
     log_chord,
@@ -28,7 +29,7 @@ from skshap_gpu._forest._links import (
     trace,
 )
 from skshap_gpu._layout._link_steps import Opcode
-from skshap_gpu._models._ensemble import Ensemble
+from skshap_gpu._models._ensemble import Combiner, Ensemble
 
 Targets = NDArray[Any] | None  # each row's true label, which only a loss needs
 
@@ -65,6 +66,8 @@ class OutputTransform:
     routes: tuple[Route, ...]
     n_outputs: int
     loss: Loss | None = None
+    # Takes the sum of the routes to the prediction. Slopes cannot be carried through a combiner.
+    combiner: Combiner | None = None
 
     @classmethod
     def of(cls, ensemble: Ensemble, loss: str | None = None) -> OutputTransform:
@@ -75,15 +78,30 @@ class OutputTransform:
             if term.weight != 1:
                 stages = (Affine(1 / term.weight), *stages, Affine(term.weight))
             routes.append(Route(stages, term.outputs))
-        units = cls(tuple(routes), ensemble.n_outputs)
+        units = cls(tuple(routes), ensemble.n_outputs, combiner=ensemble.combiner)
         if loss == "log":
             return units._with_log_loss()
         return units if loss is None else replace(units, loss=SquaredError())
 
     @classmethod
     def raw(cls, ensemble: Ensemble) -> OutputTransform:
-        """Returns the transform that only adds up the terms."""
+        """Returns the transform that stops before the final links."""
+        if ensemble.combiner is not None:
+            return cls.of(ensemble).with_final_stages(())
         return cls(tuple(Route((), term.outputs) for term in ensemble.terms), ensemble.n_outputs)
+
+    @property
+    def final_stages(self) -> Stages | None:
+        """The stages that give the prediction, or None if it is a sum of several routes."""
+        if self.combiner is not None:
+            return self.combiner.link.stages
+        return self.routes[0].stages if len(self.routes) == 1 else None
+
+    def with_final_stages(self, stages: Stages) -> OutputTransform:
+        if self.combiner is None:
+            return replace(self, routes=(replace(self.routes[0], stages=stages),))
+        link = Link.other(self.combiner.link.name, stages)
+        return replace(self, combiner=replace(self.combiner, link=link))
 
     def _with_log_loss(self) -> OutputTransform:
         """Returns the transform with the log loss at its end.
@@ -91,15 +109,15 @@ class OutputTransform:
         Where possible, the loss takes logits or log probabilities in place of the last stage's
         output, since a probability near 0 or 1 loses digits.
         """
-        (first, *others), stages = self.routes, self.routes[0].stages
+        stages = self.final_stages or ()
         loss: Loss
-        if not others and self.n_outputs == 1 and stages[-1:] == (EXPIT,):
+        if self.n_outputs == 1 and stages[-1:] == (EXPIT,):
             loss = OfLogit()
-        elif not others and stages[-2:] == SOFTMAX:
+        elif stages[-2:] == SOFTMAX:
             loss = OfLogProbabilities()
         else:
             return replace(self, loss=OfProbabilities())
-        return OutputTransform((replace(first, stages=stages[:-1]),), self.n_outputs, loss)
+        return replace(self.with_final_stages(stages[:-1]), loss=loss)
 
     @property
     def is_separable(self) -> bool:
@@ -120,10 +138,18 @@ class OutputTransform:
         traces = [
             trace(route.stages, values) for route, values in zip(self.routes, raw, strict=True)
         ]
-        prediction = np.zeros((len(raw[0]), self.n_outputs))
+        combiner = self.combiner
+        width = self.n_outputs if combiner is None else len(combiner.coefficients)
+        total = np.zeros((len(raw[0]), width))
         for route, values in zip(self.routes, traces, strict=True):
-            prediction[:, route.outputs.start : route.outputs.stop] += values[-1]
-        return Points(traces, prediction)
+            total[:, route.outputs.start : route.outputs.stop] += values[-1]
+        if combiner is None:
+            return Points(traces, total)
+        assert combiner.link.stages is not None
+        # A matrix product would round a row differently in batches of different sizes.
+        with np.errstate(all="ignore"):
+            parts = map(np.outer, total.T, combiner.coefficients)
+            return Points(traces, trace(combiner.link.stages, sum(parts, combiner.intercept))[-1])
 
     def slopes(
         self, explained: Points, others: Points, labels: Targets, route: int = 0
@@ -134,6 +160,7 @@ class OutputTransform:
         arrays broadcast to (other rows, explained rows, outputs). The slope of a loss is the sum of
         the slopes that start from each output.
         """
+        assert self.combiner is None
         explained, others = explained[None], others[:, None]
         a, b, fed = explained.by_route[route], others.by_route[route], self.routes[route].outputs
         steps = [Slopes(np.ones(1))]

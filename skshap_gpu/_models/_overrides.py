@@ -25,7 +25,6 @@ from skshap_gpu._models._pipelines._steps import Steps, pipeline_of, private_cop
 from skshap_gpu._models._probe_rows import forms_for_library, made_up_table, with_gaps
 from skshap_gpu._models._readers import LIBRARIES
 from skshap_gpu._models._unwrap import is_collection, layers
-from skshap_gpu._models._wrappers._blends import drawing_steps
 from skshap_gpu._models._wrappers._kinds import wrapper_of
 
 _N_MADE_UP_ROWS = 128
@@ -141,12 +140,8 @@ def _overrides(model: FittedModel, units: Units) -> Iterator[_Override]:
             is_overridden = _is_overridden(owner, method) and hasattr(estimator, method)
             if is_overridden and (matters or _inherited_from(owner, method)):
                 yield _Override(model, owner, method)
-    by_part = [list(_overrides(part, units)) for part in model.parts]
-    ways = [model.steps] * len(by_part)
-    if wrapper is not None and any(by_part):
-        shared, by_member = drawing_steps(estimator, wrapper, wrapper.blend(estimator))
-        ways = [[*shared, *steps] for steps in by_member]
-    for steps, found in zip(ways, by_part, strict=True):
+    for steps, part in zip(model.steps_to_parts, model.parts, strict=True):
+        found = _overrides(part, units)
         yield from (replace(override, steps=[*steps, *override.steps]) for override in found)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -28,14 +29,18 @@ from skshap_gpu._models._readers._library import Library, given_names
 from skshap_gpu._models._unwrap import (
     is_collection,
     is_path,
+    is_stack,
     is_trained,
+    listed_models,
     load_if_saved,
+    paths_in,
     thaw,
     unwrap,
 )
 from skshap_gpu._models._verify import check_blend, check_prediction, check_reading, check_table
-from skshap_gpu._models._wrappers._blends import after_steps, blended, drawing_steps
+from skshap_gpu._models._wrappers._blends import blended, drawing_steps
 from skshap_gpu._models._wrappers._kinds import Blend, Wrapper, wrapper_of
+from skshap_gpu._models._wrappers._sums import after_steps
 from skshap_gpu._models._wrappers._support import check_explainable, tree_models
 
 ALL_TREES = -1
@@ -52,7 +57,7 @@ def read(estimator: Any, table: Table | None = None, paths: Any = None) -> Fitte
     """
     estimator = load_if_saved(given := thaw(estimator))
     check_explainable(estimator)
-    model = _with_files_marked(_read(estimator, table, {}), given if paths is None else paths)
+    model = _with_files_marked(_read(estimator, table, {}), paths or paths_in(given))
     classes, labels = model.classes, model.output_labels
     if labels is None and (n_outputs := model.ensemble.n_outputs) > 1:
         by_class = classes is not None and np.ndim(classes[0]) == 0 and len(classes) == n_outputs
@@ -84,9 +89,7 @@ def verify_again(estimator: Any, table: Table, units: Units, paths: Any = None) 
     if isinstance(estimator, list | tuple):
         by_member = zip(estimator, paths or [None] * len(estimator), strict=False)
         return all([verify_again(one, table, units, path) for one, path in by_member])  # noqa: C419
-    library = library_of(estimator)
-    if estimator is None or isinstance(estimator, str) or (library and library.lives_in_a_session):
-        # A pickle left the model out, or the model's library (Spark or treelite) takes no table.
+    if any(map(_cannot_be_asked, listed_models(estimator) or [estimator])):
         return True
     # A model that ``fit`` trained may accept the table only after ``fit`` has encoded its
     # categories. So if reading with the rows fails, the model is read without them.
@@ -101,6 +104,12 @@ def verify_again(estimator: Any, table: Table, units: Units, paths: Any = None) 
         check_prediction(model, None if rows is None else table, units)
         return True
     return False
+
+
+def _cannot_be_asked(model: Any) -> bool:
+    """Returns whether a pickle left the model out, or its library (as Spark) takes no table."""
+    library = library_of(model)
+    return model is None or isinstance(model, str) or bool(library and library.lives_in_a_session)
 
 
 def predicts_probabilities(model: Any) -> bool:
@@ -132,7 +141,7 @@ def _read(estimator: Any, table: Table | None, copies: dict[int, Any]) -> Fitted
         return inner
     ensemble = after_steps(steps, inner.ensemble)
     return FittedModel(
-        thaw(estimator), ensemble, inner.classes, inner.output_labels, (inner,), steps
+        thaw(estimator), ensemble, inner.classes, inner.output_labels, (inner,), (steps,)
     )
 
 
@@ -140,7 +149,7 @@ def _read_wrapper(
     model: Any, wrapper: Wrapper, table: Table | None, copies: dict[int, Any]
 ) -> FittedModel:
     blend = wrapper.blend(model)
-    shared, steps_by_member = drawing_steps(model, wrapper, blend)
+    shared, steps_by_member = drawing_steps(model, wrapper, blend, table)
     seen = _output_of(shared, table)
     members = []
     for estimator, steps in zip(blend.members, steps_by_member, strict=True):
@@ -149,7 +158,8 @@ def _read_wrapper(
     whole = blended(model, blend, members, steps_by_member)
     ensemble = after_steps(shared, whole.ensemble)
     check_blend(model, blend, ensemble, table)
-    return replace(whole, ensemble=ensemble, parts=tuple(members))
+    to_parts = tuple([*shared, *steps] for steps in steps_by_member)
+    return replace(whole, ensemble=ensemble, parts=tuple(members), steps_to_parts=to_parts)
 
 
 def _read_trees(model: Any, table: Table | None) -> FittedModel:
@@ -198,10 +208,8 @@ def _with_ignored_column(member: Member, place: int, name: str) -> Member:
     rules, rounds, n_features = member.rules, member.rounds, member.n_features + 1
     places, names = np.delete(np.arange(n_features), place), rules.feature_names
     rules = replace(
-        rules,
+        rules.among_columns(places.tolist()),
         feature_names=names and (*names[:place], name, *names[place:]),
-        labels={int(places[column]): labels for column, labels in rules.labels.items()},
-        closed_columns=frozenset(int(places[column]) for column in rules.closed_columns),
     )
     if rounds is not None:
         rounds = replace(rounds, forest=among_features(rounds.forest, places, n_features))
@@ -209,10 +217,10 @@ def _with_ignored_column(member: Member, place: int, name: str) -> Member:
     return replace(member, forest=forest, rules=rules, rounds=rounds)
 
 
-def _with_files_marked(model: FittedModel, given: Any) -> FittedModel:
-    if isinstance(given, list | tuple):
-        return replace(model, parts=tuple(map(_with_files_marked, model.parts, given)))
-    return replace(model, is_saved=True) if is_path(given) else model
+def _with_files_marked(model: FittedModel, paths: Any) -> FittedModel:
+    if isinstance(paths, list | tuple):
+        return replace(model, parts=tuple(map(_with_files_marked, model.parts, paths)))
+    return replace(model, is_saved=True) if is_path(paths) else model
 
 
 def _output_of(steps: list[tuple[str, Any]], table: Table | None) -> Table | None:
@@ -237,6 +245,11 @@ def given_offset(model: FittedModel) -> FittedModel:
     XGBoost uses an offset in place of its intercept, so the intercept is dropped. The other
     libraries add the offset, so their trees are unchanged.
     """
+    if any(is_stack(part.estimator) for part in _with_all_parts(model)):
+        raise ValueError(
+            "with_offset is for a model that takes an offset, and a stack passes none to its "
+            "members. Set with_offset=False."
+        )
     ways = {supported_library(each).offset: each for each in tree_models(model.estimator)}
     if None in ways:
         raise ValueError(
@@ -258,6 +271,12 @@ def given_offset(model: FittedModel) -> FittedModel:
     return replace(model, ensemble=model.ensemble.with_each(without_intercept), has_offset=True)
 
 
+def _with_all_parts(model: FittedModel) -> Iterator[FittedModel]:
+    yield model
+    for part in model.parts:
+        yield from _with_all_parts(part)
+
+
 def with_tree_limit(model: FittedModel, limit: int | None) -> FittedModel:
     """Returns the model cut to its first ``limit`` trees, in whole rounds, without a new read.
 
@@ -276,7 +295,8 @@ def _cut(model: FittedModel, limit: int | None) -> Ensemble:
         return Ensemble.of(member.with_rounds(count))
     if parts and wrapper_of(estimator) is None:
         inner = _cut(parts[0], limit)
-        return model.ensemble if inner is parts[0].ensemble else after_steps(model.steps, inner)
+        is_whole = inner is parts[0].ensemble
+        return model.ensemble if is_whole else after_steps(model.steps_to_parts[0], inner)
     if isinstance(estimator, list | tuple) and limit in (None, ALL_TREES):
         cut = [replace(part, ensemble=_cut(part, limit)) for part in parts]
         if all(new.ensemble is old.ensemble for new, old in zip(cut, parts, strict=True)):

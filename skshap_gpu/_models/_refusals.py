@@ -24,11 +24,20 @@ def check_pairs(ensemble: Ensemble) -> None:
 def check_takes_background(ensemble: Ensemble, subject: str) -> None:
     """``subject`` starts the message, and names what needs the background."""
     raw = 'Explain its raw output, with model_output="raw" and no background, or train it with'
-    remedy = "Train it with" if ensemble.why_no_raw_output else raw
+    remedy = "Train it with" if ensemble.why_no_raw_output or ensemble.combiner else raw
     _check_splits(ensemble, f"{subject} needs", remedy)
 
 
+def check_sum_of_trees(ensemble: Ensemble, subject: str) -> None:
+    if ensemble.combiner is not None:
+        raise RequestError(
+            f"{subject} needs a raw output that is a sum of trees, but this stack reads a member's "
+            "prediction through a link. Take its members one by one."
+        )
+
+
 def check_selectable(ensemble: Ensemble) -> None:
+    check_sum_of_trees(ensemble, "ShapSelector")
     _check_splits(ensemble, "ShapSelector needs", "Set")
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from skshap_gpu._models._pipelines._steps import is_skipped
 from skshap_gpu._models._readers import LIBRARIES, is_fitted
 from skshap_gpu._models._readers._library import ForeignFileError, require
 
-_COLLECTIONS = frozenset({"builtins.list", "builtins.tuple", "lightgbm.CVBooster"})
+WEIGHTED_SUM = "skshap_gpu.WeightedSum"
+_COLLECTIONS = frozenset({"builtins.list", "builtins.tuple", "lightgbm.CVBooster", WEIGHTED_SUM})
 
 
 def is_collection(estimator: Any) -> bool:
@@ -23,19 +25,44 @@ def is_collection(estimator: Any) -> bool:
     return not _COLLECTIONS.isdisjoint(class_names(estimator))
 
 
+def is_weighted_sum(estimator: Any) -> bool:
+    return WEIGHTED_SUM in class_names(estimator)
+
+
+def is_stack(estimator: Any) -> bool:
+    return is_sklearn(estimator, "StackingClassifier", "StackingRegressor")
+
+
+def listed_models(estimator: Any) -> Sequence[Any]:
+    """Returns the models of a list or of a ``WeightedSum``, and nothing for any other object."""
+    models = estimator.models if is_weighted_sum(estimator) else estimator
+    return models if isinstance(models, list | tuple) else ()
+
+
+def with_models(estimator: Any, models: list[Any]) -> Any:
+    """Returns a list or a ``WeightedSum`` like ``estimator``, with other models in it."""
+    if not is_weighted_sum(estimator):
+        return models
+    changed = copy.copy(estimator)
+    changed.models = models
+    return changed
+
+
 def is_path(estimator: Any) -> bool:
     return isinstance(estimator, str | os.PathLike)
 
 
 def has_path(estimator: Any) -> bool:
-    return any(map(is_path, estimator if isinstance(estimator, list | tuple) else [estimator]))
+    return is_path(estimator) or any(map(has_path, listed_models(estimator)))
 
 
 def load_if_saved(estimator: Any) -> Any:
     """Loads the model at a path, or at each path in a list. Anything else is returned unchanged."""
     if is_path(estimator):
         return _load(Path(estimator))
-    return list(map(load_if_saved, estimator)) if has_path(estimator) else estimator
+    if not has_path(estimator):
+        return estimator
+    return with_models(estimator, list(map(load_if_saved, listed_models(estimator))))
 
 
 def _load(path: Path) -> Any:
@@ -133,4 +160,4 @@ def paths_in(estimator: Any) -> Any:
     """
     if is_path(estimator) or not has_path(estimator):
         return estimator if is_path(estimator) else None
-    return list(map(paths_in, estimator))
+    return list(map(paths_in, listed_models(estimator)))

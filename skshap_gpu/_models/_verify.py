@@ -8,9 +8,8 @@ rows that are explained.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator
-from functools import reduce
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -31,6 +30,7 @@ from skshap_gpu._models._agreement import (
     method_for,
     raw_by_term,
     raw_output,
+    raw_total,
     through_links,
     without_zero_by_zero,
 )
@@ -38,11 +38,11 @@ from skshap_gpu._models._agreement import DisagreementError as DisagreementError
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member, Units
 from skshap_gpu._models._foreign_calls import safe_after_fork, silenced
 from skshap_gpu._models._overrides import check_overrides
-from skshap_gpu._models._pipelines._steps import private_copy
+from skshap_gpu._models._pipelines._steps import Steps, pipeline_of, private_copy, run_steps
 from skshap_gpu._models._probe_rows import forms_for_library, made_up_table, rows_on_splits
 from skshap_gpu._models._readers import library_of, supported_library
 from skshap_gpu._models._readers._library import Library
-from skshap_gpu._models._unwrap import is_collection, unwrap
+from skshap_gpu._models._unwrap import is_collection, is_stack, unwrap
 from skshap_gpu._models._wrappers._kinds import Blend, is_subclass_of_wrapper
 
 _N_ROWS = 128  # the number of a user's rows that a check uses
@@ -158,13 +158,16 @@ def check_blend(model: Any, blend: Blend, ensemble: Ensemble, table: Table | Non
         except Exception as error:
             error.add_note(f"This is {name}'s own {blend.method}, which fit checks its trees with.")
             raise
-        if blend.how == "vote" or ensemble.link == _LINK_OF_RAW[blend.method]:
-            ours = reduce(operator.add, raw_by_term(ensemble, rows))
+        if blend.method == "decision_function" or ensemble.link == _LINK_OF_RAW[blend.method]:
+            ours = raw_total(ensemble, raw_by_term(ensemble, rows))
             theirs = by_output(predicted, ensemble.n_outputs)
+        elif blend.how == "stack":
+            ours = through_links(ensemble, raw_by_term(ensemble, rows))
+            theirs = by_output(predicted)
         else:
             blended, theirs = by_output(_from_members(blend, rows)), by_output(predicted)
-            ours = Bounded(blended, np.zeros_like(blended))
-    ours.after_arithmetic().check(without_zero_by_zero(theirs, ensemble), name)
+            ours = Bounded(blended, np.zeros_like(blended)).after_arithmetic()
+    ours.check(without_zero_by_zero(theirs, ensemble), name)
 
 
 def _from_members(blend: Blend, rows: Table) -> Any:
@@ -193,7 +196,19 @@ def check_prediction(model: FittedModel, table: Table | None, units: Units) -> b
     table = table if table is not None and table.n_rows else None
     has_overrides = check_overrides(model, table, units)
     is_checked = _check_links(model, table, units)
-    return table is not None or (is_checked and not (has_overrides or lacks_labels(model.ensemble)))
+    if table is not None:
+        return True
+    return is_checked and not (has_overrides or lacks_labels(model.ensemble) or _awaits_rows(model))
+
+
+def _awaits_rows(model: FittedModel) -> bool:
+    """Returns whether the model holds a stack that ``check_blend`` cannot make up rows for.
+
+    Even a stack's raw output depends on its members' links, which nothing else checks.
+    """
+    if is_stack(model.estimator) and made_up_table(model.ensemble) is None:
+        return True
+    return any(map(_awaits_rows, model.parts))
 
 
 def lacks_labels(ensemble: Ensemble) -> bool:
@@ -211,7 +226,8 @@ def _check_links(model: FittedModel, table: Table | None, units: Units) -> bool:
     if model.is_saved or units == "raw":
         return True
     if is_collection(estimator):
-        return all([_check_links(part, table, units) for part in model.parts])  # noqa: C419
+        tables = (_table_of_part(table, steps) for steps in model.steps_to_parts)
+        return all(list(map(_check_links, model.parts, tables, repeat(units))))
     method, can_predict = method_for(estimator, units), follows_links(model)
     for rows in _tables_to_try(ensemble, table) if can_predict else ():
         if (difference := difference_on(rows, model, method, units)) == "":
@@ -227,6 +243,10 @@ def _check_links(model: FittedModel, table: Table | None, units: Units) -> bool:
             )
     inner_checks = [_check_links(part, None, units) for part in model.parts]
     return not can_predict or (bool(inner_checks) and all(inner_checks))
+
+
+def _table_of_part(table: Table | None, steps: Steps) -> Table | None:
+    return run_steps(pipeline_of(steps), _spaced_rows(table)) if table and steps else table
 
 
 def _tables_to_try(ensemble: Ensemble, table: Table | None) -> Iterator[Table]:

@@ -13,7 +13,7 @@ from skshap_gpu._explain._solver import Solver
 from skshap_gpu._forest._links import LOGISTIC_KINDS, LinkKind
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Units
-from skshap_gpu._models._unwrap import thaw, unwrap
+from skshap_gpu._models._unwrap import is_weighted_sum, thaw, unwrap
 from skshap_gpu._planning._request import Request
 
 _MOST_LISTED_CLASSES = 10
@@ -29,6 +29,8 @@ def name_model(explainer: Explainer) -> str:
     model = unwrap(thaw(explainer.origin.estimator))[1]
     if isinstance(model, list | tuple):
         return f"mean of {counted(len(model), 'model')}"
+    if is_weighted_sum(model):
+        return f"weighted sum of {counted(len(model.models), 'model')}"
     return "tree model" if isinstance(model, str | dict | None) else type(model).__name__
 
 
@@ -71,7 +73,11 @@ def describe_units(explainer: Explainer, units: Units) -> str:
         whose = f" of class {(labels or list(classes))[-1]}"
     elif labels is not None:
         whose = f" of output {labels[0]}"
-    raw = f"The output is the model's raw score{whose}, as its trees give it."
+    if explainer.ensemble.total_weight is not None:
+        each = name_units(explainer, units)
+        return f"The output is the weighted sum of each model's {each}{whose}."
+    source = "trees give" if explainer.ensemble.combiner is None else "final estimator gives"
+    raw = f"The output is the model's raw score{whose}, as its {source} it."
     if link.kind is LinkKind.SOFTMAX:
         raw += " A class is likelier the higher its score is above those of the others."
     elif link.kind is LinkKind.ANOMALY_SCORE:

@@ -346,7 +346,7 @@ def _unknown_levels(ensemble: Ensemble, table: Table) -> Hashable:
             continue
         columns = set(member.forest.feature[member.forest.is_categorical].tolist())
         if member.steps is None:
-            given = table.label_columns
+            given = set(table.label_columns) - member.rules.ignored
             columns = {c for c in given if c in columns or table.declared_levels(c) is not None}
         if table.n_rows and not member.rules.labels.keys() >= columns:
             return tuple((c, table.declared_levels(c)) for c in table.label_columns)

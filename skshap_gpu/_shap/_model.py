@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._shap._answers import Answers, check_offset, labels_of
 from skshap_gpu._shap._options import check_output, units_for
@@ -79,7 +77,7 @@ class TreeModel:
             found = found + answers.shifts(rows)
         # As in shap, a booster's "predict_proba" has both classes in its values, but not here.
         if answers.is_share and chosen != "log_loss":
-            found = np.hstack([1 - found, found])
+            found = answers.for_both_classes(found)
         if found.shape[1] > 1:
             return found
         return found[0, 0] if rows.is_single else found[:, 0]

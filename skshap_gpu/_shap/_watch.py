@@ -14,7 +14,8 @@ import numpy as np
 from skshap_gpu._models._ensemble import FittedModel
 from skshap_gpu._models._probe_rows import rows_on_splits
 from skshap_gpu._models._readers import library_of, supported_library
-from skshap_gpu._models._unwrap import layers, unwrap
+from skshap_gpu._models._unwrap import is_stack, layers, listed_models, unwrap
+from skshap_gpu._models._wrappers._final_estimators import linear_map
 from skshap_gpu._models._wrappers._kinds import wrapper_of
 
 # These libraries change a model in place, in memory that Python cannot see.
@@ -111,7 +112,7 @@ def _objects(estimator: Any) -> Iterator[Any]:
     for _, step in steps:
         yield from layers(step)
     if (wrapper := wrapper_of(model)) is not None:
-        for member in model if isinstance(model, list | tuple) else wrapper.blend(model).members:
+        for member in listed_models(model) or wrapper.blend(model).members:
             yield from _objects(member)
 
 
@@ -125,8 +126,10 @@ def _count_rounds(model: Any) -> int | None:
 
 def _contents(model: Any) -> Any:
     """Returns a fingerprint of the data that can be edited without replacing an attribute."""
-    if isinstance(model, list):
-        return list(map(id, model))
+    if listed := listed_models(model):
+        return list(map(id, listed)), list(getattr(model, "weights", ()))
+    if is_stack(model):
+        return [np.ravel(each).tolist() for each in linear_map(model.final_estimator_)]
     if isinstance(model, dict):
         arrays = (cells for tree in model["trees"] for cells in tree.values())
         options = [item for item in model.items() if item[0] != "trees"]

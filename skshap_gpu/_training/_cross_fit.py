@@ -133,7 +133,11 @@ class FoldFitter:
         assert training.target is not None
         assert predictions is not None
         # An offset, a ranking or an unknown link leaves no prediction to compare with the target.
-        if whole.request.has_offset or training.queries is not None or not _has_links(whole):
+        if (
+            whole.request.has_offset
+            or training.queries is not None
+            or not whole.ensemble.knows_links
+        ):
             return False
         weights = named(training.fit_params, "sample_weight")
         targets = Targets.of(
@@ -202,16 +206,12 @@ class FoldFitter:
     def _predict(self, explainer: Explainer, rows: Indices) -> Floats:
         """This runs on the CPU, so that every machine comes to the same decision."""
         ensemble = explainer.ensemble
-        transform = (OutputTransform.of if _has_links(explainer) else OutputTransform.raw)(ensemble)
+        transform = (OutputTransform.of if ensemble.knows_links else OutputTransform.raw)(ensemble)
         in_order = np.sort(rows)  # on which some steps rely
         found = explainer.solver.predictor.predict(
             self._rows.table.take(in_order), transform, on_the_cpu()
         )
         return found[in_order.searchsorted(rows)]
-
-
-def _has_links(explainer: Explainer) -> bool:
-    return all(term.link.stages is not None for term in explainer.ensemble.terms)
 
 
 def _raise(error: Exception) -> Any:

@@ -19,7 +19,7 @@ from skshap_gpu._common import Indices, is_sklearn, warn
 from skshap_gpu._explain._targets import MOST_CLASSES
 from skshap_gpu._models._readers import library_of
 from skshap_gpu._models._readers._library import ModelSettings
-from skshap_gpu._models._unwrap import find_search
+from skshap_gpu._models._unwrap import find_search, is_stack, is_trained
 from skshap_gpu._training._fit_params import Params, bare_name
 
 _SEED_NAMES = ("random_state", "random_seed", "seed")
@@ -81,6 +81,11 @@ def fresh_copy(estimator: Any) -> Any:
     """Clones an unfitted estimator, even of a library whose models ``clone`` refuses."""
     if (library := library_of(estimator)) and library.clone:
         return library.clone(estimator)
+    if is_stack(estimator) and isinstance(estimator.cv, str):
+        # With cv="prefit", only the final estimator is trained, and ``clone`` would lose the rest.
+        kept = [(n, FrozenEstimator(m) if is_trained(m) else m) for n, m in estimator.estimators]
+        estimator = copy.copy(estimator)
+        estimator.estimators = kept
     if not is_sklearn(estimator, "Pipeline") or not estimator.steps:
         return clone(estimator, safe=False)
     *head, (name, last) = estimator.steps

@@ -160,11 +160,10 @@ class FoldModel:
 
         Values that are rescaled through a link would not do, since noise earns a share of those.
         """
-        whole, first = self.ensemble, 0
+        whole = self.ensemble
         selection, outputs = Selection.of_groups(columns, self.features), range(whole.n_outputs)
         for term in whole.terms:
-            members = slice(first, first := first + len(term.members))
-            ensemble = Ensemble((term,), whole.places and whole.places[members])
+            ensemble = whole.of_terms([term])[0]
             ensemble.skip_trials_passed_by(whole)
             background = ensemble.used_values(block)
             request = Request(np.array(outputs), background, weights=weights / weights.sum())
@@ -219,9 +218,8 @@ def _check_has_loss(model: FittedModel) -> None:
             "y / exposure as the target and the exposure as sample_weight."
         )
     check_selectable(ensemble)
-    is_followed = all(term.link.stages is not None for term in ensemble.terms)
     has_loss = ensemble.n_outputs == 1 if model.classes is None else ensemble.gives_probabilities
-    if not (is_followed and has_loss):
+    if not (ensemble.knows_links and has_loss):
         raise ValueError(
             "ShapSelector needs a regressor with one output or a classifier that gives "
             f'probabilities, but this model has the link "{ensemble.link.name}" and '

@@ -32,8 +32,8 @@ from skshap_gpu._models._pipelines._steps import (
 from skshap_gpu._models._read import given_offset, predicts_probabilities, read, verify_again
 from skshap_gpu._models._readers import library_of, supported_library
 from skshap_gpu._models._unwrap import is_trained, unwrap
-from skshap_gpu._models._wrappers._blends import after_steps
 from skshap_gpu._models._wrappers._kinds import wrapper_of
+from skshap_gpu._models._wrappers._sums import after_steps
 from skshap_gpu._models._wrappers._support import tree_models
 from skshap_gpu._training._encoder import TrainingEncoder, reading_other_spellings
 from skshap_gpu._training._estimators import early_stopping_settings, fresh_copy, spread_seed

@@ -13,10 +13,12 @@ import psutil
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.ensemble import StackingClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier
 
-from skshap_gpu import ShapTransformer
+from skshap_gpu import ShapTransformer, WeightedSum
 
 N_ROWS = 240
 SMALL = {"n_estimators": 6, "num_leaves": 8, "min_child_samples": 3, "n_jobs": 1, "verbose": -1}
@@ -109,6 +111,19 @@ def _exact():
     return _calibrated(link_method="exact", feature_groups={"bc": ["b", "c"]}, group_method="joint")
 
 
+def _stack():
+    X, y = numbers()
+    members = [("boosted", LGBMClassifier(**SMALL)), ("tree", DecisionTreeClassifier(max_depth=3))]
+    model = StackingClassifier(members, cv=2).fit(X, y > 0)
+    return ShapTransformer(model, background=20, device="cpu").fit(X), X
+
+
+def _weighted_sum():
+    X, y = numbers()
+    models = [LGBMRegressor(**SMALL).fit(X[list(names)], y) for names in ("abc", "db")]
+    return ShapTransformer(WeightedSum(models, [1, -1]), device="cpu").fit(X), X
+
+
 def _onnx():
     from onnx_helpers import model_of, newer_trees  # which skips the test without onnx
 
@@ -125,7 +140,12 @@ def _stored_names():
 CASES = {"calibrated": _calibrated, "exact": _exact, "response": _response}
 CASES |= {"None for gaps": lambda: _gaps(None), "NaN for gaps": lambda: _gaps(np.nan)}
 CASES |= {"float32": _float32, "classes": _classes, "labels": _labels, "pipeline": _pipeline}
-CASES |= {"onnx": _onnx, "stored names": _stored_names}
+CASES |= {
+    "onnx": _onnx,
+    "stored names": _stored_names,
+    "stack": _stack,
+    "weighted sum": _weighted_sum,
+}
 
 
 @cache

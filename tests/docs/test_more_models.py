@@ -25,6 +25,12 @@ def run_section(heading):
     return names
 
 
+def test_why_scores_changed():
+    names = run_section("Why scores changed between two models")
+    assert len(names["reasons"]) == 30
+    assert "s5" in set(names["reasons"]["feature"])  # which only the new model reads
+
+
 @pytest.mark.slow
 def test_a_forecaster():
     pytest.importorskip("mlforecast")

@@ -388,7 +388,6 @@ def test_a_list_of_classifiers_with_other_classes():
     [
         (voting(forest(), kind=ensemble.VotingClassifier), "hard voting.*estimators_"),
         (ensemble.AdaBoostRegressor(), "AdaBoostRegressor.*median.*estimators_"),
-        (ensemble.StackingRegressor([("t", tree())]), "StackingRegressor.*final estimator"),
         (RegressorChain(tree()), "RegressorChain.*MultiOutput"),
         (scaled(voting(tree(), scaled(Ridge()))), "VotingRegressor has a member.*Ridge is not"),
         (CalibratedClassifierCV(), "CalibratedClassifierCV was given no tree model"),

@@ -13,11 +13,12 @@ import pandas as pd
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import BaggingRegressor
+from sklearn.ensemble import BaggingRegressor, StackingClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier
 
-from skshap_gpu import ShapTransformer
+from skshap_gpu import ShapTransformer, WeightedSum
 from skshap_gpu._explain._state import FORMAT
 
 NUMBERS = [10, 20, 30, 40]
@@ -93,15 +94,35 @@ def with_statistics():
     model.fit(X, y, cat_features=["c", "town"]).shrink(30)
     shap = ShapTransformer(model).fit(X)
     assert shap._explainer.ensemble.members[0].shared_credit
-    vars(shap).update(estimator=None, estimator_=None)
-    return shap
+    return without_estimator(shap)
 
 
 def calibrated(method):
-    """Without scikit-learn's objects, whose own pickles load only in one version."""
     X, inner = table()[["a", "b", "c"]], LGBMClassifier(n_estimators=2, num_leaves=4, verbose=-1)
     model = CalibratedClassifierCV(inner, method=method, cv=2).fit(X, (X["a"] + X["c"]) // 4)
-    shap = ShapTransformer(model, background=9, model_output="probability").fit(X)
+    return without_estimator(
+        ShapTransformer(model, background=9, model_output="probability").fit(X)
+    )
+
+
+def stack():
+    X, inner = table()[["a", "b", "c"]], LGBMClassifier(n_estimators=2, num_leaves=4, verbose=-1)
+    members = [("boosted", inner), ("tree", DecisionTreeClassifier(max_depth=2, random_state=0))]
+    model = StackingClassifier(members, cv=2).fit(X, (X["a"] + X["c"]) // 4)
+    return without_estimator(ShapTransformer(model, background=9).fit(X))
+
+
+def weighted_sum():
+    """Of LightGBM's boosters, one of which takes only some of the columns."""
+    X, small = table().astype({"town": "category"}), LGBMClassifier(n_estimators=2, verbose=-1)
+    y = (X["a"] > 4) | (X["town"] == "Bonn")
+    models = [clone(small).fit(rows, y).booster_ for rows in (X, X[["b", "a"]])]
+    change = WeightedSum(models, [1, -1])
+    return ShapTransformer(change, background=9, model_output="probability").fit(X)
+
+
+def without_estimator(shap):
+    """Without scikit-learn's objects, whose own pickles load only in one version."""
     vars(shap).update(estimator=None, estimator_=None)
     return shap
 
@@ -110,6 +131,7 @@ if __name__ == "__main__":
     folder = Path(__file__).parent / f"format_{FORMAT}"
     folder.mkdir()
     samples = fitted_transformers() | {"statistics": with_statistics()}
+    samples |= {"stack": stack(), "weighted_sum": weighted_sum()}
     for name, shap in (
         samples | {name: calibrated(name) for name in ("sigmoid", "isotonic")}
     ).items():

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.frozen import FrozenEstimator
@@ -26,23 +27,28 @@ Steps = list[tuple[str, Any]]
 class ArrayColumns:
     """A step that does what a bagging wrapper does: it makes a table an array, and picks columns.
 
-    In the array, a categorical column holds its labels, and not its codes.
+    In the array, a categorical column holds its labels, and not its codes. Without ``makes_array``
+    a frame stays a frame, as the members of a ``WeightedSum`` need.
     """
 
     n_features_in_: int
     feature_names_in_: NDArray[Any] | None = None
     chosen: Indices | None = None  # the columns to pick, or None for all
     accepts_gaps: bool = True
+    makes_array: bool = True
 
     def transform(self, X: Any) -> Any:
-        array = check_array(
-            X, accept_sparse="csr", dtype=None, ensure_all_finite=not self.accepts_gaps
-        )
         names, expected = getattr(X, "column_names", getattr(X, "columns", None)), self.names
-        check_width(array.shape[1], self.n_features_in_)
+        if self.makes_array or names is None:
+            X = check_array(X, "csr", dtype=None, ensure_all_finite=not self.accepts_gaps)
+        elif not hasattr(X, "iloc"):
+            X = nw.from_native(X, eager_only=True)
+        check_width(X.shape[1], self.n_features_in_)
         given = None if names is None else tuple(names)
         check_header(given, expected, "the table that the model was trained on")
-        return array if self.chosen is None else array[:, self.chosen]
+        if self.chosen is not None:
+            X = getattr(X, "iloc", X)[:, self.chosen.tolist()]
+        return nw.to_native(X, pass_through=True)
 
     @property
     def names(self) -> tuple[str, ...] | None:

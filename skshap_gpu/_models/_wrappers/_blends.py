@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from skshap_gpu._common import Floats
-from skshap_gpu._forest._links import IDENTITY, PROBABILITY, Link, LinkKind
+from skshap_gpu._forest._links import IDENTITY, PROBABILITY
 from skshap_gpu._forest._rules import check_header
-from skshap_gpu._forest._trees import added, among_features, among_outputs, conventions, scaled
-from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member, Term
-from skshap_gpu._models._pipelines._steps import ArrayColumns, Steps, pipeline_of
+from skshap_gpu._forest._trees import among_features
+from skshap_gpu._inputs._table import Table
+from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member
+from skshap_gpu._models._pipelines._steps import ArrayColumns, Steps
 from skshap_gpu._models._unwrap import unwrap
+from skshap_gpu._models._wrappers._columns import on_whole_table, steps_to_own_columns
 from skshap_gpu._models._wrappers._kinds import Blend, Wrapper
+from skshap_gpu._models._wrappers._stacks import stacked
+from skshap_gpu._models._wrappers._sums import (
+    after_steps,
+    side_by_side,
+    through,
+    weighted_sum,
+    with_outputs,
+)
 
-# With these links, the mean of the predictions equals the prediction of the mean raw output.
-LINEAR_LINKS = (IDENTITY, PROBABILITY)
-_LINKS_BY_OUTPUT = (*LINEAR_LINKS, Link(LinkKind.LOG))
 
-
-def drawing_steps(model: Any, wrapper: Wrapper, blend: Blend) -> tuple[Steps, list[Steps]]:
+def drawing_steps(
+    model: Any, wrapper: Wrapper, blend: Blend, table: Table | None
+) -> tuple[Steps, list[Steps]]:
     """Returns what a wrapper does to a table: the shared steps, and then each member's steps."""
+    if blend.how == "sum":
+        return [], steps_to_own_columns(blend.members, table)
     if not wrapper.makes_array:
         return [], [[] for _ in blend.members]
     count, names = model.n_features_in_, getattr(model, "feature_names_in_", None)
@@ -41,6 +50,10 @@ def blended(
         _on_drawn_columns(m.ensemble, drawing) for m, drawing in zip(members, steps, strict=True)
     ]
     _check_inputs(parts, name)
+    _check_nesting(parts, blend, name)
+    if blend.how == "stack":
+        ensemble = stacked(model, members)
+        return FittedModel(model, ensemble, getattr(model, "classes_", None))
     if blend.how == "vote":
         parts = [
             _votes(p, unwrap(m.estimator)[1], model.classes_)
@@ -50,6 +63,8 @@ def blended(
         parts = [_for_classes(p, m.classes, model) for p, m in zip(parts, members, strict=True)]
     elif blend.how != "side by side":
         _check_classes(members, name)
+    if blend.how == "sum":
+        _check_tasks(members, name)
     if blend.member_link is not None:
         parts = [through(blend.member_link(place, part), part) for place, part in enumerate(parts)]
 
@@ -69,11 +84,17 @@ def _mean(parts: list[Ensemble], blend: Blend, name: str) -> Ensemble:
     if len(counts := {part.n_outputs for part in parts}) > 1:
         raise ValueError(
             f"The members of this {name} have {' and '.join(map(str, sorted(counts)))} outputs, so "
-            "they have no mean. Train each on the same targets, with rows of every class."
+            "they cannot be added up. Train each on the same targets, with rows of every class."
         )
+    if parts[0].combiner is not None:
+        return parts[0]
     kept = [(part, share) for part, share in zip(parts, blend.shares, strict=True) if share]
     whole = weighted_sum([p for p, _ in kept], [share for _, share in kept], blend.how == "pool")
     links = {(term.link, member.forest.link) for term in whole.terms for member in term.members}
+    if blend.how == "sum":
+        whole = replace(whole, total_weight=_total_weight(parts, blend.shares))
+        # A calibrator leaves its classifier's raw output in the same units.
+        links = {(own if link.ends_in_probability else link, own) for link, own in links}
     is_soft_vote = (blend.how, blend.method, blend.member_link) == ("mean", "predict_proba", None)
     if is_soft_vote and whole.link != PROBABILITY:
         why = "averages the probabilities of members whose trees add up to something else"
@@ -85,12 +106,32 @@ def _mean(parts: list[Ensemble], blend: Blend, name: str) -> Ensemble:
     return replace(whole, why_no_raw_output=f"This {name} {why} (their links are {listed})")
 
 
+def _total_weight(parts: list[Ensemble], weights: list[float]) -> float | None:
+    totals = [part.total_weight for part in parts]
+    total = float(np.dot(weights, [1 if each is None else each for each in totals]))
+    is_mean = min(weights) >= 0 and set(totals) == {None} and math.isclose(total, 1, rel_tol=1e-6)
+    return None if is_mean else total
+
+
+def _check_tasks(members: list[FittedModel], name: str) -> None:
+    has_regressor = any(m.classes is None and m.ensemble.link == IDENTITY for m in members)
+    if has_regressor and any(
+        m.classes is not None and m.ensemble.gives_probabilities for m in members
+    ):
+        raise ValueError(
+            f"This {name} has both a classifier and a regressor, whose outputs are in different "
+            "units. Explain them one by one."
+        )
+
+
 def _on_drawn_columns(ensemble: Ensemble, steps: Steps) -> Ensemble:
-    """Returns a bagged member's ensemble, adapted to read its drawn columns from the whole table.
+    """Returns a member's ensemble, adapted to read its drawn columns from the whole table.
 
     Where possible the features are renumbered instead of adding a step, so that the members can
     later be joined into one forest.
     """
+    if steps and not steps[0][1].makes_array:
+        return on_whole_table(ensemble, steps[0][1]) or after_steps(steps, ensemble)
     if not steps or ensemble.has_steps or any(m.rules.labels for m in ensemble.members):
         return after_steps(steps, ensemble)
     ((_, step),) = steps
@@ -163,109 +204,20 @@ def _check_classes(members: list[FittedModel], name: str) -> None:
     if odd := next((classes for classes in known if classes != known[0]), None):
         raise ValueError(
             f"The members of this {name} have different classes, {known[0]} and {odd}, so they "
-            "have no mean. Train each on rows of every class."
+            "cannot be added up. Train each on rows of every class, with the same labels."
         )
 
 
-def after_steps(steps: list[tuple[str, Any]], ensemble: Ensemble) -> Ensemble:
-    def extended(member: Member) -> Member:
-        later = [] if member.steps is None else member.steps.steps
-        return replace(member, steps=pipeline_of([*steps, *later]))
-
-    return ensemble.with_each(extended) if steps else ensemble
-
-
-def through(link: Link, ensemble: Ensemble) -> Ensemble:
-    """Returns the ensemble as one term, with ``link`` from its raw output to its prediction.
-
-    The links that the forests themselves record are left unchanged.
-    """
-    return replace(ensemble, terms=(Term(ensemble.members, link, range(ensemble.n_outputs)),))
-
-
-def weighted_sum(parts: Sequence[Ensemble], weights: Sequence[float], pools: bool) -> Ensemble:
-    """Returns the ensemble that adds up the ``parts``, each times its weight.
-
-    With ``pools``, parts that have the same library link are added first, and the sum goes through
-    that link. Otherwise each part goes through its link before the parts are added.
-    """
-    terms = [
-        replace(
-            term,
-            members=tuple(replace(m, forest=scaled(m.forest, weight)) for m in term.members),
-            weight=term.weight * weight,
+def _check_nesting(parts: list[Ensemble], blend: Blend, name: str) -> None:
+    is_alone = len(parts) == 1 and blend.how in ("pool", "mean")
+    if not is_alone and any(part.combiner for part in parts):
+        raise ValueError(
+            f"This {name} holds a stack that reads a member's prediction through a link, as it "
+            "does a booster's probability. Such a stack cannot be combined with other models. "
+            "Explain that stack on its own."
         )
-        for part, weight in zip(parts, weights, strict=True)
-        for term in part.terms
-    ]
-    link = terms[0].link
-    # A link that a wrapper added cannot be shared, since two such links compare equal even if their
-    # fitted parameters differ.
-    is_shared = len(terms) == len(parts) and all(
-        term.link == link and (link in LINEAR_LINKS or (pools and _has_library_link(term)))
-        for term in terms
-    )
-    return _ensemble(parts, terms, link if is_shared else None)
-
-
-def side_by_side(parts: Sequence[Ensemble]) -> Ensemble:
-    *firsts, n_outputs = np.cumsum([0, *(part.n_outputs for part in parts)]).tolist()
-    terms = [
-        replace(
-            term,
-            members=tuple(
-                replace(m, forest=among_outputs(m.forest, first, n_outputs)) for m in term.members
-            ),
-            outputs=range(first + term.outputs.start, first + term.outputs.stop),
+    if blend.how != "sum" and any(part.total_weight is not None for part in parts):
+        raise ValueError(
+            f"This {name} holds a WeightedSum whose weights are not those of a mean. Put all the "
+            "models in one WeightedSum instead."
         )
-        for part, first in zip(parts, firsts, strict=True)
-        for term in part.terms
-    ]
-    link = terms[0].link
-    if len(terms) == len(parts) > 1 and all(term.link == link for term in terms):
-        if link in _LINKS_BY_OUTPUT:
-            return _ensemble(parts, terms, link)
-        if link.kind is LinkKind.LOGISTIC:
-            return _ensemble(parts, terms, Link(LinkKind.LOGISTIC_PER_TARGET, link.slope))
-    return _ensemble(parts, terms, None)
-
-
-def with_outputs(ensemble: Ensemble, factors: Floats, offset: Floats) -> Ensemble:
-    """Returns the ensemble with its outputs multiplied by the matrix ``factors``, plus ``offset``.
-
-    Each leaf must hold every output.
-    """
-
-    def mapped(member: Member) -> Member:
-        forest, is_first = member.forest, member is ensemble.members[0]
-        base = forest.base @ factors + offset * is_first
-        return replace(member, forest=replace(forest, base=base, value=forest.value @ factors))
-
-    return through(ensemble.link, ensemble.with_each(mapped))
-
-
-def _has_library_link(term: Term) -> bool:
-    return all(member.forest.link == term.link for member in term.members)
-
-
-def _ensemble(parts: Sequence[Ensemble], terms: list[Term], shared: Link | None) -> Ensemble:
-    if shared is not None:
-        members = _joined([member for term in terms for member in term.members])
-        terms = [Term(members, shared, range(members[0].forest.n_outputs))]
-    why = next(filter(None, (part.why_no_raw_output for part in parts)), "")
-    return Ensemble(tuple(terms), why_no_raw_output=why)
-
-
-def _joined(members: list[Member]) -> tuple[Member, ...]:
-    """Joins members that read a table alike into one forest, which runs much faster than many."""
-    alike: dict[Hashable, list[list[Member]]] = {}
-    groups: list[list[Member]] = []
-    for member in members:
-        steps = () if member.steps is None else tuple(id(step) for _, step in member.steps.steps)
-        similar = alike.setdefault((steps, member.statistics, conventions(member.forest)), [])
-        if group := next((group for group in similar if group[0].rules == member.rules), None):
-            group.append(member)
-        else:
-            groups.append([member])
-            similar.append(groups[-1])
-    return tuple(replace(group[0], forest=added([m.forest for m in group])) for group in groups)

@@ -16,6 +16,7 @@ from skshap_gpu._common import Floats, Indices, class_names
 from skshap_gpu._forest._links import Link, LinkKind, Normalize, logistic
 from skshap_gpu._forest._rules import Labels
 from skshap_gpu._models._ensemble import Ensemble
+from skshap_gpu._models._unwrap import WEIGHTED_SUM, load_if_saved
 from skshap_gpu._models._wrappers._added_links import calibrated_link, followed_by, inverse_link
 
 
@@ -26,8 +27,9 @@ class Blend:
     members: Sequence[Any]
     # "pool" averages the raw outputs, "mean" the predictions, and "vote" the predicted classes.
     # With "side by side", each member gives different outputs.
-    how: Literal["pool", "mean", "vote", "side by side"] = "mean"
-    weights: Sequence[float] | None = None  # relative weights, which need not add up to 1
+    # A "sum" is a mean whose weights are taken as they are, and a "stack" ends in a linear model.
+    how: Literal["pool", "mean", "vote", "side by side", "sum", "stack"] = "mean"
+    weights: Sequence[float] | None = None  # which need not add up to 1
     # Returns the link that replaces a member's link, given the member's position and ensemble.
     member_link: Callable[[int, Ensemble], Link] | None = None
     link: Callable[[Ensemble], Link] | None = None  # returns the link for the blended ensemble
@@ -46,7 +48,7 @@ class Blend:
     @property
     def shares(self) -> list[float]:
         weights = np.ones(len(self.members)) if self.weights is None else np.array(self.weights)
-        return (weights / weights.sum()).tolist()
+        return (weights / (1 if self.how == "sum" else weights.sum())).tolist()
 
 
 def _calibrated(model: Any) -> Blend:
@@ -132,6 +134,15 @@ def _adaboost(model: Any) -> Blend:
     )
 
 
+def _stacking(model: Any) -> Blend:
+    method = "decision_function" if hasattr(model, "classes_") else "predict"
+    return Blend(model.estimators_, "stack", method=method)
+
+
+def _weighted_sum(model: Any) -> Blend:
+    return Blend(load_if_saved(model.models), "sum", list(model.weights), method=None)
+
+
 def _mean_method(model: Any) -> str:
     return "predict_proba" if hasattr(model, "classes_") else "predict"
 
@@ -174,6 +185,9 @@ _WRAPPERS = {
     "sklearn.BaggingRegressor": Wrapper(_bagging, _tree_by_default, makes_array=True),
     "sklearn.BaggingClassifier": Wrapper(_bagging, _tree_by_default, makes_array=True),
     "sklearn.AdaBoostClassifier": Wrapper(_adaboost, _tree_by_default, makes_array=True),
+    "sklearn.StackingRegressor": Wrapper(_stacking, _named),
+    "sklearn.StackingClassifier": Wrapper(_stacking, _named),
+    WEIGHTED_SUM: Wrapper(_weighted_sum, lambda model: model.models),
     "econml.MultiOutputGRF": Wrapper(
         lambda model: Blend(model.estimators_, "side by side", method=None)
     ),

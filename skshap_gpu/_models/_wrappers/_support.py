@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from skshap_gpu._common import class_names
 from skshap_gpu._models._readers import library_of, supported_library
-from skshap_gpu._models._unwrap import is_collection, is_path, is_trained, unwrap
+from skshap_gpu._models._unwrap import (
+    is_collection,
+    is_path,
+    is_stack,
+    is_trained,
+    is_weighted_sum,
+    unwrap,
+)
+from skshap_gpu._models._wrappers._final_estimators import check_stack
 from skshap_gpu._models._wrappers._kinds import wrapper_of
 
 _ONE_MEMBER = "Explain one fitted member instead, such as model.estimators_[0]."
-_STACKING = (
-    "its final estimator reads the members' predictions, so it is no sum of trees on the columns "
-    f"of X. {_ONE_MEMBER}"
-)
 _CHAIN = "each member reads the predictions of those before it. Use a MultiOutput wrapper instead."
 _CUML = "its trees are read through treelite. Pass model.as_treelite()."
 _REFUSALS = {
     "sklearn.AdaBoostRegressor": f"it predicts the median of its trees, not a sum. {_ONE_MEMBER}",
-    "sklearn.StackingClassifier": _STACKING,
-    "sklearn.StackingRegressor": _STACKING,
     "sklearn.ClassifierChain": _CHAIN,
     "sklearn.RegressorChain": _CHAIN,
     "sklearn.OneVsOneClassifier": f"it counts votes, which are no sum of trees. {_ONE_MEMBER}",
@@ -52,6 +58,10 @@ def check_explainable(estimator: Any) -> None:
             f"{name} with hard voting cannot be explained: a majority is no sum of trees. Use "
             f'voting="soft". Or: {_ONE_MEMBER}'
         )
+    if is_stack(model):
+        check_stack(model)
+    if is_weighted_sum(model):
+        _check_weights(model)
     if not (members := list(wrapper.given(model))):
         raise ValueError(f"This {name} holds no models. Give it at least one.")
     for member in members:
@@ -73,6 +83,24 @@ def tree_models(estimator: Any) -> Iterator[Any]:
             yield from tree_models(member)
 
 
+def _check_weights(model: Any) -> None:
+    models, weights = model.models, np.asarray(model.weights, object)
+    if not isinstance(models, list | tuple):
+        raise TypeError(
+            f"WeightedSum takes a list of fitted models; got {type(models).__name__}. Write it as "
+            "in WeightedSum([new, old], [1, -1])."
+        )
+    if weights.shape != (len(models),) or not all(
+        isinstance(weight, Real) and math.isfinite(weight) for weight in weights
+    ):
+        raise ValueError(
+            f"WeightedSum needs one finite number for each of its {len(models)} models; got "
+            f"weights={model.weights!r}."
+        )
+    if models and not any(weights):
+        raise ValueError("Every weight of this WeightedSum is zero. Give some model a weight.")
+
+
 def _is_one_tree(model: Any) -> bool:
     return "sklearn.DecisionTreeClassifier" in class_names(unwrap(model)[1])
 
@@ -89,6 +117,6 @@ def _check_member(member: Any, owner: str, must_be_fitted: bool) -> None:
         ) from None
     if must_be_fitted and not is_trained(member):
         raise ValueError(
-            f"A {owner} stands for the mean of fitted models, but its {type(member).__name__} is "
-            "not fitted. Train each first, or pass one unfitted model."
+            f"A {owner} combines fitted models, but its {type(member).__name__} is not fitted. "
+            "Train each first, or pass one unfitted model."
         )
