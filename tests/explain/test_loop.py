@@ -22,12 +22,14 @@ def watch(rows):
 
 @pytest.mark.parametrize("method", ["transform", "shap_interaction_values", "top_features"])
 @pytest.mark.parametrize("batch_size", ["auto", 64])
-@pytest.mark.parametrize("model_output", ["raw", "probability"])
-def test_steps_see_each_row_once_however_many_parts(method, batch_size, model_output, device):
+@pytest.mark.parametrize("link_method", [None, "rescale", "exact"])
+def test_steps_see_each_row_once_however_many_parts(method, batch_size, link_method, device):
     model = make_pipeline(FunctionTransformer(watch), small_model("lightgbm", "Classifier"))
-    settings = {"background": X[:3], "model_output": model_output, "batch_size": batch_size}
+    settings = {"background": X[:3], "batch_size": batch_size}
+    if link_method:
+        settings |= {"model_output": "probability", "link_method": link_method}
     shap = ShapTransformer(model.fit(X, y > 0), device=device, **settings).fit(X)
-    tuned(shap, Tuning(table_bytes=0, part_bytes=1))
+    tuned(shap, Tuning(table_bytes=0, part_bytes=1, game_part_work=1))
     assert len(shap._explainer.plan(Runtime(device, 1)).parts) > 1
     SEEN.clear()
     getattr(shap, method)(X)

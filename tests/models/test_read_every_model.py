@@ -62,10 +62,10 @@ def test_a_subclass_is_read_like_its_base():
 
 
 @pytest.mark.parametrize("thing", [Ridge(), AdaBoostRegressor(), None, "forest", np.zeros(2)])
-def test_an_unknown_model_gets_the_list_of_known_ones(thing):
+def test_an_unknown_model_is_told_what_to_pass(thing):
     assert library_of(thing) is None
     assert not is_fitted(thing)
-    with pytest.raises(TypeError, match=r"XGBClassifier.*LGBMRegressor.*IsolationForest"):
+    with pytest.raises(TypeError, match=r"not a supported tree model: .*(XGBoost|a table)"):
         supported_library(thing)
 
 

@@ -47,7 +47,8 @@ def test_it_gives_the_values_of_its_source(units):
         values = explainer.shap_values(X, tree_limit=limit)
         np.testing.assert_allclose(values, expected.shap_values(X, tree_limit=limit), atol=1e-6)
         explainer = pickle.loads(pickle.dumps(explainer))
-    transformer = ShapTransformer(written(MODEL), background=background, model_output=units)
+    options = {"background": background, "model_output": units, "link_method": "rescale"}
+    transformer = ShapTransformer(written(MODEL), **options)
     np.testing.assert_allclose(transformer.fit_transform(X), expected.shap_values(X), atol=1e-6)
 
 
