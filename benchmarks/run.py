@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import backgrounds
+import devices
 import effects
 import engines
 import exact
@@ -30,6 +31,7 @@ from skshap_gpu._machine._resources import count_threads
 _MODULES = (
     first_calls,
     engines,
+    devices,
     backgrounds,
     exact,
     sampled,

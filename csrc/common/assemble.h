@@ -6,11 +6,13 @@
 // One output column before scaling.
 template <class BySlot>
 INLINE Floats column_sum(const Assembly& assembly, Word column, const BySlot& sums) {
-  Floats total{};
+  Floats total{}, joined{};
   const Size end = assembly.column_starts[column + 1];
   for (Size i = assembly.column_starts[column]; i < end; ++i) {
     const Addend addend = assembly.addends[i];
-    total = multiply_add(splat(addend.factor), sums[addend.slot], total);
+    joined = joined + sums[addend.slot];
+    if (addend.factor == 0) continue;
+    total = multiply_add(splat(addend.factor), joined, total), joined = Floats{};
   }
   return total;
 }

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/helpers.h"
 #include "common/span.h"
 
 // A 2-D array, held for as long as this object lives.
@@ -262,6 +263,10 @@ PyObject* bound(PyObject*, PyObject* arguments) {
 
 // An entry in a module's list of methods. Other Python threads run while the function does.
 #define BIND(function) {#function, bound<function>, METH_VARARGS, nullptr}
+
+// Makes this module share another's helpers, whose address that module's helpers_address gave.
+inline Size helpers_address() { return reinterpret_cast<uintptr_t>(Helpers::shared()); }
+inline void use_helpers(Size address) { Helpers::shared() = reinterpret_cast<Helpers*>(address); }
 
 // For a module's slots. Nothing here relies on the interpreter's lock.
 #ifdef Py_GIL_DISABLED

@@ -82,17 +82,3 @@ INLINE Doubles by_lane(Doubles x, Function function) {
   return function(x);
 #endif
 }
-
-// Adds up all of the tile's lanes, always in the same order.
-INLINE double sum_over_tile(Doubles x) {
-#if VECTOR_BYTES
-  double sum = 0;
-  EACH(lane, kDoubleLanes) sum += x[lane];
-  return sum;
-#else
-#ifdef __CUDACC__
-  EACH(i, 5) x += __shfl_xor_sync(~0u, x, 1 << i);
-#endif
-  return x;
-#endif
-}

@@ -93,20 +93,33 @@ INLINE Interleaved<To> view_as(Interleaved<From> array) {
   return {reinterpret_cast<To*>(array.first - thread_in_tile()) + thread_in_tile()};
 }
 
-// Adds up all of the tile's lanes, always in the same order.
-INLINE float sum_over_tile(const Floats& x) {
-  FloatPart merged = x.part[0];
-  EACH(i, kParts - 1) merged += x.part[i + 1];
-#if VECTOR_BYTES
-  using Quad = float __attribute__((vector_size(16)));
-  Quad quads[kPartLanes / 4];
-  memcpy(quads, &merged, sizeof merged);
-  EACH(i, kPartLanes / 4 - 1) quads[0] += quads[i + 1];
-  return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
-#else
+// The parts in which a tile's threads hold one float for each thread of a GPU's warp.
+constexpr int kWarpParts = kWarpThreads / (kTileThreads * kPartLanes);
+
+// Adds up `Count` floats, one in each thread of a warp or else side by side in `parts`. Every
+// engine adds the upper half to the lower until one is left, so they all round alike.
+template <int Count>
+INLINE float sum_by_halves(const FloatPart* parts) {
 #ifdef __CUDACC__
-  EACH(i, 5) merged += __shfl_xor_sync(~0u, merged, 1 << i);
+  float sum = parts[0];
+  UNROLL for (int half = Count / 2; half; half /= 2) sum += __shfl_xor_sync(~0u, sum, half);
+  return sum;
+#else
+#if VECTOR_BYTES
+  using Piece = float __attribute__((vector_size(16)));
+#else
+  using Piece = float;
 #endif
-  return merged;
+  constexpr int kPieces = Count * sizeof(float) / sizeof(Piece);
+  Piece pieces[kPieces];
+  memcpy(pieces, parts, sizeof pieces);
+  UNROLL for (int half = kPieces / 2; half; half /= 2) {
+    EACH(i, half) pieces[i] += pieces[i + half];
+  }
+#if VECTOR_BYTES
+  return (pieces[0][0] + pieces[0][2]) + (pieces[0][1] + pieces[0][3]);
+#else
+  return pieces[0];
+#endif
 #endif
 }

@@ -5,7 +5,7 @@
 // scalar: the form that a CUDA thread uses, and that any C++ compiler can build.
 //
 // Every fused multiply-add is written out and the compilers are told to add none of their own,
-// so a row gets the same bits in whichever lane it sits.
+// so a row gets the same bits in whichever lane it sits, on any engine that can fuse.
 #pragma once
 
 #ifdef __CUDACC__
@@ -18,6 +18,8 @@
 #define NO_UNROLL
 #if VECTOR_BYTES > 16
 #include <immintrin.h>
+#elif VECTOR_BYTES && defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 #if defined(__GNUC__) || defined(__clang__)  // clang-cl defines only the second
 #define INLINE inline __attribute__((always_inline))
@@ -156,6 +158,13 @@ INLINE Mask has_bit(const Words& words, const Words& bit) {
   return ((words >> bit) & splat(1u)) == splat(1u);
 }
 
+// Whether multiply_add rounds only once, as a GPU does.
+#if defined(__CUDACC__) || VECTOR_BYTES > 16 || (VECTOR_BYTES && defined(__aarch64__))
+inline constexpr bool kFuses = true;
+#else
+inline constexpr bool kFuses = false;
+#endif
+
 INLINE FloatPart multiply_add(FloatPart a, FloatPart b, FloatPart c) {
 #if defined(__CUDACC__)
   return __fmaf_rn(a, b, c);
@@ -163,6 +172,8 @@ INLINE FloatPart multiply_add(FloatPart a, FloatPart b, FloatPart c) {
   return _mm512_fmadd_ps(a, b, c);
 #elif VECTOR_BYTES == 32
   return _mm256_fmadd_ps(a, b, c);
+#elif VECTOR_BYTES && defined(__aarch64__)
+  return FloatPart(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));
 #else
   return a * b + c;
 #endif

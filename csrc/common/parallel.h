@@ -1,4 +1,4 @@
-// Shares independent tasks among threads that last for one call.
+// Shares independent tasks among the calling thread and some helpers.
 #pragma once
 
 #include <exception>
@@ -30,7 +30,7 @@ inline void in_parallel(Size count, int n_threads, const std::function<void(Size
 // about as long as visiting n_nodes(item) nodes of a tree.
 inline void in_parallel_runs(Size count, int n_threads, const std::function<Size(Size)>& n_nodes,
                              const std::function<void(Size, Size)>& task) {
-  constexpr Size kLeastNodes = 8192;  // fewer take no longer than starting a thread
+  constexpr Size kLeastNodes = 8192;  // fewer take no longer than waking a helper
   constexpr Size kRunsPerThread = 4;  // which evens out the threads' finishing times
   Size total = 0;
   for (Size item = 0; item < count; ++item) total += n_nodes(item);

@@ -110,6 +110,7 @@ struct alignas(32) PausedStep {
 
 // ---- From slots to output columns ----
 
+// A factor of zero joins the slot to the next addend's: their sum gets that addend's factor.
 struct Addend {
   Word slot;
   float factor;

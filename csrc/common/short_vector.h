@@ -35,11 +35,7 @@ struct ShortVector {
       return b;
     }
     friend INLINE Type operator/(float a, Type b) {
-#ifdef __CUDACC__
-      EACH(i, Count) b[i] = __fdividef(a, b[i]);  // within two units in the last place
-#else
       EACH(i, Count) b[i] = a / b[i];
-#endif
       return b;
     }
   };

@@ -1,24 +1,14 @@
-// Threads that share one call's short tasks, such as laying out trees or copying a GPU's batches.
+// One call's share of the helpers, for its tasks: laying out trees, explaining rows or copying.
 //
-// Python's threads spend longer passing the interpreter's lock around than such a task takes, and
-// one thread copies far more slowly than a GPU transfers. Between copies the pool maps the pages of
+// One thread copies far more slowly than a GPU transfers. Between copies the pool maps the pages of
 // the fresh output array, which would otherwise cost more than filling them.
 #pragma once
 
-#include <algorithm>
-#include <atomic>
-#include <chrono>
 #include <cstdint>
 #include <cstring>
 #include <functional>
-#include <memory>
-#include <system_error>
-#include <thread>
-#include <vector>
 
-#if defined(__SSE2__) || defined(_M_X64)
-#include <emmintrin.h>
-#endif
+#include "common/helpers.h"
 
 class ThreadPool {
  public:
@@ -26,13 +16,14 @@ class ThreadPool {
 
   // The calling thread is one of the `n_threads`.
   ThreadPool(int n_threads, char* output, size_t output_size)
-      : board(std::make_shared<Board>(reinterpret_cast<uintptr_t>(output), output_size)) {
-    spawn(board, 1, n_threads - 1);
+      : board(std::make_shared<Board>(reinterpret_cast<uintptr_t>(output), output_size)),
+        n_helpers(n_threads - 1) {
+    if (n_helpers > 0) Helpers::shared()->open(board, n_helpers);
   }
 
-  // The helpers end by themselves a moment later. Joining them would take a millisecond.
   ~ThreadPool() {
     board->is_stopped = true;
+    if (n_helpers > 0) Helpers::shared()->close(board, n_helpers);
     while (board->n_mapping) wait_a_moment();
   }
 
@@ -58,17 +49,26 @@ class ThreadPool {
     board->unfinished = count;
     board->unclaimed = count;
     while (take_task(*board)) continue;
-    while (board->unfinished) wait_a_moment();
+    for (const auto since = Clock::now(); board->unfinished;) wait_patiently(since);
     if (board->lacks_memory.exchange(false)) throw std::bad_alloc();
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   // What the threads share. It lasts as long as any of them.
-  struct Board {
+  struct Board : Job {
     Board(uintptr_t start, size_t size)
         : output_start(start), output_end(start + size), is_mapped(pages_before(output_end)) {}
+
+    void help() override {
+      has_helper = true;
+      for (auto last_busy = Clock::now(); !is_stopped;) {
+        if (take_task(*this) || map_page(*this)) {
+          last_busy = Clock::now();
+        } else {
+          wait_patiently(last_busy);
+        }
+      }
+    }
 
     size_t pages_before(uintptr_t end) const {
       return (end + kPage - 1) / kPage - output_start / kPage;
@@ -82,39 +82,10 @@ class ThreadPool {
     std::atomic<bool> has_helper{false}, lacks_memory{false}, is_stopped{false};
   };
 
-  // Each helper starts two more, so that the caller pays for only one.
-  static void spawn(const std::shared_ptr<Board>& board, int number, int last) {
-    if (number > last || board->is_stopped) return;
-    try {
-      std::thread([=] {
-        spawn(board, 2 * number, last);
-        spawn(board, 2 * number + 1, last);
-        help(*board);
-      }).detach();
-    } catch (const std::exception&) {
-      // Fewer threads do the same work.
-    }
-  }
-
-  static void help(Board& board) {
-    board.has_helper = true;
-    for (auto last_busy = Clock::now(); !board.is_stopped;) {
-      if (take_task(board) || map_page(board)) {
-        last_busy = Clock::now();
-      } else if (Clock::now() - last_busy < std::chrono::milliseconds(1)) {
-        wait_a_moment();  // the next copy usually comes sooner than a sleeper wakes
-      } else {
-        std::this_thread::sleep_for(std::chrono::microseconds(100));
-      }
-    }
-  }
-
-  // Pausing leaves the core to its other thread, which may be the caller.
-  static void wait_a_moment() {
-#if defined(__SSE2__) || defined(_M_X64)
-    for (int i = 0; i < 100; ++i) _mm_pause();
-#endif
-    std::this_thread::yield();
+  // The next task usually comes sooner than a sleeper wakes. After a while it is better to sleep.
+  static void wait_patiently(Clock::time_point since) {
+    if (Clock::now() - since < std::chrono::milliseconds(1)) return wait_a_moment();
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
 
   static bool take_task(Board& board) {
@@ -147,5 +118,6 @@ class ThreadPool {
   }
 
   const std::shared_ptr<Board> board;
+  const int n_helpers;
   size_t n_mapped = 0;  // of the first pages, as far as the caller has seen
 };

@@ -78,7 +78,7 @@ struct Tile {
     edges[2] = without(decision.on_path, first);
   }
 
-  // sums[slot] += a b
+  // sums[slot] += a b. This is not fused, since an atomic add cannot be.
   INLINE void credit(Word slot, const Floats& a, const Floats& b) const {
 #if defined(__CUDACC__) && !SHARED_SUMS
     // No other thread touches these sums, so the order is fixed. An atomic add is used because,
@@ -92,7 +92,7 @@ struct Tile {
     EACH(i, kParts) atomicAdd(&sums[slot].part[i], amount.part[i]);
 #endif
 #else
-    sums[slot] = multiply_add(a, b, sums[slot]);
+    sums[slot] = sums[slot] + a * b;
 #endif
   }
 };

@@ -5,11 +5,9 @@
 #include <memory>
 #include <stdexcept>
 
-#if defined(__SSE2__) || defined(_M_X64)
-#include <xmmintrin.h>
-#endif
-
 #include "common/assemble.h"
+#include "common/parallel.h"
+#include "cpu/flush_to_zero.h"
 #include "cpu/records.h"
 #include "cpu/workspace.h"
 #include "methods/background_walk/walk.h"
@@ -21,21 +19,6 @@
 #include "methods/prediction/walk.h"
 #include "methods/tables/cpu.h"
 #include "methods/tables/cpu_few_rows.h"
-
-// The chance of reaching a deep split underflows, and x86 is very slow on denormal numbers.
-// Results are flushed but inputs are not, so comparisons with thresholds stay exact.
-class FlushToZero {
-#if defined(__SSE2__) || defined(_M_X64)
-  const unsigned previous = _mm_getcsr();
-
- public:
-  FlushToZero() { _mm_setcsr(previous | _MM_FLUSH_ZERO_ON); }
-  ~FlushToZero() { _mm_setcsr(previous); }
-#else
- public:
-  FlushToZero() {}
-#endif
-};
 
 using ChunkWalk = void (*)(const PathWalk&, const Tile&, const Chunk&);
 
@@ -65,51 +48,41 @@ inline ChunkWalk choose_path_walk(const PathWalk& method) {
   throw std::invalid_argument("no walk was compiled for this many points and outputs");
 }
 
-// Calls walk_chunk(tile, chunk) for each chunk, with the chunk's slots cleared.
-template <class WalkChunk>
-void walk_chunks(const Walk& walk, const Workspace& workspace, Floats* sums, WalkChunk walk_chunk) {
+// Takes the rows that `workspace` has loaded through some chunks of the program's walk.
+inline void walk_tile(const Program& program, Span<const Chunk> chunks, const Workspace& workspace,
+                      const Rows& rows, Size first_row, Floats* sums) {
   const FlushToZero flush;
-  for (const Chunk* chunk = walk.chunks; chunk < walk.chunks + walk.n_chunks; ++chunk) {
-    const Tile tile = workspace.tile(sums + chunk->first_slot);
-    tile.start(*chunk);
-    walk_chunk(tile, *chunk);
-  }
-}
-
-// Takes the rows that `workspace` has loaded through the program's walk.
-inline void walk_tile(const Program& program, const Workspace& workspace, const Rows& rows,
-                      Size first_row, Floats* sums) {
+  const auto for_each_chunk = [&](auto walk_chunk) {
+    for (const Chunk& chunk : chunks) {
+      const Tile tile = workspace.tile(sums + chunk.first_slot);
+      tile.start(chunk);
+      walk_chunk(tile, chunk);
+    }
+  };
   if (const PathWalk* method = program.path_walk) {
     const ChunkWalk walk_chunk = choose_path_walk(*method);
-    walk_chunks(method->walk, workspace, sums,
-                [&](const Tile& tile, const Chunk& chunk) { walk_chunk(*method, tile, chunk); });
+    for_each_chunk([&](const Tile& tile, const Chunk& chunk) { walk_chunk(*method, tile, chunk); });
   }
   if (const BackgroundWalk* method = program.background_walk) {
-    walk_chunks(method->walk, workspace, sums, [&](const Tile& tile, const Chunk& chunk) {
-      walk_background(*method, tile, chunk);
-    });
+    for_each_chunk(
+        [&](const Tile& tile, const Chunk& chunk) { walk_background(*method, tile, chunk); });
   }
   if (const Descent* method = program.descent) {
-    const FlushToZero flush;
     const auto run = method->first_partners ? descend_tile<true> : descend_tile<false>;
-    run(*method, workspace.tile(sums), rows, first_row);
+    run(*method, chunks, workspace.tile(sums), rows, first_row);
   }
   if (const Cubes* method = program.cubes) {
-    const FlushToZero flush;
-    play_tile(*method, workspace.tile(sums), rows, first_row);
+    play_tile(*method, chunks, workspace.tile(sums), rows, first_row);
   }
   if (const Chains* method = program.chains) {
-    const FlushToZero flush;
-    play_tile(*method, workspace.tile(sums), rows, first_row);
+    play_tile(*method, chunks, workspace.tile(sums), rows, first_row);
   }
   if (const Curves* shared_method = program.curves) {
     const Curves method = *shared_method;  // a local, which no store can alias
-    walk_chunks(method.walk, workspace, sums,
-                [&](const Tile& tile, const Chunk&) { CurveWalker(method, tile).run(); });
+    for_each_chunk([&](const Tile& tile, const Chunk&) { CurveWalker(method, tile).run(); });
   }
   if (const Prediction* method = program.prediction) {
-    walk_chunks(method->walk, workspace, sums,
-                [&](const Tile& tile, const Chunk& chunk) { predict(*method, tile, chunk); });
+    for_each_chunk([&](const Tile& tile, const Chunk& chunk) { predict(*method, tile, chunk); });
   }
 }
 
@@ -132,6 +105,7 @@ template <class Number>
 void assemble(const Assembly& assembly, const TileSums& sums, Size n_rows, Number* output,
               const double* weights) {
   constexpr int kStripColumns = 16;
+  const FlushToZero flush;
   if (!weights) std::fill_n(output, n_rows * assembly.n_columns, Number(0));
   for (Word next = 0; next < assembly.n_columns;) {
     PerRow<float> strip[kStripColumns];
@@ -201,23 +175,75 @@ class TableSums {
   const std::unique_ptr<Floats[]> sums;
 };
 
+inline Size count_walked_slots(const Program& program) {
+  return program.assembly.n_slots - (program.tables ? program.tables->n_folded_slots : 0);
+}
+
+// If `walked` is not null, it has the walk's sums for each tile of the rows already.
 template <class Number>
-void explain(const Program& program, const Rows& rows, Number* output, const double* weights) {
-  if (!rows.count) return;
+void explain_on_one_thread(const Program& program, const Rows& rows, const Floats* walked,
+                           Number* output, const double* weights) {
   const Assembly& assembly = program.assembly;
-  const Walk* walk = walk_of(program);
+  const Walk* walk = walked ? nullptr : walk_of(program);
+  const Size n_walked = count_walked_slots(program);
   const auto tables = program.tables ? std::make_unique<TableSums>(program, rows.count) : nullptr;
   const auto workspace = walk ? std::make_unique<Workspace>(program.encoding, *walk) : nullptr;
-  const std::unique_ptr<Floats[]> walked(
-      new Floats[assembly.n_slots - (tables ? tables->n_slots : 0)]);
+  const std::unique_ptr<Floats[]> own(new Floats[walk ? n_walked : 0]);
   for (Size row = 0; row < rows.count; row += kLanes) {
     if (walk) {
       workspace->load(rows, row);
-      walk_tile(program, *workspace, rows, row, walked.get());
+      walk_tile(program, {walk->chunks, walk->n_chunks}, *workspace, rows, row, own.get());
     }
+    const Floats* const of_tile = walked ? walked + row / kLanes * n_walked : own.get();
     const TileSums sums =
-        tables ? tables->for_tile(rows, row, walked.get()) : TileSums{nullptr, 0, 0, walked.get()};
+        tables ? tables->for_tile(rows, row, of_tile) : TileSums{nullptr, 0, 0, of_tile};
     assemble(assembly, sums, std::min<Size>(kLanes, rows.count - row),
              output + row * assembly.n_columns, weights ? weights + row : nullptr);
   }
+}
+
+// Several tasks for each thread even out the threads' finishing times.
+constexpr Size kTasksPerThread = 4;
+
+// Shares out the chunks of trees, if the rows' tiles are too few to keep the threads busy. Returns
+// the walk's sums for each tile, or null if it is better to share out the rows.
+inline std::unique_ptr<Floats[]> walk_by_chunks(const Program& program, const Rows& rows,
+                                                int n_threads) {
+  constexpr Size kMostBytes = 1 << 26;
+  const Walk* const walk = walk_of(program);
+  const Size n_tiles = (rows.count + kLanes - 1) / kLanes, n_slots = count_walked_slots(program);
+  const bool fits = n_tiles == 1 || n_tiles * n_slots * sizeof(Floats) <= kMostBytes;
+  if (!walk || n_threads == 1 || n_tiles >= kTasksPerThread * n_threads || !fits) return nullptr;
+  const Size n_runs = std::min<Size>(walk->n_chunks, 1 + kTasksPerThread * n_threads / n_tiles);
+  std::unique_ptr<Floats[]> sums(new Floats[n_tiles * n_slots]);
+  in_parallel(n_runs * n_tiles, n_threads, [&](Size task) {
+    const Size run = task / n_tiles, tile = task % n_tiles;
+    const Span<const Chunk> chunks{walk->chunks, walk->n_chunks};
+    Workspace workspace(program.encoding, *walk);
+    workspace.load(rows, tile * kLanes);
+    walk_tile(program, chunks.slice(chunks.size * run / n_runs, chunks.size * (run + 1) / n_runs),
+              workspace, rows, tile * kLanes, &sums[tile * n_slots]);
+  });
+  return sums;
+}
+
+template <class Number>
+void explain(const Program& program, const Rows& rows, Number* output, const double* weights,
+             int n_threads) {
+  if (!rows.count) return;
+  const std::unique_ptr<Floats[]> walked = walk_by_chunks(program, rows, n_threads);
+  // Tables are fetched once for each task, so without a walk each thread gets a single task.
+  const Size n_tasks =
+      n_threads > 1 && walk_of(program) && !walked ? kTasksPerThread * n_threads : n_threads;
+  const Size step = (1 + (rows.count - 1) / (n_tasks * kLanes)) * kLanes;
+  in_parallel((rows.count + step - 1) / step, n_threads, [&](Size task) {
+    const Size first = task * step;
+    Rows some = rows;
+    some.data += (long long)first * rows.row_stride,
+        some.count = std::min(step, rows.count - first);
+    const Floats* const own =
+        walked ? &walked[first / kLanes * count_walked_slots(program)] : nullptr;
+    explain_on_one_thread(program, some, own, output + first * program.assembly.n_columns,
+                          weights ? weights + first : nullptr);
+  });
 }

@@ -40,7 +40,7 @@ const double* weights_of(const Rows& rows, Span<const double> weights) {
 }
 
 void explain_rows(const Program& program, const Matrix& input, bool only_used_features,
-                  const Output& output, Span<const double> weights) {
+                  const Output& output, Span<const double> weights, int n_threads) {
   const Rows rows = parse_rows(program.encoding, input, only_used_features);
   output.require_shape(rows.count, program.assembly.n_columns);
   const Descent* descent = program.descent;
@@ -55,7 +55,7 @@ void explain_rows(const Program& program, const Matrix& input, bool only_used_fe
     require_numbers(chains->first_pick, 3), require_numbers(chains->first_draw, 2);
   }
   const double* by_row = weights_of(rows, weights);
-  output.with_numbers([&](auto* numbers) { explain(program, rows, numbers, by_row); });
+  output.with_numbers([&](auto* numbers) { explain(program, rows, numbers, by_row, n_threads); });
 }
 
 void order_rows(const Program& program, const Matrix& input, bool only_used_features,
@@ -112,6 +112,7 @@ PyObject* py_wide_instruction_sets(PyObject*, PyObject*) {
 }
 
 PyMethodDef methods[] = {
+    BIND(use_helpers),
     BIND(explain_rows),
     BIND(order_rows),
     BIND(encode_background),
@@ -126,7 +127,10 @@ PyMethodDef methods[] = {
     {},
 };
 
-int add_constants(PyObject* module) { return PyModule_AddIntConstant(module, "TILE_ROWS", kLanes); }
+int add_constants(PyObject* module) {
+  if (PyModule_AddIntConstant(module, "FUSES", kFuses) < 0) return -1;
+  return PyModule_AddIntConstant(module, "TILE_ROWS", kLanes);
+}
 
 PyModuleDef_Slot slots[] = {{Py_mod_exec, reinterpret_cast<void*>(add_constants)}, FREE_THREADED{}};
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "cpu", nullptr, 0, methods, slots, {}, {}, {}};

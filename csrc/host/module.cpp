@@ -235,6 +235,31 @@ PyObject* py_read_ubjson(PyObject*, PyObject* arguments) {
   return document.release();
 }
 
+// Calls work(i) for each i below `count`. An error or Ctrl-C drops the remaining calls, and is
+// raised once every thread has stopped.
+PyObject* py_share_out(PyObject*, PyObject* arguments) {
+  long long count;
+  int n_threads;
+  PyObject *work, *error[3] = {};
+  if (!PyArg_ParseTuple(arguments, "LiO", &count, &n_threads, &work)) return nullptr;
+  std::atomic<long long> next{0};
+  std::atomic<bool> has_failed{false};
+  const auto serve = [&](int64_t) {
+    if (has_failed || next >= count) return;
+    const PyGILState_STATE state = PyGILState_Ensure();
+    for (long long task; !has_failed && (task = next++) < count;) {
+      if (Owned(PyObject_CallFunction(work, "L", task))) continue;
+      has_failed.exchange(true) ? PyErr_Clear() : PyErr_Fetch(error, error + 1, error + 2);
+    }
+    PyGILState_Release(state);
+  };
+  if (!run_unlocked([&] { ThreadPool(n_threads, nullptr, 0).share(n_threads, serve); })) {
+    return nullptr;
+  }
+  if (has_failed) PyErr_Restore(error[0], error[1], error[2]);
+  return has_failed ? nullptr : Py_BuildValue("");
+}
+
 PyObject* py_address_of(PyObject*, PyObject* array) {
   Py_buffer view;
   if (PyObject_GetBuffer(array, &view, PyBUF_STRIDES) < 0) return nullptr;
@@ -244,6 +269,7 @@ PyObject* py_address_of(PyObject*, PyObject* array) {
 
 PyMethodDef methods[] = {
     {"address_of", py_address_of, METH_O, "address_of(array) -> the address of its first cell"},
+    {"share_out", py_share_out, METH_VARARGS, "share_out(count, n_threads, work)"},
     {"start_pool", py_start_pool, METH_VARARGS, "start_pool(n_threads, output or None) -> pool"},
     {"concatenate", py_concatenate, METH_VARARGS,
      "concatenate(pool, pieces, target) -> {piece: the rows that its memo could not read}"},
@@ -254,6 +280,7 @@ PyMethodDef methods[] = {
     {"find_ranks", py_find_ranks, METH_VARARGS, "find_ranks(pool, index, inputs, ranks)"},
     {"read_ubjson", py_read_ubjson, METH_VARARGS,
      "read_ubjson(data, make_array, table_key) -> document"},
+    BIND(helpers_address),
     BIND(pick_columns),
     BIND(spread_columns),
     BIND(join_trees),

@@ -10,11 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from skshap_gpu._common import warn
+from skshap_gpu._engines._auto import AutoEngine, Starter
 from skshap_gpu._engines._engine import CpuEngine, Engine, Runtime
+from skshap_gpu._machine._native import cpu_module
 
 _GPU_NAME = re.compile(r"cuda(?::(\d+))?")
 _NO_DRIVER, _NO_DEVICE = 35, 100  # CUDA's error codes
@@ -26,6 +28,7 @@ _DRIVER_FILES = (
 )
 
 _processes_that_started: set[int] = set()
+_running_processes: set[int] = set()  # in which CUDA has finished starting
 
 
 @dataclass(frozen=True)
@@ -56,12 +59,31 @@ def parse_device(device: Any) -> tuple[int | None, ...]:
 
 def start(runtime: Runtime, meanwhile: Callable[[], object] | None = None) -> Runtime:
     """Gives the runtime its engine. ``meanwhile`` is work that may be done while a GPU starts."""
-    runtime.started = choose_engine(runtime.device, meanwhile)
+    if isinstance(runtime.device, str) and runtime.device == "auto" and _has_the_bits_of_a_gpu():
+        runtime.started = _auto_engine(os.getpid())
+    else:  # a CPU that rounds differently leaves every call to the GPU, for the same bits in all
+        runtime.started = choose_engine(runtime.device, meanwhile)
     return runtime
 
 
+def _has_the_bits_of_a_gpu() -> bool:
+    return bool(cpu_module().FUSES)
+
+
+@cache
+def _auto_engine(process: int) -> Engine:
+    if importlib.util.find_spec("cupy") is None:
+        return CpuEngine()
+    return AutoEngine(
+        Starter(partial(choose_engine, "auto"), lambda: process in _running_processes)
+    )
+
+
 def choose_engine(device: Any, meanwhile: Callable[[], object] | None = None) -> Engine:
-    """Starting CUDA takes a process a third of a second, in which ``meanwhile`` is called."""
+    """Returns the engine of the ``device``, where "auto" stands for any GPU that works.
+
+    Starting CUDA takes a process a third of a second, in which ``meanwhile`` is called.
+    """
     if isinstance(device, str) and device == "cpu":
         return CpuEngine()
     if meanwhile and os.getpid() not in _processes_that_started:
@@ -108,6 +130,7 @@ def _start_engine(devices: tuple[int, ...]) -> Engine:
 
     for device in devices:
         _create_context(device, os.getpid())
+    _running_processes.add(os.getpid())
     return CudaEngine(devices)
 
 

@@ -9,24 +9,25 @@ from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from skshap_gpu._common import round_up
+from skshap_gpu._common import Floats, round_up
 from skshap_gpu._engines._progress import progress_bar
 from skshap_gpu._inputs._table import EncodedRows
-from skshap_gpu._layout._program import Program
+from skshap_gpu._layout._program import Program, WalkMethod
 from skshap_gpu._machine._native import cpu_module
 from skshap_gpu._machine._resources import preparing_on, preparing_threads, share_out
 from skshap_gpu._types import Verbose
 
 # In a plan's units of work, each a nanosecond or more. The most sets how soon Ctrl-C is heard.
 _MOST_BATCH_WORK = 3e7
-_LEAST_THREAD_WORK = 5e5
+_LEAST_THREAD_WORK = 3e4
 _MOST_BATCH_BYTES = 2**21
 
 
 @dataclass(slots=True)  # freezing would add a twentieth to the time for one row
 class Runtime:
-    """How one call may use the machine. Only the device can affect the result, by rounding."""
+    """How one call may use the machine, which changes its time and not its values."""
 
     device: Any
     n_threads: int
@@ -70,8 +71,12 @@ def on_the_cpu() -> Runtime:
 class Engine(Protocol):
     """Runs programs on one kind of device."""
 
-    reads_gpu_memory: bool
-    scratch_bytes: int  # the most that a temporary block should take
+    @property
+    def reads_gpu_memory(self) -> bool: ...
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The most that a temporary block should take."""
 
     def scratch(
         self, shape: tuple[int, int], dtype: np.dtype[Any], on_gpu: bool
@@ -126,37 +131,60 @@ class CpuEngine:
             self.fill(on_host, program, encoded, runtime)
             output.set(on_host)
             return
-        native, n_rows = cpu_module(), encoded.n_rows
-        n_threads, step = (1, 1) if n_rows == 1 else _divide(program, encoded, runtime)
+        self.fill_rows(range(len(output)), output, program, encoded, runtime, weights)
+
+    def fill_rows(
+        self,
+        wanted: range,
+        output: NDArray[Any],
+        program: Program,
+        encoded: EncodedRows,
+        runtime: Runtime,
+        weights: Floats | None,
+    ) -> None:
+        """Does what ``fill`` does for the ``wanted`` rows alone."""
+        native, n_rows = cpu_module(), len(wanted)
+        n_threads, step = _divide(program, n_rows, encoded.row_bytes, runtime)
+        # Where there are fewer batches than threads, native code shares out each batch in turn.
+        n_workers = n_threads if n_rows >= step * n_threads else 1
+        batch_threads = n_threads // n_workers
         packed, only_used = program.on_host, encoded.only_used_features
 
         def work(start: int) -> None:
-            stop = min(start + step, n_rows)
+            stop = min(start + step, wanted.stop)
             rows, block = encoded.read(start, stop), output[start:stop]
             if weights is None and program.methods[-1].orders_rows:
                 order, ordered = np.empty(len(rows), np.uint32), np.empty_like(block)
                 native.order_rows(packed, rows, only_used, order)
-                native.explain_rows(packed, rows[order], only_used, ordered, None)
+                native.explain_rows(packed, rows[order], only_used, ordered, None, batch_threads)
                 block[order] = ordered
             else:
                 some_weights = None if weights is None else weights[start:stop]
-                native.explain_rows(packed, rows, only_used, block, some_weights)
+                native.explain_rows(packed, rows, only_used, block, some_weights, batch_threads)
             runtime.report(stop - start)
 
-        share_out(range(0, n_rows, step), n_threads, work)
+        share_out(wanted[::step], n_workers, work)
 
 
-def _divide(program: Program, encoded: EncodedRows, runtime: Runtime) -> tuple[int, int]:
+def cpu_work(program: Program, n_rows: int) -> float:
+    """Returns the work for this many rows. A walk takes as long for one row as for a whole tile."""
+    is_walked = isinstance(program.methods[-1], WalkMethod)
+    return program.work * (round_up(n_rows, cpu_module().TILE_ROWS) if is_walked else n_rows)
+
+
+def _divide(program: Program, n_rows: int, row_bytes: float, runtime: Runtime) -> tuple[int, int]:
     """Returns the number of threads, and of rows in a batch."""
-    n_rows = encoded.n_rows
-    n_threads = max(1, min(runtime.n_threads, int(n_rows * program.work / _LEAST_THREAD_WORK)))
+    work, most_rows = cpu_work(program, n_rows), runtime.most_rows or max(1, n_rows)
+    n_threads = max(1, min(runtime.n_threads, int(work / _LEAST_THREAD_WORK)))
+    if work <= n_threads * _MOST_BATCH_WORK and n_rows * row_bytes <= _MOST_BATCH_BYTES:
+        return n_threads, most_rows
     step = min(
         _MOST_BATCH_WORK / program.work,
-        _MOST_BATCH_BYTES / encoded.row_bytes,
+        _MOST_BATCH_BYTES / row_bytes,
         # Several batches for each thread even out their finishing times.
         n_rows / (8 * n_threads) if n_threads > 1 else n_rows,
     )
     multiple = cpu_module().TILE_ROWS
     if least_rows := program.methods[-1].least_rows:
         multiple = min(least_rows, -(-n_rows // n_threads))
-    return n_threads, min(round_up(max(1, int(step)), multiple), runtime.most_rows or n_rows)
+    return n_threads, min(round_up(max(1, int(step)), multiple), most_rows)

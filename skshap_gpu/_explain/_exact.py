@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from skshap_gpu._common import cut
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._inputs._table import EncodedRows
 from skshap_gpu._layout._columns import Columns
-from skshap_gpu._layout._cubes import cube_work, lay_out_cubes
+from skshap_gpu._layout._cubes import cube_work, lay_out_cubes, with_exact_sums
 from skshap_gpu._layout._game import Game
 from skshap_gpu._layout._program import Part, Program
 from skshap_gpu._models._output import check_mixtures
@@ -79,8 +80,12 @@ class Enumerator:
             abs(values) > _LOST_IN_ROUNDING * abs(values).max(2, keepdims=True), values, 0
         )
 
+    @cached_property
+    def _rounded_game(self) -> Game:
+        return with_exact_sums(self._game)
+
     def _lay_out(self, by_player: Columns) -> list[Part]:
-        game, least_work = self._game, self._tuning.game_chunk_work
+        game, least_work = self._rounded_game, self._tuning.game_chunk_work
         runs = (step.background_rows for (step,) in self.plan(by_player.has_pairs).parts)
         return [
             Part((lay_out_cubes(game, rows, by_player, least_work),), game.scales) for rows in runs

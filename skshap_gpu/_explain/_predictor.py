@@ -31,6 +31,7 @@ _HUGE_LEAF = 1e10
 # These links change no faster than their input, or than their input times their own size.
 _GENTLE_LINKS = {*LOGISTIC_KINDS, LinkKind.SOFTMAX, LinkKind.LOG, LinkKind.LOG1P, LinkKind.SOFTPLUS}
 _GENTLE_RESOLUTION, _FINEST_RESOLUTION = 1e-6, 1e-15
+_CENTRE_STEPS = 256  # to a scale
 _LEAST_PROBABILITY_SCALE = 2.0**-32  # so that float32 holds the square of any scaled probability
 
 
@@ -148,6 +149,8 @@ class Predictor:
         # An output that comes near zero is not centred, so that its small values keep their digits.
         centres = np.where(high - low < abs(high + low) / 4, (high + low) / 2, 0)
         scales = np.ldexp(1.0, np.frexp(np.maximum(high - centres, centres - low))[1])
+        # NumPy's last digits differ between machines, and must not reach the results this way.
+        centres = np.rint(_CENTRE_STEPS * centres / scales) * (scales / _CENTRE_STEPS)
         if self.ensemble.gives_probabilities:
             scales = scales.clip(_LEAST_PROBABILITY_SCALE)
         if transform.loss is not None:
@@ -201,7 +204,7 @@ class Predictor:
 
 def encode_for(runtime: Runtime, ensemble: Ensemble, slab: Table) -> Iterator[EncodedRows]:
     """Yields each member's rows, where the engine can read them."""
-    stays = runtime.engine.reads_gpu_memory and ensemble.reads_gpu_memory
+    stays = slab.xp is not np and ensemble.reads_gpu_memory and runtime.engine.reads_gpu_memory
     return ensemble.encode(slab if stays else slab.on_host(), runtime.most_rows)
 
 

@@ -170,16 +170,14 @@ def _as_digits(game: Game, resolutions: Floats) -> tuple[NDArray[np.int32], Floa
     Each digit takes as much of what is left as a sum over all the trees has room for. So a few huge
     leaves only cost more digits, and leave the others their precision.
     """
-    model, left = game.model, game.model.nodes["values"].copy()
-    registers = np.repeat(np.append(0, model.tree_registers), np.append(1, game.trees.n_splits))
+    left, registers = game.model.nodes["values"].copy(), game.node_registers
     digits, units = list[NDArray[np.int32]](), list[Floats]()
     while True:
-        largest = np.maximum.reduceat(np.abs(left).ravel(), 2 * model.roots.astype(np.int64))
-        squares = np.bincount(model.tree_registers, largest**2, model.n_registers)
+        largest = game.largest_leaves(left)
         # The trees' roundings are independent, and each is spread evenly up to its largest.
-        if digits and (np.sqrt(squares / 3) <= resolutions).all():
+        if digits and (np.sqrt(game.sum_by_register(largest**2) / 3) <= resolutions).all():
             return np.stack(digits, axis=-1), np.stack(units, axis=-1)
-        bounds = np.bincount(model.tree_registers, largest, model.n_registers)
+        bounds = game.sum_by_register(largest)
         units.append(unit := np.ldexp(1.0, np.frexp(bounds / _DIGIT_RANGE)[1].clip(-900)))
         digit = np.rint(left / unit[registers, None])
         left -= digit * unit[registers, None]

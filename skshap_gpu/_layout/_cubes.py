@@ -25,6 +25,11 @@ _STEP_WORK, _COALITION_WORK = 8, 1.5
 _WORK_WITH_PAIRS = 3  # times that of a coalition without
 # Chunks let a few rows use many multiprocessors, but each chunk needs separate sums.
 _MOST_CHUNKS = 32
+# A GPU's warp holds one slice of a cube at a time, and goes through the trees again for each. So a
+# slice gets a few cells even if they take more than these bytes.
+_SLICE_BYTES, _LEAST_SLICE_PLAYERS = 2**15, 4
+# The sums of a cube's coefficients may be this many times as large as a sum of leaves.
+_HEADROOM = 32
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,6 +56,19 @@ class Cubes(Method):
         return len(self.players)
 
     @property
+    def slice_players(self) -> int:
+        fitting = max(_LEAST_SLICE_PLAYERS, (_SLICE_BYTES // self._cell_bytes).bit_length() - 1)
+        return min(fitting, max(0, self.n_players - constant("kMostLanePlayers")))
+
+    @property
+    def slice_bytes(self) -> int:
+        return self._cell_bytes << self.slice_players
+
+    @property
+    def _cell_bytes(self) -> int:
+        return 8 * constant("kWarpThreads") * self.model.n_registers
+
+    @property
     def padded_background(self) -> int:
         return int(self.background.shape[1])
 
@@ -59,6 +77,20 @@ def cube_work(game: Game, n_differing: Any, has_pairs: bool) -> float:
     """Returns the work for one pair of rows, if they differ in about this many players."""
     n_cells = float(np.mean(2.0**n_differing)) * game.model.n_registers
     return _STEP_WORK * game.n_steps + _COALITION_WORK * _WORK_WITH_PAIRS**has_pairs * n_cells
+
+
+def with_exact_sums(game: Game) -> Game:
+    """Rounds each register's leaves and base to a unit that float64 adds up without any error."""
+    model, nodes = game.model, game.model.nodes.copy()
+    bounds = _HEADROOM * game.sum_by_register(game.largest_leaves(nodes["values"])) + abs(
+        model.bases
+    )
+    units = np.ldexp(1.0, np.frexp(bounds)[1].clip(-900) - 53)
+    by_node = units[game.node_registers, None]
+    nodes["values"] = np.rint(nodes["values"] / by_node) * by_node
+    return replace(
+        game, model=replace(model, nodes=nodes, bases=np.rint(model.bases / units) * units)
+    )
 
 
 def lay_out_cubes(game: Game, rows: range, columns: Columns, least_chunk_work: float) -> Cubes:

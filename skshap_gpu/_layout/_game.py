@@ -42,6 +42,18 @@ class Game:
         """The input's columns of features, which anything else that a row brings comes after."""
         return int(self.background.rows.shape[1])
 
+    @property
+    def node_registers(self) -> Indices:
+        """The register that each of the model's nodes adds to. The first node adds nothing."""
+        return np.repeat(np.append(0, self.model.tree_registers), np.append(1, self.trees.n_splits))
+
+    def largest_leaves(self, leaves: Floats) -> Floats:
+        """Takes numbers as (nodes, sides), and returns the size of each tree's largest."""
+        return np.maximum.reduceat(np.abs(leaves).ravel(), 2 * self.model.roots.astype(np.int64))
+
+    def sum_by_register(self, by_tree: Floats) -> Floats:
+        return np.bincount(self.model.tree_registers, by_tree, self.model.n_registers).astype(float)
+
     @staticmethod
     def background_chunks(n_rows: int, most_chunks: float, n_slots: int) -> NDArray[Any]:
         """Returns chunks that divide this many of the background's rows evenly."""

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._common import Floats, Indices, starts_of
+from skshap_gpu._common import Floats, Indices, spread, starts_of
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._splits import Encoding
 from skshap_gpu._machine._native import Packed, Struct, host_address, record
@@ -43,8 +43,9 @@ class Method(Struct):
     sums: Sums
     work: float  # for one row, in splits
 
-    def sums_on_cpu(self) -> Sums:
-        return self.sums
+    def folded(self) -> tuple[Sums, Indices]:
+        """Returns the sums that a CPU keeps, and for each slot the sum that it is folded into."""
+        return self.sums, np.arange(len(self.sums))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -145,12 +146,28 @@ class Program:
         return self.n_slots * (4 if self.columns.has_pairs else 1)
 
     def assembly_on_gpu(self) -> Assembly:
-        return self._assembly([method.sums for method in self.methods])
+        """Each addend of a CPU becomes a run of the slots that a CPU would have folded into it. So
+        both devices add the same numbers in the same order."""
+        by_method = [method.folded() for method in self.methods]
+        starts = starts_of(np.array([len(sums) for sums, _ in by_method]))
+        sum_of = np.concatenate(
+            [into + at for (_, into), at in zip(by_method, starts, strict=False)]
+        )
+        on_cpu, counts = self._assembly_on_cpu(), np.bincount(sum_of)
+        lengths = counts[on_cpu.addends["slot"]]
+        which, place = spread(lengths)
+        addends = on_cpu.addends[which]
+        addends["slot"] = np.argsort(sum_of, kind="stable")[
+            starts_of(counts)[addends["slot"]] + place
+        ]
+        addends["factor"][place + 1 < lengths[which]] = 0
+        column_starts = starts_of(lengths)[on_cpu.column_starts]
+        return replace(on_cpu, column_starts=column_starts, addends=addends, n_slots=len(sum_of))
 
     @cached_property
     def on_host(self) -> Packed:
         """The Program of csrc/cpu/records.h."""
-        assembly = self._assembly([method.sums_on_cpu() for method in self.methods])
+        assembly = self._assembly_on_cpu()
         methods = {method.name: method.pack() for method in self.methods}
         packed = np.zeros(1, record("Program"))
         packed["encoding"] = self.encoding.pack()
@@ -161,7 +178,8 @@ class Program:
         program.pointed_to = [self.encoding, self.part, assembly, methods]
         return program
 
-    def _assembly(self, sums: list[Sums]) -> Assembly:
+    def _assembly_on_cpu(self) -> Assembly:
+        sums = [method.folded()[0] for method in self.methods]
         output, columns = np.concatenate([each.output for each in sums]), self.columns
         features = np.concatenate([each.features for each in sums], axis=1)
         slot, column, factor = columns.addends(output, *features)

@@ -48,8 +48,8 @@ class LookupTables(Method):
     def n_folded_slots(self) -> int:
         return len(self.folded_sums)
 
-    def sums_on_cpu(self) -> Sums:
-        return self.folded_sums
+    def folded(self) -> tuple[Sums, Indices]:
+        return self.folded_sums, self.folded_slots.astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -14,9 +14,11 @@ from skshap_gpu._machine._host import Records, Words
 class CpuModule(Protocol):
     """Runs the methods on the SIMD lanes of one instruction set."""
 
+    FUSES: int  # whether it has fused multiply-add, and so gives the same bits as a GPU
     TILE_ROWS: int
 
     def wide_instruction_sets(self) -> dict[str, int]: ...
+    def use_helpers(self, address: int, /) -> None: ...
 
     # Programs.
     def explain_rows(
@@ -26,6 +28,7 @@ class CpuModule(Protocol):
         only_used_features: bool,
         output: NDArray[Any],
         weights: Floats | None,
+        n_threads: int,
         /,
     ) -> None: ...
     def order_rows(

@@ -40,8 +40,10 @@ def cpu_module() -> CpuModule:
 
 
 @cache
-def _cpu_module_for(_override: str | None) -> CpuModule:
-    return load(f"._cpu_{instruction_set()}")
+def _cpu_module_for(override: str | None) -> CpuModule:
+    module: CpuModule = load(f"._cpu_{_instruction_set_for(override)}")
+    module.use_helpers(host_module().helpers_address())
+    return module
 
 
 def host_module() -> HostModule:
@@ -63,7 +65,11 @@ def instruction_sets() -> tuple[str, ...]:
 
 def instruction_set() -> str:
     """Returns the instruction set that the environment asks for, or else the best one."""
-    name = os.environ.get(_OVERRIDE) or instruction_sets()[0]
+    return _instruction_set_for(os.environ.get(_OVERRIDE))
+
+
+def _instruction_set_for(override: str | None) -> str:
+    name = override or instruction_sets()[0]
     if name not in instruction_sets():
         raise ValueError(
             f"{_OVERRIDE} is {name!r}, but this machine runs {', '.join(instruction_sets())}. "

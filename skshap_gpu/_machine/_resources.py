@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import joblib
 import numpy as np
@@ -25,7 +23,7 @@ _preparing_threads = ContextVar("preparing_threads", default=1)
 _affinity_of = getattr(os, "sched_getaffinity", None)  # which only Linux has
 
 _MOST_THREADS = 2**12  # more than any machine has, and native code counts them in an int
-_BYTES_PER_THREAD = 2**20  # copying less takes no longer than starting a thread
+_BYTES_PER_THREAD = 2**20  # copying less takes no longer than waking a helper
 
 # What a Copier reads: a 2-D array of numbers, or (memo, first row, end row) for part of a column
 # whose cells a memo of csrc/host/memo.h turns into numbers.
@@ -99,67 +97,7 @@ def share_out(tasks: Sequence[_Task], n_workers: int, work: Callable[[_Task], No
         for task in tasks:
             work(task)
     else:
-        _Crew(iter(tasks), n_workers, work).run()
-
-
-@dataclass
-class _Crew(Generic[_Task]):
-    """Works through a queue of tasks, on the calling thread and on helper threads.
-
-    Ctrl-C can interrupt ``Thread.start`` and ``Thread.join`` while the thread runs on. So each
-    helper holds a lock for as long as it may take a task, and the caller waits for those locks.
-    """
-
-    pending: Iterator[_Task]
-    n_workers: int
-    work: Callable[[_Task], None]
-    errors: list[BaseException] = field(default_factory=list)
-    helpers: list[threading.Lock] = field(default_factory=list)
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def run(self) -> None:
-        try:
-            self._serve(0)
-            self._wait_for_helpers()
-            if self.errors:
-                raise self.errors[0]
-        finally:
-            self.pending = iter(())
-            self._wait_for_helpers()
-            # The errors and the work function would keep the call's arrays alive.
-            self.errors.clear()
-            del self.work
-
-    def _wait_for_helpers(self) -> None:
-        for is_busy in self.helpers:
-            with is_busy:
-                pass
-
-    def _help(self, worker: int) -> None:
-        with (is_busy := threading.Lock()):
-            self.helpers.append(is_busy)
-            try:
-                self._serve(worker)
-            except BaseException as error:
-                self.errors.append(error)
-                self.pending = iter(())
-
-    def _serve(self, worker: int) -> None:
-        # Thread.start waits until the new thread runs. So each worker starts two more, which is
-        # quicker than the caller starting them all.
-        for child in range(2 * worker + 1, min(2 * worker + 3, self.n_workers)):
-            threading.Thread(target=self._help, args=(child,), daemon=True).start()
-        for task in self._queue():
-            self.work(task)
-
-    def _queue(self) -> Iterator[_Task]:
-        while True:
-            with self.lock:
-                try:
-                    task = next(self.pending)
-                except StopIteration:
-                    return
-            yield task
+        host_module().share_out(len(tasks), n_workers, lambda index: work(tasks[index]))
 
 
 class Copier:

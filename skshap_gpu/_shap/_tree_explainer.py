@@ -84,6 +84,7 @@ class TreeExplainer:
         values of the probability or the loss itself, as in ``ShapTransformer``.
     device : str or list, default="auto"
         "auto", "cpu", "cuda", "cuda:1" and so on, or a list of GPUs to share each call among.
+        "auto" takes whichever device will answer sooner.
     n_jobs : int, default=None
         Threads. None uses every core that the process may use, up to ``OMP_NUM_THREADS``.
 

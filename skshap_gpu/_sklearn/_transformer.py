@@ -108,6 +108,7 @@ class ShapTransformer(TransformerContract):
         Makes ``transform`` return CSR, which stores only the columns that the model can credit.
     device : str or list, default="auto"
         "auto", "cpu", "cuda", "cuda:1" and so on, or a list of GPUs to share each call among.
+        "auto" takes whichever device will answer sooner.
     n_jobs : int, default=None
         Threads. None uses every core that the process may use, up to ``OMP_NUM_THREADS``.
     batch_size : int or "auto", default="auto"

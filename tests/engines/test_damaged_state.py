@@ -172,4 +172,4 @@ def test_the_native_module_checks_its_arrays():
         (program.on_host, X, np.empty((59, 4)), "wrong shape"),
     ]:
         with pytest.raises(ValueError, match=cause):
-            explain(packed, rows, False, output, None)
+            explain(packed, rows, False, output, None, 1)

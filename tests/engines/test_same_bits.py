@@ -1,9 +1,10 @@
-"""On one device a row gets the same bits in any batch, on any number of threads."""
+"""A row gets the same bits in any batch, on any number of threads, and on either device."""
 
 from functools import partial
 
 import numpy as np
 import pytest
+from every_method import CASES, ON_ONE_MACHINE, STORED
 from forests import DESCENT, Run, changed, complete_forest, hard_rows
 from numpy.testing import assert_array_equal
 from sklearn.datasets import make_classification
@@ -12,9 +13,24 @@ from sklearn.ensemble import RandomForestClassifier
 from skshap_gpu import TreeExplainer
 from skshap_gpu._engines import _engine
 from skshap_gpu._forest._links import Link, LinkKind, logistic
+from skshap_gpu._machine._native import cpu_module
 from skshap_gpu._machine._resources import preparing_on
 
 KINDS = ["values", "interactions", "background", "long background", "probability", "softmax"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_gpus_stored_results(name, every_device):
+    if every_device == "cpu" and not cpu_module().FUSES:
+        pytest.skip("needs fused multiply-add")
+    assert_array_equal(CASES[name](every_device), np.load(STORED)[name])
+
+
+@pytest.mark.parametrize("name", ON_ONE_MACHINE)
+def test_either_device_of_one_machine(name, cupy):
+    if not cpu_module().FUSES:
+        pytest.skip("needs fused multiply-add")
+    assert_array_equal(ON_ONE_MACHINE[name]("cuda"), ON_ONE_MACHINE[name]("cpu"))
 
 
 def make_run(kind, device, tuning):
@@ -53,6 +69,8 @@ def test_any_batch(kind, background_method, every_device, monkeypatch):
     if kind in ("values", "interactions", "background"):
         assert_array_equal(run.values(many, pairs)[-len(rows) :], whole)
     assert_array_equal(run.values(rows, pairs, n_threads=5, most_rows=37), whole)
+    for count in (1, 70, 300):  # of which the threads share the chunks, and then the rows
+        assert_array_equal(run.values(rows[:count], pairs, n_threads=2), whole[:count])
 
 
 def test_many_batches_on_many_threads(device, method):

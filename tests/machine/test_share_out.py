@@ -1,10 +1,12 @@
 """However a call ends, no thread goes on with it."""
 
+import multiprocessing
 import os
 import signal
 import threading
 import time
 
+import psutil
 import pytest
 
 from skshap_gpu._machine._resources import share_out
@@ -37,36 +39,38 @@ def test_an_error_reaches_the_caller_and_drops_the_other_tasks(in_caller):
     assert len(begun) < 1000
 
 
-@pytest.mark.parametrize("is_at_work", [True, False])
-def test_ctrl_c_while_a_thread_starts(is_at_work, monkeypatch):
-    done, threads, may_run, has_begun = [], [], threading.Event(), threading.Event()
+def threads_that_meet(count):
+    """Returns the threads that shared out some tasks, each of which waited for all the others."""
+    threads, all_at_work = set(), threading.Barrier(count, timeout=60)
+    share_out(
+        range(count), count, lambda _: (threads.add(threading.get_native_id()), all_at_work.wait())
+    )
+    return threads
 
-    class Interrupted(threading.Thread):
-        def start(self):
-            threads.append(self)
-            super().start()
-            if is_at_work:
-                may_run.set()
-                has_begun.wait(60)
-            raise KeyboardInterrupt
 
-        def run(self):
-            may_run.wait(60)
-            super().run()
+def test_later_calls_take_the_same_threads():
+    threads_that_meet(4)
+    n_threads = psutil.Process().num_threads()
+    for _ in range(200):
+        threads_that_meet(4)
+    assert psutil.Process().num_threads() <= n_threads
 
-    def work(task):
-        has_begun.set()
-        time.sleep(0.02)
-        done.append(task)
 
-    monkeypatch.setattr(threading, "Thread", Interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        share_out(range(100), 2, work)
-    done_by_then = list(done)
-    may_run.set()
-    threads[0].join()
-    assert done == done_by_then
-    assert len(done) < 100
+def test_calls_side_by_side_and_within_each_other():
+    sizes = []
+    share_out(range(12), 3, lambda _: sizes.append(len(threads_that_meet(3))))
+    assert sizes == [3] * 12
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_forked_child_gets_threads_of_its_own():
+    for _ in range(5):
+        threads_that_meet(3)
+        child = multiprocessing.get_context("fork").Process(target=threads_that_meet, args=(3,))
+        child.start()
+        child.join()
+        assert child.exitcode == 0
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a signal that ends a wait")

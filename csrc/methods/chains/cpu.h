@@ -16,13 +16,13 @@ using JumpWalk = ForkWalk;
 using JumpWalk = LeafWalk;
 #endif
 
-inline void play_tile(const Chains& shared_method, const Tile& tile, const Rows& rows,
-                      Size first_row) {
+inline void play_tile(const Chains& shared_method, Span<const Chunk> chunks, const Tile& tile,
+                      const Rows& rows, Size first_row) {
   const Chains method = shared_method;  // a local, which no store can alias
   const std::unique_ptr<ArenaLine[]> memory(new ArenaLine[method.memory_bytes / sizeof(ArenaLine)]);
   Arena arena{memory.get()};
   JumpWalk walk(method, arena);
-  for (const Chunk& chunk : Span<const Chunk>{method.walk.chunks, method.walk.n_chunks}) {
+  for (const Chunk& chunk : chunks) {
     Floats* const sums = &tile.sums[chunk.first_slot];
     std::fill_n(sums, chunk.n_slots, Floats{});
     for (int lane = 0; lane < kLanes && first_row + lane < rows.count; ++lane) {

@@ -6,31 +6,29 @@
 // coefficients, and sums over subsets turn those into the raw output of every mixture. The link
 // makes that its worth, and a player's value is a weighted sum of the worths.
 //
-// A coalition's lowest bits say which cell of memory it is in, and the next which lane. If more are
-// left, each of their settings is a face of the cube, and faces are worked out in turn.
+// Memory holds one face of the cube at a time, which is one or more of the slices of slice.h. The
+// leaves are multiples of one small unit, so their sums are exact however large a face is.
 #pragma once
 
-#include "methods/cubes/leaves.h"
+#include "methods/cubes/slice.h"
 #include "model/link.h"
-
-constexpr Word kCubeLanes = kTileThreads * kDoubleLanes;
-constexpr Word kLanePlayers =
-    (kCubeLanes > 1) + (kCubeLanes > 2) + (kCubeLanes > 4) + (kCubeLanes > 8) + (kCubeLanes > 16);
 
 struct CubeMemory {
   Interleaved<Doubles> cells;  // [cell][register]
   Word most_cell_players;
-  Interleaved<Doubles> sums;  // by slot of a chunk, each lane's own
+  Interleaved<Doubles> sums;  // kSumsPerSlot for each slot of a chunk
 };
 
 class Cube {
  public:
   // A player that makes no difference changes no other's value, so a pair that has too few to fill
-  // the lanes is given some.
+  // a warp's lanes is given some.
   INLINE Cube(const Cubes& method, const RowPair& pair, const CubeMemory& memory)
       : method(method), model(method.model), pair(pair), cells(memory.cells), sums(memory.sums) {
     const Word n_differing = count_bits(pair.differing);
-    n_players = n_differing > kLanePlayers ? n_differing : kLanePlayers;
+    n_players = n_differing > kMostLanePlayers ? n_differing : kMostLanePlayers;
+    slice_bits = n_players - kMostLanePlayers;
+    if (slice_bits > method.slice_players) slice_bits = method.slice_players;
     cell_bits = n_players - kLanePlayers;
     if (cell_bits > memory.most_cell_players) cell_bits = memory.most_cell_players;
   }
@@ -43,9 +41,14 @@ class Cube {
       for_each_reached(method, pair, settled, [&](const ReachedLeaf& leaf) { add(leaf); });
       sum_over_subsets();
       apply_link(model, pick, cells, n_cells());
-      for (Word result = 0; result < model.n_results; ++result) {
-        if (method.pair_weights) credit_pairs(result, face, weight);
-        credit(result, face, weight);
+      for (Word cell = 0; cell < n_cells(); cell += 1u << slice_bits) {
+        const Word number = (face << cell_bits | cell) >> slice_bits;
+        const Slice slice{method, model,     pair,       cells + cell * model.n_registers,
+                          sums,   n_players, slice_bits, number};
+        for (Word result = 0; result < model.n_results; ++result) {
+          if (method.pair_weights) slice.credit_pairs(result, weight);
+          slice.credit(result, weight);
+        }
       }
     }
   }
@@ -56,6 +59,11 @@ class Cube {
     return cells[cell * model.n_registers + target];
   }
 
+  INLINE Word cell_of(Word players) const {
+    const Word in_slice = (1u << slice_bits) - 1;
+    return ((players & in_slice) | (players >> kLanePlayers & ~in_slice)) & (n_cells() - 1);
+  }
+
   INLINE void start() const {
     for (Word i = 0; i < model.n_registers; ++i) cells[i] = doubles(model.bases[i]);
     for (Word i = model.n_registers; i < n_cells() * model.n_registers; ++i) cells[i] = Doubles{};
@@ -63,10 +71,10 @@ class Cube {
 
   INLINE void add(const ReachedLeaf& leaf) const {
     const Word in = leaf.needs.from_row, out = leaf.needs.from_other;
-    const long long tested = (in | out) >> cell_bits & (kCubeLanes - 1);
-    const long long wanted = in >> cell_bits & (kCubeLanes - 1);
+    const long long tested = (in | out) >> slice_bits & (kCubeLanes - 1);
+    const long long wanted = in >> slice_bits & (kCubeLanes - 1);
     const Doubles value = (lane_numbers() & tested) == wanted ? doubles(leaf.value) : Doubles{};
-    const Word first = in & (n_cells() - 1), free = out & (n_cells() - 1);
+    const Word first = cell_of(in), free = cell_of(out);
     Word extra = free;
     do {
       at(first | extra, leaf.target) += value * (1 - 2 * double(count_bits(extra) & 1));
@@ -91,86 +99,11 @@ class Cube {
     for (Word i = step; i < size; ++i) cells[i] += cells[i - step];
   }
 
-  INLINE void credit(Word result, Word face, double weight) const {
-    const Word target = model.results[result], lane = thread_in_tile();
-    const CoalitionWeights* const by_size =
-        method.coalition_weights + n_players * (kMostPlayers + 1) + count_bits(face);
-    Doubles lost{};
-    for (Word cell = 0; cell < n_cells(); ++cell) {
-      const CoalitionWeights& weights = by_size[count_bits(cell)];
-      const Doubles worth = at(cell, target);
-      lost += worth * load_doubles(weights.all + lane);
-      at(cell, target) = worth * load_doubles(weights.members + lane);
-    }
-    Word bit = 0;
-    for (Word left = pair.differing; left; left &= left - 1, ++bit) {
-      const Doubles gained = sum_of_members(bit, face, target);
-      sums[result * method.n_terms + lowest_bit(left)] += weight * (gained - lost);
-    }
-  }
-
-  // Of the coalitions that have this player. Call it for each in order, since it folds the cube
-  // in half along the players of the cells.
-  INLINE Doubles sum_of_members(Word bit, Word face, Word target) const {
-    if (bit >= cell_bits) return in_lanes_with(1u << bit, face, at(0, target));
-    Doubles sum{};
-    for (Word cell = 0; cell < n_cells(); cell += 2 << bit) {
-      const Doubles with = at(cell | 1 << bit, target);
-      sum += with, at(cell, target) += with;
-    }
-    return sum;
-  }
-
-  // Keeps the lanes whose coalitions have those of the players that no cell stands for.
-  INLINE Doubles in_lanes_with(Word players, Word face, Doubles x) const {
-    const Longs coalitions = lane_numbers() | (long long)(face * kCubeLanes);
-    const long long wanted = players >> cell_bits;
-    return (coalitions & wanted) == wanted ? x : Doubles{};
-  }
-
-  // A pair's interaction has a term from all coalitions, one from those with each of its players,
-  // and one from those with both. The model's last register is spare, and holds one term at a time.
-  INLINE void credit_pairs(Word result, Word face, double weight) const {
-    const Word target = model.results[result], spare = model.n_registers - 1;
-    const PairWeights* const by_size =
-        method.pair_weights + n_players * (kMostPlayers + 1) + count_bits(face);
-    const auto sum_with = [&](Word players) {
-      return in_lanes_with(players, face, at(players & (n_cells() - 1), spare));
-    };
-    NO_UNROLL for (Word n_members = 0; n_members <= 2; ++n_members) {
-      for (Word cell = 0; cell < n_cells(); ++cell) {
-        const double* const weights = by_size[count_bits(cell)].by_members + 32 * n_members;
-        at(cell, spare) = at(cell, target) * load_doubles(weights + thread_in_tile());
-      }
-      sum_over_supersets(spare, n_members);
-      for (Word later = pair.differing, b = 1; later; later &= later - 1, b *= 2) {
-        const Word second = lowest_bit(later);
-        const Word first_slot =
-            result * method.n_terms + method.n_players + second * (second - 1) / 2;
-        for (Word earlier = pair.differing, a = 1; a < b; earlier &= earlier - 1, a *= 2) {
-          const Doubles term =
-              n_members == 1 ? sum_with(a) + sum_with(b) : sum_with(n_members ? a | b : 0);
-          sums[first_slot + lowest_bit(earlier)] += weight * term;
-        }
-      }
-    }
-  }
-
-  // Each cell of at most `most_players` players gets the sum of all the cells that have them.
-  INLINE void sum_over_supersets(Word target, Word most_players) const {
-    for (Word half = n_cells() / 2; half; half /= 2) {
-      for (Word first = 0; first < n_cells(); first += 2 * half) {
-        if (Word(count_bits(first)) > most_players) continue;
-        for (Word i = first; i < first + half; ++i) at(i, target) += at(i + half, target);
-      }
-    }
-  }
-
   const Cubes& method;
   const WholeModel& model;
   const RowPair& pair;
   const Interleaved<Doubles> cells, sums;
-  Word n_players, cell_bits;
+  Word n_players, cell_bits, slice_bits;
 };
 
 INLINE Word find_differing(const Cubes& method, const Word* keys, const Word* others) {
@@ -189,14 +122,14 @@ INLINE Word find_differing(const Cubes& method, const Word* keys, const Word* ot
 INLINE void play_cubes(const Cubes& method, const Chunk chunk, const Rows& rows, Size row,
                        const Word* keys, const CubeMemory& memory, float* sums) {
   const Pick pick = pick_of(rows, row, method.first_pick);
-  for (Word slot = 0; slot < chunk.n_slots; ++slot) memory.sums[slot] = Doubles{};
+  for (Word i = 0; i < chunk.n_slots * kSumsPerSlot; ++i) memory.sums[i] = Doubles{};
   for (Word other = chunk.begin; other < chunk.end; ++other) {
     const Word* const others = method.background + other;
     const RowPair pair{keys, others, find_differing(method, keys, others)};
     if (pair.differing) Cube(method, pair, memory).play(pick, method.weights[other]);
   }
   for (Word slot = 0; slot < chunk.n_slots; ++slot) {
-    const double sum = sum_over_tile(memory.sums[slot]);
+    const double sum = total_of_slot(memory.sums + slot * kSumsPerSlot);
     if (thread_in_tile() == 0) sums[Size(slot) * kTileRows] = float(sum);
   }
 }

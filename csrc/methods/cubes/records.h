@@ -25,6 +25,7 @@ struct Cubes {
   WholeModel model;
   const Word* players;  // by key column
   Word n_columns, n_players, n_terms;
+  Word slice_players;  // the most that the cells of a slice stand for: see slice.h
   const CoalitionWeights* coalition_weights;  // [players in the game][members outside the lanes]
   const PairWeights* pair_weights;            // likewise, or null if there are no pairs
 

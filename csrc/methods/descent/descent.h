@@ -163,19 +163,23 @@ class Descender {
   float* terms;
 };
 
-// The weight of each lane's pair with the row, for one of the row's blocks of weights.
-INLINE Floats pair_weights(const Descent& method, const Rows& rows, Size row, Word block,
-                           Word first_lane) {
-  if (method.weights) return load_lanes<Floats>(method.weights + first_lane);
-  PerRow<float> weights{};
+// The weights of the row's pairs with the background rows in one part, from `first_lane` on, for
+// one of the row's blocks of weights.
+INLINE FloatPart pair_weights(const Descent& method, const Rows& rows, Size row, Word block,
+                              Word first_lane) {
+  float weights[kPartLanes] = {};
+  if (method.weights) {
+    EACH(lane, kPartLanes) weights[lane] = method.weights[first_lane + lane];
+    return bit_cast<FloatPart>(weights);
+  }
   const long long first = method.first_weight + Size(block) * method.n_background + first_lane;
   const char* cell = rows.data + (long long)row * rows.row_stride + first * rows.column_stride;
-  for (int lane = 0; lane < kLanes; ++lane, cell += rows.column_stride) {
+  for (int lane = 0; lane < kPartLanes; ++lane, cell += rows.column_stride) {
     if (first_lane + lane >= method.n_background) break;
-    weights.at[lane] = rows.is_double ? float(*reinterpret_cast<const double*>(cell))
-                                      : *reinterpret_cast<const float*>(cell);
+    weights[lane] = rows.is_double ? float(*reinterpret_cast<const double*>(cell))
+                                   : *reinterpret_cast<const float*>(cell);
   }
-  return bit_cast<Floats>(weights);
+  return bit_cast<FloatPart>(weights);
 }
 
 // Takes one row through a chunk of trees. Its sum for a slot goes to sums[slot * kTileRows].
@@ -186,24 +190,29 @@ template <class RunPairs>
 INLINE void descend(const Descent& method, Word chunk_index, const Rows& rows, Size row,
                     Interleaved<Floats> terms, float* sums, RunPairs run_pairs) {
   constexpr Word kTiles = kBackgroundTile / kTileRows;
+  constexpr int kOwnParts = kTiles * kParts;
   const Word n_targets = method.n_targets;
   const Word n_terms = method.walk.chunks[chunk_index].n_slots / n_targets;
   for (Word first = 0; first < method.n_background; first += kBackgroundTile) {
+    wait_for_tile();  // a thread clears some terms that another has just read
     for (Word i = 0; i < n_terms * kTiles; ++i) terms[i] = Floats{};
     const Word n_left = method.n_background - first;
     run_pairs(first, n_left < kBackgroundTile ? n_left : kBackgroundTile);
 
     for (Word target = 0; target < n_targets; ++target) {
       const Word block = method.chunk_outputs[chunk_index] * n_targets + target;
-      Floats weights[kTiles];
-      EACH(i, int(kTiles)) {
-        const Word first_lane = first + i * kTileRows + thread_in_tile() * kLanes;
+      FloatPart weights[kOwnParts];
+      EACH(i, kOwnParts) {
+        const Word first_lane = first + (i * kTileThreads + thread_in_tile()) * kPartLanes;
         weights[i] = pair_weights(method, rows, row, block, first_lane);
       }
       for (Word term = 0; term < n_terms; ++term) {
-        Floats weighed{};
-        EACH(i, int(kTiles)) weighed = multiply_add(weights[i], terms[term * kTiles + i], weighed);
-        const float total = sum_over_tile(weighed);
+        const Interleaved<FloatPart> own = view_as<FloatPart>(terms) + term * kOwnParts;
+        FloatPart weighed[kWarpParts] = {};
+        EACH(i, kOwnParts) {
+          weighed[i % kWarpParts] = multiply_add(weights[i], own[i], weighed[i % kWarpParts]);
+        }
+        const float total = sum_by_halves<kWarpThreads>(weighed);
         float& sum = sums[(Size(term) * n_targets + target) * kTileRows];
         if (thread_in_tile() == 0) sum = first ? sum + total : total;
       }

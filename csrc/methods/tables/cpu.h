@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/encode.h"
+#include "cpu/flush_to_zero.h"
 #include "methods/tables/eight.h"
 
 #if VECTOR_BYTES
@@ -139,25 +140,38 @@ INLINE EntrySums kept_lanes(Word flushed) {
   return EntrySums::from(kept);
 }
 
+inline Word most_slots_of_a_chunk(const LookupTables& tables) {
+  Word most = 0;
+  for (Word i = 0; i < tables.n_chunks; ++i) most = std::max(most, tables.chunks[i].n_slots);
+  return most;
+}
+
 class TableReader {
  public:
   TableReader(const LookupTables& tables, const Encoding& encoding, Size capacity)
-      : tables(tables), keys(encoding, capacity), lanes(new EntrySums[capacity]) {}
+      : tables(tables),
+        keys(encoding, capacity),
+        lanes(new EntrySums[capacity]),
+        unfinished_stride(capacity / kEntryLanes | 1),
+        unfinished(new EntrySums[unfinished_stride * most_slots_of_a_chunk(tables)]) {}
 
   // Writes each folded slot's sums for the rows, with `stride` floats from one slot to the next.
   void read(const Rows& rows, Size first_row, int count, float* slots, Size stride) {
     keys.load(rows, first_row, count);
+    const FlushToZero flush_to_zero;
     is_written.assign(tables.n_folded_slots, false);
     std::fill_n(lanes.get(), keys.padded_rows(), EntrySums{});
-    const Patch* const end = tables.patches + tables.chunks[tables.n_chunks - 1].end;
-    for (const Patch* patch = tables.patches; patch < end;) {
-      int n = 0;
-      do {
-        find_entries(tables, patch[n], keys, offsets[n]);
-      } while (!patch[n++].flushed_lanes && n < kAtOnce);
-      add_entries<kAtOnce>(patch, n);
-      patch += n;
-      if (patch[-1].flushed_lanes) flush(patch[-1], slots, stride);
+    for (const Chunk* chunk = tables.chunks; chunk < tables.chunks + tables.n_chunks; ++chunk) {
+      for (const Patch* patch = tables.patches + chunk->begin;
+           patch < tables.patches + chunk->end;) {
+        int n = 0;
+        do {
+          find_entries(tables, patch[n], keys, offsets[n]);
+        } while (!patch[n++].flushed_lanes && n < kAtOnce);
+        add_entries<kAtOnce>(patch, n);
+        patch += n;
+        if (patch[-1].flushed_lanes) flush(patch[-1], chunk->first_slot, slots, stride);
+      }
     }
   }
 
@@ -180,21 +194,21 @@ class TableReader {
     }
   }
 
-  Word first_flushes(const Patch& patch) {
-    Word lanes = 0;
+  void flush(const Patch& patch, Word first_slot, float* slots, Size stride) {
+    const Word flushed = patch.flushed_lanes, first = patch.first_flushes,
+               last = patch.last_flushes;
+    // A lane's sums take in its slot's so far. They then go back there, or to the folded slot.
+    const float* from[kEntryLanes] = {};
+    float* to[kEntryLanes] = {};
+    Word adds_to_folded = 0;
     EACH(lane, kEntryLanes) {
-      if (!(patch.first_flushes >> lane & 1)) continue;
-      lanes |= !std::exchange(is_written[tables.folded_slots[patch.slots[lane]]], true) << lane;
-    }
-    return lanes;
-  }
-
-  void flush(const Patch& patch, float* slots, Size stride) {
-    const Word flushed = patch.flushed_lanes, first = first_flushes(patch);
-    float* to[kEntryLanes];
-    EACH(lane, kEntryLanes) {
-      to[lane] =
-          flushed >> lane & 1 ? slots + tables.folded_slots[patch.slots[lane]] * stride : nullptr;
+      if (!(flushed >> lane & 1)) continue;
+      const Word slot = patch.slots[lane], folded = tables.folded_slots[slot];
+      from[lane] = to[lane] =
+          reinterpret_cast<float*>(&unfinished[(slot - first_slot) * unfinished_stride]);
+      if (!(last >> lane & 1)) continue;
+      to[lane] = slots + folded * stride;
+      adds_to_folded |= std::exchange(is_written[folded], true) << lane;
     }
     const EntrySums keep = kept_lanes(flushed);
     EntrySums* const sums = lanes.get();
@@ -205,7 +219,8 @@ class TableReader {
       transpose(turned);
       EACH(lane, kEntryLanes) {
         if (!(flushed >> lane & 1)) continue;
-        if (!(first >> lane & 1)) turned[lane] = turned[lane] + EntrySums::from(to[lane] + row);
+        if (!(first >> lane & 1)) turned[lane] = turned[lane] + EntrySums::from(from[lane] + row);
+        if (adds_to_folded >> lane & 1) turned[lane] += EntrySums::from(to[lane] + row);
         memcpy(to[lane] + row, &turned[lane], sizeof(EntrySums));
       }
     }
@@ -214,6 +229,8 @@ class TableReader {
   const LookupTables tables;
   KeyBlock keys;
   const std::unique_ptr<EntrySums[]> lanes;  // by row
-  std::vector<Byte> is_written;              // by folded slot
+  const Size unfinished_stride;
+  const std::unique_ptr<EntrySums[]> unfinished;  // the chunk's slots, until their last flush
+  std::vector<Byte> is_written;                   // by folded slot
   Offsets offsets[kAtOnce];
 };

@@ -18,8 +18,9 @@ inline void read_row(const LookupTables& tables, const Encoding& encoding, const
     keys[column] = int(key);
   }
   const RowKeys<int> row_keys{keys.data(), 1};
-  // Adding to -0 changes no number, not even the sign of a zero.
-  for (Word slot = 0; slot < tables.n_folded_slots; ++slot) slots[slot * stride] = -0.f;
+  const FlushToZero flush_to_zero;
+  for (Word slot = 0; slot < tables.n_folded_slots; ++slot) slots[slot * stride] = 0;
+  std::vector<float> unfinished(tables.n_folded_slots);  // each term's sum in the current chunk
 
   // Entries are all over the memory, so many are asked for before the first is used.
   constexpr Word kAhead = 64;
@@ -36,9 +37,11 @@ inline void read_row(const LookupTables& tables, const Encoding& encoding, const
       sum = sum + EntrySums::from(entries[i]->lanes);
       const Word flushed = patches[i].flushed_lanes;
       for (int lane = 0; flushed >> lane; ++lane) {
-        if (flushed >> lane & 1) {
-          slots[tables.folded_slots[patches[i].slots[lane]] * stride] += sum[lane];
-        }
+        if (!(flushed >> lane & 1)) continue;
+        const Word folded = tables.folded_slots[patches[i].slots[lane]];
+        const float so_far = unfinished[folded] + sum[lane];
+        const float finished = so_far * float(patches[i].last_flushes >> lane & 1);
+        slots[folded * stride] += finished, unfinished[folded] = so_far - finished;
       }
       sum = sum * kept_lanes(flushed);
     }

@@ -249,6 +249,19 @@ class SectionPlan {
     patch.first_flushes |= is_new << lane;
   }
 
+  void mark_last_flushes(const Chunk& chunk) {
+    std::vector<bool> is_flushed_later(chunk.n_slots);
+    for (Word index = chunk.end; index-- > chunk.begin;) {
+      Patch& patch = patches[index];
+      for (int lane = kEntryLanes; lane--;) {
+        if (!(patch.flushed_lanes >> lane & 1)) continue;
+        const Word slot = patch.slots[lane] - chunk.first_slot;
+        patch.last_flushes |= !is_flushed_later[slot] << lane;
+        is_flushed_later[slot] = true;
+      }
+    }
+  }
+
   void end_chunk() {
     if (chunk_start == patches.size()) return;
     for (int lane = 0; lane < kEntryLanes; ++lane) {
@@ -256,6 +269,7 @@ class SectionPlan {
     }
     const Word n_slots = Word(slot_of.size()), end = Word(patches.size());
     chunks.push_back({chunk_start, end, Word(slot_terms.size()) - n_slots, n_slots});
+    mark_last_flushes(chunks.back());
     chunk_start = end;
     loaded_axes = 0;
     lanes = keys = {};

@@ -37,6 +37,7 @@ struct alignas(16) Patch {
   // Sets of lanes: those to flush after this patch, and of those the first to their slot.
   Byte flushed_lanes, first_flushes;
   Byte n_steps;
+  Byte last_flushes;  // of the flushed lanes, those that are the last to their slot
   Word first_entry;
   Step steps[kMostSteps];  // axis after axis
   Byte step_axes[kMostSteps];
@@ -51,7 +52,7 @@ struct LookupTables {
   const Entry* entries;
   const Byte* maps;
   // A GPU reads chunks side by side, so each has slots of its own. A CPU reads one after another,
-  // and folds the slots of each term into one.
+  // and folds each finished slot into the one for its term.
   const Word* folded_slots;
   Word n_chunks, n_folded_slots;
 };

@@ -16,7 +16,11 @@ import numpy as np
 
 from skshap_gpu._common import round_up
 from skshap_gpu._engines._cuda._memory import Kept
-from skshap_gpu._engines._cuda._resident import ResidentProgram
+from skshap_gpu._engines._cuda._resident import (
+    ResidentProgram,
+    seconds_to_load,
+    start_compiling_for,
+)
 from skshap_gpu._engines._cuda._transfers import (
     MOST_COPY_THREADS,
     STAGE_BYTES,
@@ -78,6 +82,12 @@ class CudaEngine:
         with cupy.cuda.Device(self.devices[0]) if isinstance(block, np.ndarray) else block.device:
             yield cupy
 
+    def seconds_to_load(self, program: Program, n_rows: int) -> float | None:
+        return seconds_to_load(program, self.devices[0], n_rows)
+
+    def start_compiling(self, program: Program, n_rows: int) -> None:
+        start_compiling_for(program, self.devices[0], n_rows)
+
     def fill(
         self,
         output: Any,
@@ -126,15 +136,16 @@ def _explain_from_host(
 ) -> None:
     """Sends batches of the host's rows to the GPUs in turn, and collects their values in order.
 
-    If a GPU runs out of memory, the batches become smaller, or fewer are kept in flight.
+    ``output`` may be for only the first rows. If a GPU runs out of memory, the batches become
+    smaller, or fewer are kept in flight.
     """
     on_host = isinstance(output, np.ndarray)
     if not on_host:
         devices = (output.device.id,)
         with output.device:
             cupy.cuda.get_current_stream().synchronize()  # the caller may still be using the output
-    gpus = [_load(program, device, encoded.n_rows) for device in devices]
-    n_rows, resident = encoded.n_rows, gpus[0]
+    gpus = [_load(program, device, len(output)) for device in devices]
+    n_rows, resident = len(output), gpus[0]
     with cupy.cuda.Device(resident.device):
         is_staged = needs_stages(output)
     row_bytes = uploaded_row_bytes(encoded)

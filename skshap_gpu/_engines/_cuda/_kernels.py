@@ -29,8 +29,6 @@ _BLOCK_WARPS = 2
 _LEAST_WARP_BYTES = 2**13  # fewer warps are faster than warps with less shared memory than this
 _MOST_STACK_BYTES = 2**27  # very deep trees run on fewer warps rather than take more memory
 _ROW_WARPS = 32  # on a multiprocessor, for the kernels whose warps each take one row
-# A warp works out one face of a cube at a time: see csrc/methods/cubes/cube.h.
-_FACE_BYTES, _LEAST_CELL_PLAYERS = 2**15, 4
 
 Macros = tuple[tuple[str, int], ...]
 
@@ -342,17 +340,6 @@ class RowShape(MethodShape):
         macros = (("PAIRS", method.partners is not None),)
         return cls("descend_chunks", "descent.cu", macros, method.path_bytes * WARP_THREADS)
 
-    @classmethod
-    def of_cubes(cls, method: Cubes) -> RowShape:
-        """Each face of a cube takes another pass through the trees, so a face gets a few cells even
-        if they take more than ``_FACE_BYTES``."""
-        cell_bytes = method.model.n_registers * WARP_THREADS * 8
-        n_players = max(_LEAST_CELL_PLAYERS, (_FACE_BYTES // cell_bytes).bit_length() - 1)
-        n_players = min(n_players, max(0, method.n_players - constant("kMostLanePlayers")))
-        return cls(
-            "play_chunks", "cubes.cu", (("CELL_PLAYERS", n_players),), cell_bytes << n_players
-        )
-
     @property
     def tile_rows(self) -> int:
         return WARP_THREADS * 4
@@ -405,7 +392,7 @@ class Shape:
             if isinstance(method, Descent):
                 return RowShape.of_descent(method)
             if isinstance(method, Cubes):
-                return RowShape.of_cubes(method)
+                return RowShape("play_chunks", "cubes.cu", (), method.slice_bytes)
             if isinstance(method, Chains):
                 return RowShape("play_chains_in_chunks", "chains.cu", (), method.memory_bytes)
             assert isinstance(method, LookupTables)

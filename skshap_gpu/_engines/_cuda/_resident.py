@@ -30,6 +30,7 @@ _MOST_REMEMBERED_SIZES = 256
 # Work is counted in row-splits: one row taken through one split.
 _MOST_WORK_IN_FLIGHT = 2e10  # which sets how soon Ctrl-C is heard
 _MOST_WORK_UNTUNED = 2e10  # which takes about a tenth of a second, with tuned kernels or without
+_UPLOAD_SECONDS, _BYTES_A_SECOND = 2e-3, 5e9  # for any program, and for its size
 
 
 @dataclass
@@ -52,6 +53,44 @@ class _Remembered:
 _remembered: WeakKeyDictionary[Program, dict[int, _Remembered]] = WeakKeyDictionary()
 
 
+def _recall(program: Program, device: int) -> _Remembered:
+    by_device = _remembered.setdefault(program, {})
+    if device not in by_device:
+        shape = Shape.of(program, card := find_card(device))
+        fitted = zip(shape.methods, program.methods, strict=True)
+        n_to_fill = max(each.rows_to_fill(method, card) for each, method in fitted)
+        n_bytes = sum(shape.row_bytes(program).values())
+        by_device.setdefault(device, _Remembered(shape, n_bytes, n_to_fill, Kept(device)))
+    return by_device[device]
+
+
+def _modules_of(shape: Shape, program: Program, n_rows: int) -> list[Module]:
+    return [module for _, module in shape.kernels(program, n_rows).values()]
+
+
+def _shape_for(program: Program, device: int, n_rows: int) -> Shape:
+    """Returns the tuned shape if the call is long or its kernels are compiled, or a plain one."""
+    tuned = _recall(program, device).shape
+    is_long = n_rows * program.work > _MOST_WORK_UNTUNED
+    if is_long or are_compiled(_modules_of(tuned, program, n_rows), device):
+        return tuned
+    return tuned.quick_to_compile
+
+
+def start_compiling_for(program: Program, device: int, n_rows: int) -> None:
+    start_compiling(_modules_of(_shape_for(program, device, n_rows), program, n_rows), device)
+
+
+def seconds_to_load(program: Program, device: int, n_rows: int) -> float | None:
+    """Returns how long a call would wait for the upload, or None if it would wait for a kernel."""
+    known = _recall(program, device)
+    if (n_rows, 1, True) not in known.launches:
+        modules = _modules_of(_shape_for(program, device, n_rows), program, n_rows)
+        if not are_compiled(modules, device):
+            return None
+    return 0 if known.arrays.get() else _UPLOAD_SECONDS + program.part.nbytes / _BYTES_A_SECOND
+
+
 class ResidentProgram:
     """A program that is ready to run on one GPU, with its arrays uploaded and its kernels chosen.
 
@@ -60,14 +99,7 @@ class ResidentProgram:
     """
 
     def __init__(self, program: Program, device: int, n_rows: int) -> None:
-        by_device = _remembered.setdefault(program, {})
-        if device not in by_device:
-            shape = Shape.of(program, card := find_card(device))
-            fitted = zip(shape.methods, program.methods, strict=True)
-            n_to_fill = max(each.rows_to_fill(method, card) for each, method in fitted)
-            n_bytes = sum(shape.row_bytes(program).values())
-            by_device.setdefault(device, _Remembered(shape, n_bytes, n_to_fill, Kept(device)))
-        self._program, self.device, self._known = program, device, by_device[device]
+        self._program, self.device, self._known = program, device, _recall(program, device)
         self.row_multiple, self.row_bytes = self._known.shape.row_multiple, self._known.row_bytes
         # A batch with too few rows to fill the card would not finish any sooner.
         self.most_rows = max(_MOST_WORK_IN_FLIGHT / program.work, self._known.rows_to_fill)
@@ -83,21 +115,14 @@ class ResidentProgram:
         call runs on plainer kernels. From a program's second call on, the tuned kernels compile in
         the background, and later calls use them.
         """
-        program, tuned, device = self._program, self._known.shape, self.device
-        if (n_rows, 1, True) in self._known.launches:
-            return tuned
-
-        def modules_of(shape: Shape) -> list[Module]:
-            return [module for _, module in shape.kernels(program, n_rows).values()]
-
-        modules = modules_of(tuned)
-        if n_rows * program.work > _MOST_WORK_UNTUNED or are_compiled(modules, device):
-            start_compiling(modules, device)
-            return tuned
-        start_compiling(modules_of(tuned.quick_to_compile), device)
-        if self._known.arguments:
-            start_compiling(modules, device)
-        return tuned.quick_to_compile
+        program, known, device = self._program, self._known, self.device
+        if (n_rows, 1, True) in known.launches:
+            return known.shape
+        shape = _shape_for(program, device, n_rows)
+        start_compiling(_modules_of(shape, program, n_rows), device)
+        if known.arguments:
+            start_compiling(_modules_of(known.shape, program, n_rows), device)
+        return shape
 
     def _upload(self) -> Allocation:
         program = self._program
