@@ -178,8 +178,9 @@ class TrueSolver(LinkedSolver):
         totals = self._totals(rows, by_row.labels) if sampler.needs_totals else None
         places, control, quiet = sampler.places(columns), None, replace(runtime, advance=None)
         if self._control is not None:
-            rescaled = self._control.values(rows, by_row, columns, quiet)
-            control = rescaled.swapaxes(0, 1).take(places, axis=2)
+            rescaled = np.empty((len(inputs), columns.count))  # which has one output
+            self._control._fill(rescaled, iter(rows), by_row, columns, quiet)
+            control = rescaled.take(places, axis=1)[:, None]
         if (added := by_row.added_values) is not None:
             added = added.take(places, axis=2)
             control = added if control is None else control + added

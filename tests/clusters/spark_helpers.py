@@ -26,6 +26,10 @@ def loopback_settings(warehouse):
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.execution.arrow.maxRecordsPerBatch": "32",
         "spark.sql.shuffle.partitions": "2",
+        # These queries are too small to repay planning again, or compiling Java for each.
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
         "spark.sql.warehouse.dir": str(warehouse),
     }
 

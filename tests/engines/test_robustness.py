@@ -124,6 +124,7 @@ def working_bytes(call):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["int16", "frame", "sparse"])
 def test_working_memory_does_not_follow_the_row_count(form, device):
     model = DecisionTreeRegressor(max_depth=4).fit(X, y)

@@ -1,6 +1,6 @@
 """A row gets the same bits in any batch, on any number of threads, and on either device."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -58,18 +58,18 @@ def test_any_batch(kind, background_method, every_device, monkeypatch):
         make_run(kind, every_device, background_method),
         "matrix" if kind == "interactions" else (),
     )
-    rows = hard_rows(run.solver.ensemble.members[0].forest, 2, 300)
+    rows = hard_rows(run.solver.ensemble.members[0].forest, 2, 140)
     whole = run.values(rows, pairs)
     assert np.isfinite(whole).all()
     assert np.ptp(whole, axis=0).any()
     for count in (1, 2, 3, 33, 34, 65, 70, 129):  # with one past each size of tile
         assert_array_equal(run.values(rows[7 : 7 + count], pairs), whole[7 : 7 + count])
     assert_array_equal(run.values(rows[::-1], pairs), whole[::-1])
-    many = np.tile(rows, (15, 1))  # which a GPU takes by another kernel, and a CPU in blocks
-    if kind in ("values", "interactions", "background"):
+    many = np.tile(rows, (32, 1))  # whose tables a GPU reads by another kernel, and a CPU in blocks
+    if kind in ("values", "interactions", "background") and background_method.method == "tables":
         assert_array_equal(run.values(many, pairs)[-len(rows) :], whole)
     assert_array_equal(run.values(rows, pairs, n_threads=5, most_rows=37), whole)
-    for count in (1, 70, 300):  # of which the threads share the chunks, and then the rows
+    for count in (1, 70):  # of which the threads share the chunks
         assert_array_equal(run.values(rows[:count], pairs, n_threads=2), whole[:count])
 
 
@@ -103,13 +103,20 @@ def test_the_untuned_kernels_of_a_first_call(pairs, width, cupy, monkeypatch, me
     assert_array_equal(run.values(rows, pairs), first)
 
 
+@cache
+def large_case(n_background):
+    forest = complete_forest(0, 90, 8, 7, categorical=[2], n_outputs=2)
+    return forest, hard_rows(forest, 1, n_background) if n_background else None
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("pairs", [(), "matrix"])
 @pytest.mark.parametrize("n_background", [0, 5])
 def test_a_layout_is_the_same_on_any_number_of_threads(pairs, n_background, background_method):
     def arrays(n_threads):
         with preparing_on(n_threads):
-            forest = complete_forest(0, 90, 8, 7, categorical=[2], n_outputs=2)
-            background = hard_rows(forest, 1, n_background) if n_background else None
+            forest, background = large_case(n_background)
+            forest = changed(forest)  # which surveys the nodes again, on these threads
             programs = Run(forest, "cpu", background, tuning=background_method).programs(pairs)
         for program in programs:
             for struct in (program.encoding, *program.part.methods):

@@ -92,6 +92,7 @@ def test_axes_with_many_steps_have_maps(kind, every_device):
     )
 
 
+@pytest.mark.slow
 def test_a_feature_with_too_many_thresholds_goes_to_the_walk(device):
     rng = np.random.default_rng(0)
     shapes = [lambda level, _: 0 if level < 16 else None] * 2

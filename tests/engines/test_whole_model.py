@@ -115,6 +115,7 @@ def large_cube_case(n_outputs):
     return forest, rows, oracle.mixture_game(predict, rows, -rows).mean(axis=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_outputs", [1, 9])
 def test_a_cube_that_is_worked_out_a_face_at_a_time(n_outputs, every_device):
     forest, rows, game = large_cube_case(n_outputs)

@@ -72,6 +72,7 @@ def test_every_link_and_loss(name, device):
     assert_near(found.sum(axis=1), exact.sum(axis=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n_classes", "n_background", "options"),
     [
@@ -242,6 +243,7 @@ def test_a_row_with_nothing_to_explain_gets_zeros(device):
     assert not np.any(fitted(flat, WIDE, 2).shap_values(WIDE[:3], return_std=True))
 
 
+@pytest.mark.slow
 def test_the_rounds_have_a_limit(device):
     model, _, predict = trained("logistic")
     transformer = fitted(model, X, BACKGROUND, tol=1e-9, device=device)

@@ -112,6 +112,7 @@ def test_the_clock_overrules_the_estimates(is_gpu_faster):
     assert timings.estimate(program, 72, output, runtime, True) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_a_small_job_does_not_import_cupy():
     pytest.importorskip("cupy")
     code = (

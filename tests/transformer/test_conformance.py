@@ -9,6 +9,7 @@ from skshap_gpu import ShapTransformer
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
+@pytest.mark.slow
 def test_check_estimator():
     results = estimator_checks.check_estimator(ShapTransformer(), on_fail=None)
     assert len(results) > 40

@@ -42,6 +42,7 @@ def routing(request):
 # Features for a linear model
 
 
+@pytest.mark.slow
 def test_a_parallel_search_tunes_the_default_model(tmp_path):
     X, y = people()
     steps = [("shap", ShapTransformer(device="cpu")), ("linear", LogisticRegression())]

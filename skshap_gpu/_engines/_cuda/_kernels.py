@@ -28,7 +28,7 @@ _MOST_NEAR_FRAMES = 4  # the levels of a walk's stack that may be in shared memo
 _BLOCK_WARPS = 2
 _LEAST_WARP_BYTES = 2**13  # fewer warps are faster than warps with less shared memory than this
 _MOST_STACK_BYTES = 2**27  # very deep trees run on fewer warps rather than take more memory
-_ROW_WARPS = 32  # on a multiprocessor, for the kernels whose warps each take one row
+_CHAIN_WARPS = 24  # on a multiprocessor. More would leave the chains too few registers.
 
 Macros = tuple[tuple[str, int], ...]
 
@@ -333,6 +333,7 @@ class RowShape(MethodShape):
     file: str
     method_macros: Macros
     warp_bytes: int  # the global memory that each warp has to itself
+    n_warps: int = 32  # on a multiprocessor
     key_bits = 32
 
     @classmethod
@@ -345,7 +346,7 @@ class RowShape(MethodShape):
         return WARP_THREADS * 4
 
     def rows_to_fill(self, method: Descent | Cubes | Chains, card: Card) -> int:
-        return card.n_multiprocessors * _ROW_WARPS // method.walk.n_chunks
+        return card.n_multiprocessors * self.n_warps // method.walk.n_chunks
 
     def quick_to_compile(self) -> RowShape:
         return self
@@ -359,7 +360,7 @@ class RowShape(MethodShape):
         macros = {
             "HAS_CATEGORIES": len(method.walk.sets) > 0,
             "BLOCK_WARPS": _BLOCK_WARPS,
-            "MIN_BLOCKS": _ROW_WARPS // _BLOCK_WARPS,
+            "MIN_BLOCKS": self.n_warps // _BLOCK_WARPS,
         }
         return self.name, Module(self.file, (*self.method_macros, *macros.items()))
 
@@ -394,7 +395,9 @@ class Shape:
             if isinstance(method, Cubes):
                 return RowShape("play_chunks", "cubes.cu", (), method.slice_bytes)
             if isinstance(method, Chains):
-                return RowShape("play_chains_in_chunks", "chains.cu", (), method.memory_bytes)
+                return RowShape(
+                    "play_chains_in_chunks", "chains.cu", (), method.memory_bytes, _CHAIN_WARPS
+                )
             assert isinstance(method, LookupTables)
             return TableShape.of(card)
 
