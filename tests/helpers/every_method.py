@@ -79,7 +79,7 @@ CASES = {
     "the chains, Banzhaf": sampled("binary", 9, banzhaf=True),
     "the curves": curves,
 }
-# These take slopes or totals from NumPy and LAPACK, whose last digits differ from one machine to another.
+# These take slopes or totals from NumPy and LAPACK, whose last digits differ between machines.
 ON_ONE_MACHINE = {
     "rescaling by stand-ins": values(
         "binary", 40, probability=True, tuning=Tuning(rescaling="stand-ins")
