@@ -43,8 +43,8 @@ def sampled_links(bench: Bench) -> Rows:
         row["rows a second"] = 1e3 / ours
         if n_background == 100:
             truth = fit(tol=0.0025, random_state=1).shap_values(some)
-            row["error"] = _median_error(values, truth)
-            row["error of rescaling"] = _median_error(
+            row["error"] = median_error(values, truth)
+            row["error of rescaling"] = median_error(
                 fit(link_method="rescale").shap_values(some), truth
             )
             if not bench.on_gpu and values.ndim == 2 and X.shape[1] <= 200:
@@ -52,18 +52,18 @@ def sampled_links(bench: Bench) -> Rows:
                 row["shap's rescaling ms"] = median_ms(
                     partial(rescaled, X, background, "probability"), 3
                 ) / len(X)
-                row["shap's permutations ms"] = _permutations_ms(
+                row["shap's permutations ms"] = permutations_ms(
                     predict, some, background, truth, row["error"]
                 )
         yield row
 
 
-def _median_error(values: np.ndarray, truth: np.ndarray) -> float:
+def median_error(values: np.ndarray, truth: np.ndarray) -> float:
     axes = tuple(range(1, truth.ndim))
     return float(np.median(abs(values - truth).max(axes) / abs(truth).max(axes)))
 
 
-def _permutations_ms(
+def permutations_ms(
     predict: Any, X: np.ndarray, background: np.ndarray, truth: np.ndarray, error: float
 ) -> float:
     """Returns what shap's PermutationExplainer takes for a row with the given error.
@@ -77,7 +77,7 @@ def _permutations_ms(
     explain = partial(explainer, max_evals=4 * (2 * X.shape[1] + 1), silent=True)
     explain(X[:1])  # which compiles its code
     seconds, theirs = once(partial(explain, X))
-    return 1e3 * seconds / len(X) * (_median_error(theirs.values, truth) / error) ** 2
+    return 1e3 * seconds / len(X) * (median_error(theirs.values, truth) / error) ** 2
 
 
 def sampled_errors(bench: Bench) -> Rows:
@@ -124,6 +124,5 @@ def sampled_errors(bench: Bench) -> Rows:
         yield {
             "case": name,
             "coverage": float((abs(misses) <= 2 * errors)[is_sampled].mean()),
-            "coverage of all": float((abs(misses) <= 2 * errors + 1e-5 * largest).mean()),
             "bias": float((misses * np.sign(exact) / largest)[:, at_largest].mean()),
         }

@@ -11,7 +11,7 @@ import numpy as np
 import xgboost
 from bench import Bench, Rows
 from measure import check, once, warm_ms
-from sampled import _median_error, _permutations_ms
+from sampled import median_error, permutations_ms
 from sklearn import ensemble
 
 from skshap_gpu import ShapTransformer
@@ -99,5 +99,5 @@ def _sampling_ms(
     that is larger.
     """
     truth = ShapTransformer(**ours.get_params(deep=False) | {"tol": 0.0025}).fit().shap_values(X)
-    error = max(0.01, _median_error(ours.shap_values(X), truth))
-    return _permutations_ms(predict, X, background, truth, error)
+    error = max(0.01, median_error(ours.shap_values(X), truth))
+    return permutations_ms(predict, X, background, truth, error)

@@ -21,14 +21,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skshap_gpu._common import Floats
-from skshap_gpu._engines._engine import CpuEngine, Engine, Runtime
+from skshap_gpu._engines._engine import CpuEngine, Engine, Runtime, cpu_work
 from skshap_gpu._engines._timings import Timings
 from skshap_gpu._inputs._table import EncodedRows
 from skshap_gpu._layout._program import Program
 from skshap_gpu._machine._native import cpu_module
 
 # The seconds that a GPU has to promise to save, before it is started and before it compiles.
-_START_SECONDS, _COMPILE_SECONDS = 0.6, 0.02
+_START_SECONDS, _COMPILE_SECONDS = 0.35, 0.02
+_LEAST_GPU_WORK = 5e4  # which one thread finishes before a GPU could begin
 _PIECE_SECONDS = 0.02  # how often a CPU that waits for the GPU looks whether that is ready
 # A smaller block of values stays on the host, even where a GPU may fill it.
 _LEAST_GPU_BLOCK_BYTES = 2**18
@@ -149,6 +150,9 @@ class AutoEngine:
     ) -> None:
         if encoded.xp is not np or not isinstance(output, np.ndarray):
             self._starter.start().fill(output, program, encoded, runtime, weights)
+            return
+        if cpu_work(program, len(output)) < _LEAST_GPU_WORK:
+            self._cpu.fill(output, program, encoded, runtime, weights)
             return
         timings, gpu = Timings.of(program), self._starter.running()
         on_cpu, on_gpu = timings.estimate(program, encoded.row_bytes, output, runtime, bool(gpu))
