@@ -141,6 +141,7 @@ CASES = {"calibrated": _calibrated, "exact": _exact, "response": _response}
 CASES |= {"None for gaps": lambda: _gaps(None), "NaN for gaps": lambda: _gaps(np.nan)}
 CASES |= {"float32": _float32, "classes": _classes, "labels": _labels, "pipeline": _pipeline}
 CASES |= {
+    "sampled": lambda: _calibrated(link_method="sample", tol=0.2),
     "onnx": _onnx,
     "stored names": _stored_names,
     "stack": _stack,

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from transformer_helpers import classes_of, people, run_without
 
@@ -114,6 +115,22 @@ def test_guides(page, packages, result):
         if "/data/rows" not in block:  # those run on clusters, in tests/clusters
             exec(block, names)
     assert result in names
+
+
+@pytest.mark.slow
+def test_the_reason_codes_recipe_takes_sixty_features():
+    pytest.importorskip("xgboost")
+    text = (ROOT / "docs" / "recipes.md").read_text(encoding="utf-8")
+    code = re.search(r"## Reason codes.*?```python\n(.*?)```", text, re.S)[1]
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(1000, 60))).add_prefix("x")
+    y = (X.sum(axis=1) > 0) * 1
+    names = {"X": X, "X_train": X, "y_train": y, "X_test": X[:9]}
+    exec("from skshap_gpu import ShapTransformer\n" + code, names)
+    reasons, declined = names["reasons"], names["declined"]
+    values, errors = reasons.shap_values(declined, return_std=True)
+    assert np.count_nonzero(errors.any(axis=0)) > 40
+    expected = names["model"].predict_proba(declined)[:, 1]
+    np.testing.assert_allclose(values.sum(axis=1) + reasons.expected_value_, expected, atol=1e-5)
 
 
 def test_the_printed_plans_are_those_of_today(capsys):
