@@ -22,10 +22,13 @@ from skshap_gpu._models._readers._library import ModelSettings
 
 
 class TrainingEncoder:
-    """Learns each column's levels from ``table``, and codes any table by them."""
+    """Learns each column's levels from ``table``, and codes any table by them.
 
-    def __init__(self, model: Any, table: Table, fit_params: dict[str, Any]) -> None:
-        self._library, self._params = supported_library(model), model.get_params()
+    A wrapper gives all its ``models`` the same table, so that has a form which each of them takes.
+    """
+
+    def __init__(self, models: list[Any], table: Table, fit_params: dict[str, Any]) -> None:
+        self._models = models
         self._levels: dict[int, Labels] = {}
         self._ordered: set[int] = set()
         self._as_pandas = isinstance(table, PandasTable)
@@ -35,7 +38,7 @@ class TrainingEncoder:
         # Told which columns are categorical, CatBoost reads them itself.
         told = [
             p["cat_features"]
-            for p in (fit_params, self._params)
+            for p in (fit_params, models[0].get_params())
             if p.get("cat_features") is not None
         ]
         self._is_told, self._told_columns = bool(told), told[0] if told else ()
@@ -58,15 +61,17 @@ class TrainingEncoder:
 
     def _splits_on_sets(self, column: int) -> bool:
         """Returns False if the column's codes are split on as if they were numbers."""
-        chosen = self._params.get("categorical_features")
-        if self._library.splits_on_categories or isinstance(chosen, str):
-            return True
-        return column in self._listed_columns()
+        return all(
+            supported_library(model).splits_on_categories
+            or isinstance(_chosen_categories(model), str)
+            or column in self._listed_columns(model)
+            for model in self._models
+        )
 
-    def _listed_columns(self) -> list[int]:
+    def _listed_columns(self, model: Any) -> list[int]:
         """Returns the columns that a scikit-learn model's ``categorical_features`` names, numbers
         or masks."""
-        chosen = self._params.get("categorical_features")
+        chosen = _chosen_categories(model)
         listed = np.array([] if chosen is None else chosen)
         if listed.dtype == bool:
             return np.flatnonzero(listed).tolist()
@@ -74,11 +79,11 @@ class TrainingEncoder:
         return [places.get(column, column) for column in listed.tolist()]
 
     def _takes_names(self, names: tuple[str, ...]) -> bool:
-        illegal = self._library.illegal_in_names
-        if illegal is None:
+        illegal = {supported_library(model).illegal_in_names for model in self._models}
+        if not (patterns := list(filter(None, illegal))):
             return len(set(names)) == len(names)
         distinct = len({name.replace(" ", "_") for name in names}) == len(names)
-        return distinct and not any(map(illegal.search, names))
+        return distinct and not any(each.search(name) for each in patterns for name in names)
 
     def _shown_levels(self, column: int) -> Labels:
         """Returns the levels as the model sees them: themselves if every library can hold them."""
@@ -123,20 +128,19 @@ class TrainingEncoder:
                 columns[column] = pandas.Categorical.from_codes(codes, shown, ordered)
         return pandas.DataFrame(dict(zip(self._names or range(len(columns)), columns, strict=True)))
 
-    def settings(self, n_columns: int) -> ModelSettings:
-        """Returns what tells the model of its categorical columns."""
+    def settings(self, model: Any, n_columns: int) -> ModelSettings:
+        """Returns what tells one of the models of its categorical columns."""
         columns = [column for column, levels in self._levels.items() if levels]
         if self._is_told or self.is_unchanged:
             return {}, {}
-        if declare := self._library.declare_categories:
+        if declare := supported_library(model).declare_categories:
             return declare(columns, n_columns, self._names, self._as_pandas)
         if self._as_pandas:
             return {}, {}
         # Any other frame has become an array, with neither dtypes nor names.
-        chosen = self._params.get("categorical_features")
-        if isinstance(chosen, str):
+        if isinstance(chosen := _chosen_categories(model), str):
             return {"categorical_features": columns or None}, {}
-        return ({} if chosen is None else {"categorical_features": self._listed_columns()}), {}
+        return ({} if chosen is None else {"categorical_features": self._listed_columns(model)}), {}
 
     def restore_labels(self, rules: InputRules) -> InputRules:
         """Returns the trained model's rules, restated for tables like the one that the user
@@ -161,6 +165,10 @@ class TrainingEncoder:
             arrays_hold_codes=False,
             integers_as_float32=rules.integers_as_float32 if keeps_integers else frozenset(),
         )
+
+
+def _chosen_categories(model: Any) -> Any:
+    return model.get_params().get("categorical_features")
 
 
 def reading_other_spellings(member: Member) -> Member:

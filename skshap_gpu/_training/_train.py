@@ -30,7 +30,7 @@ from skshap_gpu._models._pipelines._steps import (
     run_steps,
 )
 from skshap_gpu._models._read import given_offset, predicts_probabilities, read, verify_again
-from skshap_gpu._models._readers import library_of, supported_library
+from skshap_gpu._models._readers import library_of
 from skshap_gpu._models._unwrap import is_trained, unwrap
 from skshap_gpu._models._wrappers._kinds import wrapper_of
 from skshap_gpu._models._wrappers._sums import after_steps
@@ -47,7 +47,6 @@ from skshap_gpu._training._routing import FitArguments
 
 Reading = Callable[[], FittedModel]  # reads a model that has been trained
 
-_CATEGORY_OPTIONS = ("cat_features", "categorical_features")
 # The argument that gives a validation set its offset, by the one that gives X its own.
 _VALIDATION_OFFSETS = {"base_margin": "base_margin_eval_set", "init_score": "eval_init_score"}
 
@@ -169,7 +168,7 @@ def _fit(estimator: Any, training: TrainingSet) -> Reading:
         return lambda: _read_as_trained(estimator, training.table, training)
 
     shown = training.for_steps or training
-    encoder = TrainingEncoder(models[0], shown.table, training.fit_params)
+    encoder = TrainingEncoder(models, shown.table, training.fit_params)
     given_params, header = training.fit_params, training.table.header
 
     def encoded(X_val: Any) -> Any:
@@ -177,14 +176,17 @@ def _fit(estimator: Any, training: TrainingSet) -> Reading:
 
     if not encoder.is_unchanged:
         given_params = with_validation_sets(given_params, encoded)
-    params, fit_params = encoder.settings(training.table.n_columns)
+    fit_params: dict[str, Any] = {}
+    for each in models:
+        params, more = encoder.settings(each, training.table.n_columns)
+        each.set_params(**params)
+        fit_params |= more
     if training.validation:
         _check_validation_offset(given_params)
         X_val, y_val = encoder.convert(training.validation[0].on_host()), training.validation[1]
-        more_params, more = early_stopping_settings(model, X_val, y_val, given_params)
-        params, fit_params = params | more_params, fit_params | more
-    for each in models:
-        each.set_params(**params)
+        params, more = early_stopping_settings(model, X_val, y_val, given_params)
+        model.set_params(**params)
+        fit_params |= more
     X = encoder.convert(training.table)
     estimator.fit(X, training.target, **(fit_params | given_params))
 
@@ -211,11 +213,9 @@ def _encoded_for(model: Any, table: Table) -> list[Any]:
         return []
     found = [_encoded_for(member, table) for member in given]
     models = [each for listed in found for each in listed]
-    kinds = {
-        (supported_library(m).package, *map(repr, map(m.get_params().get, _CATEGORY_OPTIONS)))
-        for m in models
-    }
-    return models if all(found) and len(kinds) == 1 else []
+    # CatBoost reads the columns in cat_features as they are given, so they cannot be coded.
+    told = {repr(each.get_params().get("cat_features")) for each in models}
+    return models if all(found) and len(told) == 1 else []
 
 
 def _read_as_trained(estimator: Any, table: Table, training: TrainingSet) -> FittedModel:

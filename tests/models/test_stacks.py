@@ -268,6 +268,32 @@ def test_training_with_folds_and_text():
         assert np.corrcoef(held_out.sum(axis=1), shap.transform(frame).sum(axis=1))[0, 1] > 0.5
 
 
+def test_a_negative_weight_hides_no_leak():
+    rng = np.random.default_rng(0)
+    rows, noise = rng.normal(size=(200, 3)), rng.normal(size=200)
+    stack = regressor(DecisionTreeRegressor(random_state=0), final=RIDGE)
+    for model in (stack, make_pipeline(StandardScaler(), stack)):
+        shap = ShapTransformer(model)
+        values = shap.fit_transform(rows, noise)
+        assert np.corrcoef(shap.predict_output(rows), noise)[0, 1] < -0.99
+        assert abs(np.corrcoef(values.sum(axis=1), noise)[0, 1]) < 0.2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("other", ["xgboost", "histogram", "forest", "catboost"])
+def test_members_of_several_libraries_take_text(other):
+    frame, score = people()
+    frame = frame.rename(columns={"age": "age < 70", "job_years": "job: years"})
+    stack = regressor(small_model("lightgbm"), small_model(other))
+    shap = ShapTransformer(stack).fit(frame, score)
+    coded = frame.astype({"job": "category", "town": "category"})
+    if other in ("forest", "catboost"):
+        for name in ("job", "town"):
+            coded[name] = coded[name].cat.codes.replace(-1, np.nan)
+    wanted = shap.estimator_.predict(coded.astype({"owns home": float}).set_axis(range(5), axis=1))
+    assert_allclose(shap.transform(frame).sum(axis=1) + shap.expected_value_, wanted, atol=1e-4)
+
+
 def test_prefit_members_are_kept_and_unchanged():
     members = [light().fit(X, Y), small_model("xgboost").fit(X, Y)]
     model = regressor(*members, cv="prefit")
