@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import date, time, timedelta
+from decimal import Decimal
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -21,6 +23,8 @@ from skshap_gpu._inputs._records import DocumentTable
 from skshap_gpu._inputs._table import Table
 
 _Cells = dict[str, NDArray[Any]]
+# Every library has a column type for these. Other labels, such as intervals, are given as text.
+_NATIVE_LABELS = (str, bytes, int, float, Decimal, date, time, timedelta)
 
 
 def reasons_frame(
@@ -118,8 +122,8 @@ def _native_frame(table: NarwhalsTable, cells: _Cells) -> Any:
     def series(name: str, values: NDArray[Any]) -> nw.Series[Any]:
         if values.dtype != object:
             return nw.new_series(name, values, backend=backend)
-        kinds = set(map(type, values)) - {type(None)}
-        if name == "segment" and len(kinds) == 1 and tuple not in kinds:
+        labels = [value for value in values if value is not None] if name == "segment" else []
+        if len(set(map(type, labels))) == 1 and isinstance(labels[0], _NATIVE_LABELS):
             return nw.new_series(name, values.tolist(), backend=backend)
         texts = [None if value is None or value != value else str(value) for value in values]
         return nw.new_series(name, texts, nw.String, backend=backend)

@@ -91,3 +91,13 @@ def test_as_frame_is_a_flag():
     X, y = numbers()
     with pytest.raises(ValueError, match="as_frame must be True or False"):
         quick().fit(X, y).summarize(X, as_frame="pandas")
+
+
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+def test_segments_that_a_library_has_no_type_for_are_text(library):
+    X, y = people()
+    X = X.reset_index(drop=True)
+    module = pytest.importorskip(library)
+    rows = module.from_pandas(X) if library == "polars" else module.table(X)
+    summary = quick().fit(X, y).summarize(rows, by=pd.cut(X["age"], [0, 40, 99]), as_frame=True)
+    assert set(summary.to_pandas()["segment"]) == {"(0, 40]", "(40, 99]"}
