@@ -13,6 +13,7 @@ from skshap_gpu._common import Floats, Indices
 from skshap_gpu._explain._explainer import Explainer
 from skshap_gpu._explain._shown import ShownColumns
 from skshap_gpu._explain._targets import loss_classes
+from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._refusals import check_pairs, check_takes_background
 from skshap_gpu._report._study import Refusal, Study, attempt, evenly, largest
@@ -20,6 +21,7 @@ from skshap_gpu._report._wording import (
     counted,
     describe_method,
     format_cell,
+    format_label,
     format_number,
     name_units,
 )
@@ -75,20 +77,18 @@ def example_rows(study: Study, outputs: Indices, scores: Floats) -> list[Card]:
     values = study.values(table)[range(len(rows)), outputs[rows]]
     shown = ShownColumns(explainer.ensemble, explainer.selection, table)
     units = name_units(explainer, study.units)
-    shares = attempt(explainer.predict, table, study.runtime, "probability")
+    shares = _probabilities(study, table) if units != "probability" else None
     chosen = [largest(np.abs(each), _REASONS) for each in values]
     listed = [np.append(v[c], np.delete(v, c).sum()) for v, c in zip(values, chosen, strict=True)]
     scale, cards = float(np.abs(listed).max()), []
     for at, (heading, row) in enumerate(zip(("Highest", "Typical", "Lowest"), rows, strict=True)):
         output, index = outputs[row], study.table.index
-        facts = [("Row", f"at position {row:,}" if index is None else str(index[row]))]
+        facts = [("Row", f"at position {row:,}" if index is None else format_label(index[row]))]
         if name := study.output_name(output):
             facts.append(("Explained for", name))
         facts.append(("Base", format_number(study.base[output], scale)))
         facts.append((f"Output ({units})", format_number(scores[row], scale)))
-        if units != "probability" and not (
-            isinstance(shares, Refusal) or explainer.request.has_offset
-        ):
+        if shares is not None:
             facts.append(("Probability", f"{shares[at, output]:.2%}"))
         if study.target is not None:
             facts.append(("True value", format_cell(study.target[row])))
@@ -103,6 +103,15 @@ def example_rows(study: Study, outputs: Indices, scores: Floats) -> list[Card]:
             Card(heading, facts, make_bars(labels, listed[at][: len(labels)], details, scale))
         )
     return cards
+
+
+def _probabilities(study: Study, table: Table) -> Floats | None:
+    """Returns None if there are none, as for a difference of models, or without a row's offset."""
+    explainer = study.explainer
+    if explainer.request.has_offset or explainer.ensemble.total_weight is not None:
+        return None
+    found = attempt(explainer.predict, table, study.runtime, "probability")
+    return None if isinstance(found, Refusal) else found
 
 
 def compare_segments(study: Study, scores: Floats) -> list[Card]:

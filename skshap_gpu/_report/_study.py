@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from skshap_gpu._common import Floats, Indices
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._explainer import Explainer
-from skshap_gpu._explain._shown import GAP, ShownColumns
+from skshap_gpu._explain._shown import ShownColumns
 from skshap_gpu._explain._targets import (
     as_target,
     loss_classes,
@@ -22,7 +22,7 @@ from skshap_gpu._explain._targets import (
 from skshap_gpu._inputs._segments import Segments, segments_of
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import Units
-from skshap_gpu._report._wording import has_classes
+from skshap_gpu._report._wording import format_label, has_classes
 
 _SAMPLE_ROWS = 1000
 _MOST_SEGMENTS = 12
@@ -156,7 +156,7 @@ def _largest_segments(table: Table, by: Any) -> Segments:
     kept = np.sort(largest(counts, n_kept))
     places = np.full(len(labels), n_kept, np.uint32)
     places[kept] = np.arange(n_kept)
-    texts = list(map(_segment_name, labels[kept]))
+    texts = list(map(format_label, labels[kept]))
     if n_kept < len(labels):
         texts.append(f"The {len(labels) - n_kept:,} smaller segments")
     return Segments(np.array(texts, object), np.bincount(places[of_row]), places[of_row])
@@ -168,9 +168,3 @@ def _name_of_by(table: Table, by: Any) -> str:
         return " and ".join(map(str, by)) if len(by) != table.n_rows else ""
     name = by if np.isscalar(by) else getattr(by, "name", None)
     return "" if name is None else str(name)
-
-
-def _segment_name(label: Any) -> str:
-    if isinstance(label, tuple):
-        return ", ".join(map(_segment_name, label))
-    return GAP if label is None else str(label)

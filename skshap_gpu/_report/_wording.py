@@ -146,6 +146,13 @@ def format_number(value: float, scale: float | None = None, sign: str = "") -> s
     return text.replace("-", "\N{MINUS SIGN}")
 
 
+def format_label(label: Any) -> str:
+    """Writes the label of a row or of a segment, with all its digits."""
+    if isinstance(label, tuple):
+        return ", ".join(map(format_label, label))
+    return GAP if label is None else str(label)
+
+
 def format_cell(value: Any) -> str:
     """Writes one of X's values, or of y's."""
     if isinstance(value, np.ndarray):

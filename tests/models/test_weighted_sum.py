@@ -137,6 +137,13 @@ def test_report():
     assert "weighted sum of each model" in ShapReport(shap, X[:60], TWO[:60])._repr_html_()
 
 
+@pytest.mark.slow
+def test_a_report_calls_no_difference_a_probability():
+    pytest.importorskip("jinja2")
+    shap = ShapTransformer(WeightedSum([member("lightgbm"), member("xgboost")], [1, -1])).fit(X)
+    assert "Probability" not in ShapReport(shap, X[:60], max_features=1)._repr_html_()
+
+
 def test_only_a_mean_has_a_log_loss():
     names = ["lightgbm", "forest"]
 

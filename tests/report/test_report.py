@@ -168,3 +168,11 @@ def test_bad_arguments(monkeypatch):
     monkeypatch.setitem(sys.modules, "jinja2", None)
     with pytest.raises(ImportError, match="`plots` extra"):
         ShapReport(transformer, X)
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_row_is_named_by_each_level_of_its_index():
+    X, y = people()
+    X.index = pd.MultiIndex.from_product([["shop"], range(5000, 5000 + len(X))])
+    page = page_of(quick().fit(X, y), X, max_features=1)
+    assert re.search(r"Row shop, 5\d{3} ", part(page, "Highest"))
