@@ -10,7 +10,10 @@ import peers
 from bench import Bench, Rows
 from first_calls import in_turns, our_first_call, shaps_first_call
 from measure import check, median_ms, once, peak_memory, warm_ms
-from suite import CASES
+from sklearn.ensemble import ExtraTreesRegressor
+from suite import CASES, generate
+
+from skshap_gpu import ShapTransformer
 
 _OTHER_SHALLOW = ("adult-6-long", "housing-8-long", "dense50-6")
 
@@ -93,6 +96,23 @@ def deep_backgrounds(bench: Bench) -> Rows:
         warm = warm_ms(partial(fit().transform, X), 3)
         first = median_ms(lambda fit=fit, X=X: fit().transform(X), 3, 1)
         yield {"case": name, "rows": len(X), "first call ms": first, "warm ms": warm}
+
+
+def long_backgrounds(bench: Bench) -> Rows:
+    """A new explainer and one row against 10,000, whole and in pieces of 250, on one thread."""
+    X, y = generate(20_000, 20)
+    cases = {"extra trees": (ExtraTreesRegressor(10, random_state=0).fit(X := X.to_numpy(), y), X)}
+    for name in ("housing-forest-20", "adult-forest-20"):
+        cases[name] = bench.models.model(name), bench.models.rows(name, 10_001)
+    for name, (model, rows) in cases.items():
+
+        def run(background: Any, model: Any = model, row: Any = rows[-1:]) -> Any:
+            shap = ShapTransformer(model, background=background, device="cpu", n_jobs=1)
+            return shap.fit_transform(row)
+
+        seconds, memory, _ = peak_memory(partial(run, rows[:10_000]), False)
+        in_pieces = sum(once(partial(run, piece))[0] for piece in np.split(rows[:10_000], 40))
+        yield {"case": name, "whole ms": 1e3 * seconds, "MiB": memory, "pieces ms": 1e3 * in_pieces}
 
 
 def softmax(bench: Bench) -> Rows:

@@ -53,9 +53,11 @@ def find_interactions(effects: Effects, among: Indices | None, runtime: Runtime)
         )
     background, weights = ensemble.used_values(table), effects.weights
     request = Request(effects.outputs, background, weights=weights, players=sources)
+    # Every row is explained. These summaries keep few patterns, so their size goes by the model's,
+    # while the descent's time would grow with the square of the rows.
+    tuning = replace(effects.explainer.tuning, least_rows=table.n_rows, summary_bytes=np.inf)
     alone, last = (
-        RawSolver(ensemble, replace(request, presence=known), effects.explainer.tuning)
-        for known in (0.0, 1.0)
+        RawSolver(ensemble, replace(request, presence=known), tuning) for known in (0.0, 1.0)
     )
     meeting, groups, columns = meeting_columns(alone, sources, among)
     n_outputs, n_groups, singles = len(effects.outputs), len(groups), replace(columns, pairs=())

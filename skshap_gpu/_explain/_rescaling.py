@@ -170,7 +170,8 @@ class RescalingSolver(LinkedSolver):
 
         Without tables, each stand-in costs about as much as the whole background. That cost depends
         on how the background's rows group at the leaves, so one pass of each way is built to
-        measure it. The dearer way is then freed, and its bytes return to the budget.
+        measure it. The dearer way is then freed. Where summaries would not be repaid, each stand-in
+        takes a descent, and so the stand-ins are the dearer way.
         """
 
         sizes = {m: self.planners[m].tuning.table_share for m in source.members}
@@ -191,9 +192,8 @@ class RescalingSolver(LinkedSolver):
             return by_pair
         share = min(1, self.tuning.stand_in_budgets / len(skeleton.shares) / len(self._sources))
         weights = (shares * self._weights for shares in skeleton.shares)
-        by_stand_in = Way(
-            source, skeleton, [planners(weights=w, table_share=share) for w in weights]
-        )
+        passes = [planners(share, weights=w, n_passes=len(skeleton.shares)) for w in weights]
+        by_stand_in = Way(source, skeleton, passes)
         if self.tuning.rescaling == "stand-ins":
             return by_stand_in
         return by_pair if by_pair.work(by_member) < by_stand_in.work(by_member) else by_stand_in

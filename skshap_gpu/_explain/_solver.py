@@ -66,7 +66,7 @@ class Solver(ABC):
             Planner.of(
                 ensemble.members[m].forest,
                 self._request_for(m),
-                replace(tuning, table_share=share, kept_bytes=share * tuning.kept_bytes),
+                replace(tuning, table_share=share),
             )
             for m, share in enumerate(np.divide(n_nodes, max(1, sum(n_nodes))).tolist())
         ]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from skshap_gpu._common import Floats, Indices, starts_of
 from skshap_gpu._layout._background import LOOK_UP_PADDING, Background, coalition_weights
 from skshap_gpu._layout._columns import Columns
-from skshap_gpu._layout._program import Presence, Walk, WalkKernel, WalkMethod
+from skshap_gpu._layout._program import BYTE_WORK, Presence, Walk, WalkKernel, WalkMethod
 from skshap_gpu._layout._slots import PairChoice, assign_slots, chunk_trees, find_pairs
 from skshap_gpu._layout._splits import Keys, Splits
 from skshap_gpu._machine._native import constant, cpu_module, host_module, record
@@ -20,6 +20,10 @@ from skshap_gpu._machine._resources import map_on_threads, preparing_threads
 # A term reads this many words of a leaf's patterns in the time of a split. A CPU reads more, and a
 # GPU fewer.
 _WORDS_PER_WORK = 24
+# The work of building, which is measured to within a factor of about two.
+_TERM_WORK = 70  # for one feature or pair of a leaf's path
+_SUMMARY_WORK = 0.8  # for one feature of a leaf's path, against one row of the background
+_SAMPLED_LEAVES = 128
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,21 +67,63 @@ def table_bytes(leaf_counts: Indices, columns: Columns) -> Floats:
     return leaf_counts * _most_terms(sizes, columns) * 4 * 2.0**sizes
 
 
-def most_work(
-    leaf_counts: Indices, columns: Columns, n_rows: int, most_table_features: int
+# In the next three functions, ``n_leaves`` and ``words`` go by the number of features on a leaf's
+# path. ``words`` is the length of such a leaf's list of patterns.
+
+
+def row_work(n_leaves: Indices, columns: Columns, words: Floats, most_table_features: int) -> float:
+    sizes = np.arange(len(n_leaves))
+    by_term = np.where(sizes <= most_table_features, 1, 1 + words / _WORDS_PER_WORK)
+    return float((n_leaves * _most_terms(sizes, columns) * by_term).sum())
+
+
+def build_work(n_leaves: Indices, columns: Columns, n_rows: int, most_table_features: int) -> float:
+    sizes = np.arange(len(n_leaves))
+    by_leaf = _TERM_WORK * _most_terms(sizes, columns) + _SUMMARY_WORK * n_rows * sizes
+    in_tables = table_bytes(n_leaves[: most_table_features + 1], columns).sum()
+    return float((n_leaves * by_leaf).sum() + BYTE_WORK * in_tables)
+
+
+def summary_bytes(n_leaves: Indices, columns: Columns, words: Floats) -> float:
+    """Returns the bytes of a layout, not counting its tables."""
+    sizes = np.arange(len(n_leaves))
+    records = record("Fork").itemsize + record("Leaf").itemsize
+    terms = record("LeafTerm").itemsize * _most_terms(sizes, columns)
+    return float((n_leaves * (records + terms + 4 * (sizes + words))).sum())
+
+
+def most_words(splits: Splits, columns: Columns, presence: Presence, n_rows: int) -> Floats:
+    """Returns the longest that a leaf's list can be, by the number of features on its path."""
+    sizes = np.arange(splits.leaf_counts.shape[1])
+    patterns = _most_patterns(sizes, columns, presence, n_rows)
+    return patterns * (2 + sizes // 32) + 2 * np.minimum(patterns, sizes + 1)
+
+
+def sampled_words(
+    splits: Splits, columns: Columns, presence: Presence, background: Background
 ) -> Floats:
-    """Returns each tree's work for one row, if no two background rows share a leaf's pattern."""
-    sizes = np.arange(leaf_counts.shape[1])
-    patterns = np.minimum(n_rows, 2.0 ** np.minimum(sizes, 62)) * (sizes > most_table_features)
-    return leaf_counts @ (_most_terms(sizes, columns) * (1 + patterns / _WORDS_PER_WORK))
-
-
-def count_terms(leaf_counts: Indices, columns: Columns) -> Indices:
-    """Returns an upper bound on each tree's terms.
-
-    A term is one leaf's part in the value of a feature or of a pair.
-    """
-    return leaf_counts @ _most_terms(np.arange(leaf_counts.shape[1]), columns)
+    """Returns the usual length of such a list, by summarizing the background at a few leaves."""
+    # About half of the splits' children are leaves.
+    is_left_out = np.ones((len(splits), 2), bool)
+    is_left_out.flat[
+        np.random.default_rng(0).integers(is_left_out.size, size=2 * _SAMPLED_LEAVES)
+    ] = False
+    sample = splits.without(is_left_out)
+    most = most_words(splits, columns, presence, len(background.rows))
+    if not len(sample):
+        return most
+    walk = lay_out_background_walk(
+        sample,
+        sample.leaf_counts,
+        replace(columns, pairs=()),  # which have the same lists, and may be very many
+        background,
+        presence=presence,
+        most_table_features=0,
+    )
+    assert walk.groups is not None
+    sizes, size_of = np.unique(walk.leaves["n_features"], return_inverse=True)
+    means = np.bincount(size_of, _list_words(walk.leaves, walk.groups)) / np.bincount(size_of)
+    return np.minimum(most, np.interp(np.arange(len(most)), sizes, means))
 
 
 def summary_cost(leaf_counts: Indices, columns: Columns, presence: Presence, n_rows: int) -> Floats:
@@ -88,13 +134,23 @@ def summary_cost(leaf_counts: Indices, columns: Columns, presence: Presence, n_r
     """
     size = np.arange(leaf_counts.shape[1])
     n_terms = _most_terms(size, columns)
-    patterns = np.minimum(n_rows, 2.0 ** np.minimum(size, 62))
-    if presence == 0 or (presence == 1 and not columns.has_pairs):
-        patterns = np.minimum(patterns, 1 + size * (size + 1) / 2)
+    patterns = _most_patterns(size, columns, presence, n_rows)
     return leaf_counts @ (patterns * np.maximum(4.0 * (2 + size // 32), 2 * n_terms) + 24 * n_terms)
 
 
+def _most_patterns(sizes: Indices, columns: Columns, presence: Presence, n_rows: int) -> Floats:
+    patterns = np.minimum(n_rows, 2.0 ** np.minimum(sizes, 62))
+    if _coalitions(presence, columns) == constant("kAllCoalitions"):
+        return patterns
+    return np.minimum(patterns, 1 + sizes * (sizes + 1) / 2)
+
+
+def _list_words(leaves: NDArray[Any], groups: NDArray[np.uint32]) -> Indices:
+    return np.diff(leaves["first_group"].astype(np.int64), append=len(groups))
+
+
 def _most_terms(n_features: Indices, columns: Columns) -> Indices:
+    """A term is one leaf's part in the value of a feature or of a pair."""
     n_paired = np.minimum(n_features, np.count_nonzero(columns.is_paired))
     return n_features + n_paired * (n_paired - 1) // 2
 
@@ -154,8 +210,7 @@ def lay_out_background_walk(
         work=0,
     )
     groups = _summarize(method, keys, background, _coalitions(presence, columns))
-    group_words = np.diff(leaves["first_group"].astype(np.int64), append=len(groups))
-    by_term = np.where(has_table, 1, 1 + group_words / _WORDS_PER_WORK)
+    by_term = np.where(has_table, 1, 1 + _list_words(leaves, groups) / _WORDS_PER_WORK)
     return replace(method, groups=groups, work=float(n_terms @ by_term))
 
 

@@ -20,6 +20,8 @@ from skshap_gpu._machine._native import Packed, Struct, host_address, record
 # needs a background.
 Presence = float | None
 
+BYTE_WORK = 3  # to build a byte of a table or a record, in splits of a walk
+
 
 @dataclass(frozen=True, eq=False)
 class Sums:
@@ -121,6 +123,7 @@ class Program:
     encoding: Encoding
     part: Part
     columns: Columns
+    assembled_like: Program | None = None  # one with the same slots, scales and columns
 
     @property
     def methods(self) -> tuple[Method, ...]:
@@ -137,11 +140,6 @@ class Program:
         return assembling + sum(method.work for method in self.methods)
 
     @property
-    def nbytes(self) -> int:
-        """The bytes that the program holds beyond its part's, once it has run."""
-        return 16 * self.columns.count + record("Addend").itemsize * self._most_addends
-
-    @property
     def _most_addends(self) -> int:
         return self.n_slots * (4 if self.columns.has_pairs else 1)
 
@@ -153,7 +151,7 @@ class Program:
         sum_of = np.concatenate(
             [into + at for (_, into), at in zip(by_method, starts, strict=False)]
         )
-        on_cpu, counts = self._assembly_on_cpu(), np.bincount(sum_of)
+        on_cpu, counts = self._assembly_on_cpu, np.bincount(sum_of)
         lengths = counts[on_cpu.addends["slot"]]
         which, place = spread(lengths)
         addends = on_cpu.addends[which]
@@ -167,7 +165,7 @@ class Program:
     @cached_property
     def on_host(self) -> Packed:
         """The Program of csrc/cpu/records.h."""
-        assembly = self._assembly_on_cpu()
+        assembly = self._assembly_on_cpu
         methods = {method.name: method.pack() for method in self.methods}
         packed = np.zeros(1, record("Program"))
         packed["encoding"] = self.encoding.pack()
@@ -178,7 +176,10 @@ class Program:
         program.pointed_to = [self.encoding, self.part, assembly, methods]
         return program
 
+    @cached_property
     def _assembly_on_cpu(self) -> Assembly:
+        if self.assembled_like is not None:
+            return self.assembled_like._assembly_on_cpu
         sums = [method.folded()[0] for method in self.methods]
         output, columns = np.concatenate([each.output for each in sums]), self.columns
         features = np.concatenate([each.features for each in sums], axis=1)

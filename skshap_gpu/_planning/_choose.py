@@ -1,8 +1,8 @@
 """Chooses the methods for a request, and cuts a layout that would be too large into parts.
 
 Without a background, the path walk serves any tree, and tables take the leaves on short paths if
-they are clearly faster. With one, the descent serves deep trees against few rows. Otherwise the
-background is summarized, in tables and for the background walk.
+they are clearly faster. With one, the background is summarized if that is repaid, in tables and for
+the background walk. Otherwise it takes the descent.
 """
 
 from __future__ import annotations
@@ -12,17 +12,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skshap_gpu._common import cut, round_up
+from skshap_gpu._common import Floats, cut
 from skshap_gpu._layout import _background_walk as background_walk
 from skshap_gpu._layout._background import TILE_ROWS
-from skshap_gpu._layout._descent import count_steps, descent_work
+from skshap_gpu._layout._descent import descent_work
 from skshap_gpu._layout._path_walk import path_walk_work
-from skshap_gpu._layout._splits import MOST_SHALLOW_DEPTH, MOST_WIDTH, Splits
+from skshap_gpu._layout._program import BYTE_WORK
+from skshap_gpu._layout._splits import MOST_WIDTH, Splits
 from skshap_gpu._layout._tables import Patches
 from skshap_gpu._machine._memory import lacks_memory
 from skshap_gpu._machine._native import record
 from skshap_gpu._planning._groundwork import Groundwork
 from skshap_gpu._planning._plan import MethodName, Plan, Step
+from skshap_gpu._planning._repayment import pattern_words_if_repaid
 from skshap_gpu._planning._request import Request, Tuning
 
 # summary_cost is a loose upper bound, and a part needs many trees to fill a GPU. So a part of
@@ -30,20 +32,11 @@ from skshap_gpu._planning._request import Request, Tuning
 _SUMMARY_SLACK = 16
 _MOST_COUNTED_ROWS = 2**24  # float32 counts them exactly
 _LAYOUT_OVERHEAD = 4  # for the temporary arrays
-# A layout's share of the budget for leaves' tables is this many times its Tuning.table_share. With
-# less, a link's usual ten stand-ins lose those tables, and take three times as long.
-_SHARED_BUDGETS = 3
 
 # Tables take time and memory to build, so they have to do clearly better than the walk.
 _MOST_WORK_WITH_TABLES = 0.6
 _MOST_BYTES_PER_WORK = 1800  # with more, it takes thousands of rows to repay their building
 _SAMPLE_SPLITS, _SAMPLE_NODES = 2**11, 2**13
-_FEATURES_PER_VISIT = 1.5  # at which the descent's warm calls take about twice those of summaries
-
-# The work of building a layout, which is measured to within a factor of about three.
-_BYTE_WORK = 0.7  # for each byte of a table or a record
-_TERM_WORK = 100  # for one feature of a leaf's path, in the background walk
-_SUMMARY_WORK = 3  # for such a feature against one row of the background
 
 
 def plan(ground: Groundwork, request: Request) -> Plan:
@@ -52,9 +45,18 @@ def plan(ground: Groundwork, request: Request) -> Plan:
     if not len(ground.splits):
         return Plan()
     rows = range(len(request.background))
-    if request.n_targets or _suits_descent(ground, len(rows)):
-        return _by_descent(ground, rows)
-    return _by_summaries(ground, rows)
+    words = pattern_words_if_repaid(ground, request)
+    return _by_descent(ground, rows) if words is None else _by_summaries(ground, rows, words)
+
+
+def check_memory(chosen: Plan) -> None:
+    """Raises unless there is room for all the parts, since they are kept once they are built."""
+    n_bytes = sum(step.n_bytes for part in chosen.parts for step in part)
+    if shortage := lacks_memory(n_bytes):
+        raise MemoryError(
+            f"Preparing this model would take about {n_bytes / 1e9:,.1f} GB, and {shortage}. Ask "
+            "for fewer pairs, if any, or train fewer or smaller trees."
+        )
 
 
 # ---- Without a background ----
@@ -79,7 +81,7 @@ def _without_background(ground: Groundwork) -> Plan:
         return Step(
             method=MethodName.PATH_WALK,
             trees=run,
-            build_work=_BYTE_WORK * n_bytes,
+            build_work=BYTE_WORK * n_bytes,
             row_work=path_walk_work(trees, ground.columns, ground.presence),
             n_bytes=n_bytes,
             outputs_per_walk=trees.width,
@@ -146,16 +148,6 @@ def _repays(
 # ---- With a background ----
 
 
-def _suits_descent(ground: Groundwork, n_rows: int) -> bool:
-    """Summaries take work for each feature of each leaf. The descent visits a share of the splits
-    that falls as trees grow, but does so for each row of the background."""
-    if ground.tuning.method != "auto":
-        return ground.tuning.method == "descent"
-    trees = ground.splits.trees
-    n_visits = count_steps(trees["n_splits"]).sum() * round_up(n_rows, TILE_ROWS)
-    return bool(trees["total_features"].sum() > _FEATURES_PER_VISIT * n_visits)
-
-
 def _by_descent(ground: Groundwork, rows: range) -> Plan:
     splits, has_pairs = ground.splits, ground.columns.has_pairs
     weight_bytes = 4.0 * int(splits.trees["most_features"].max()) ** 2  # of the coalitions
@@ -171,7 +163,7 @@ def _by_descent(ground: Groundwork, rows: range) -> Plan:
             method=MethodName.DESCENT,
             trees=run,
             background_rows=rows,
-            build_work=_BYTE_WORK * n_bytes,
+            build_work=BYTE_WORK * n_bytes,
             row_work=n_tiles * by_tree[run.start : run.stop].sum(),
             n_bytes=n_bytes,
         )
@@ -179,23 +171,17 @@ def _by_descent(ground: Groundwork, rows: range) -> Plan:
     return _tables_first(None, list(map(descent, runs)))
 
 
-def _by_summaries(ground: Groundwork, rows: range) -> Plan:
-    splits, columns, tuning = ground.splits, ground.columns, ground.tuning
-    # A deep forest of many classes has few leaves for each, and against few rows those have short
-    # lists of patterns. Tables of either kind would triple its set-up, and hardly speed it up.
-    is_sparse = ground.ordered.forest.leaf_width > 1 and splits.depth > MOST_SHALLOW_DEPTH
-    wants_tables = not is_sparse or len(rows) > TILE_ROWS
-    has_tables = wants_tables and tuning.method in ("auto", "tables") and bool(ground.patches.work)
+def _by_summaries(ground: Groundwork, rows: range, words: Floats) -> Plan:
+    """``words`` is the length of a leaf's list of patterns, by the features on the leaf's path."""
+    columns, tuning = ground.columns, ground.tuning
+    wants_tables = ground.wants_tables(len(rows)) and tuning.method in ("auto", "tables")
+    has_tables = wants_tables and bool(ground.patches.work)
     tables, walked = _tables(ground, rows) if has_tables else None, ground.walked(has_tables)
     if not len(walked):
         return _tables_first(tables, [])
 
-    leaf_counts, leaf_table_features = walked.leaf_counts, 0
-    if wants_tables:
-        budget = tuning.leaf_table_bytes * min(1, _SHARED_BUDGETS * tuning.table_share)
-        leaf_table_features = background_walk.table_features(
-            leaf_counts[:, : tuning.leaf_table_features + 1], columns, budget
-        )
+    leaf_counts, table_features = walked.leaf_counts, ground.leaf_table_features(walked, len(rows))
+    words = words[: leaf_counts.shape[1]]
 
     def bytes_by_tree(n_rows: int) -> NDArray[Any]:
         return background_walk.summary_cost(leaf_counts, columns, ground.presence, n_rows)
@@ -203,28 +189,21 @@ def _by_summaries(ground: Groundwork, rows: range) -> Plan:
     part_rows = min(len(rows), _MOST_COUNTED_ROWS)
     while bytes_by_tree(part_rows).max() > max(tuning.part_bytes, 2 * bytes_by_tree(1).max()):
         part_rows = (part_rows + 1) // 2
-    most_bytes = bytes_by_tree(part_rows)
 
     def walk(run: range, some: range) -> Step:
-        trees = slice(run.start, run.stop)
-        n_leaves = leaf_counts[trees].sum(axis=0, keepdims=True)
-        in_tables = background_walk.table_bytes(
-            n_leaves[:, : leaf_table_features + 1], columns
-        ).sum()
-        n_terms = background_walk.count_terms(n_leaves, columns).sum()
+        n_leaves = leaf_counts[run.start : run.stop].sum(axis=0)
+        in_tables = background_walk.table_bytes(n_leaves[: table_features + 1], columns).sum()
         return Step(
             method=MethodName.BACKGROUND_WALK,
             trees=run,
             background_rows=some,
-            build_work=_BYTE_WORK * in_tables + n_terms * (_TERM_WORK + _SUMMARY_WORK * len(some)),
-            row_work=background_walk.most_work(
-                n_leaves, columns, len(some), leaf_table_features
-            ).sum(),
-            n_bytes=most_bytes[trees].sum() + in_tables,
-            leaf_table_features=leaf_table_features,
+            build_work=background_walk.build_work(n_leaves, columns, len(some), table_features),
+            row_work=background_walk.row_work(n_leaves, columns, words, table_features),
+            n_bytes=background_walk.summary_bytes(n_leaves, columns, words) + in_tables,
+            leaf_table_features=table_features,
         )
 
-    runs = _cut_into_parts(most_bytes, tuning, _SUMMARY_SLACK)
+    runs = _cut_into_parts(bytes_by_tree(part_rows), tuning, _SUMMARY_SLACK)
     walks = [walk(run, rows[at : at + part_rows]) for run in runs for at in rows[::part_rows]]
     return _tables_first(tables, walks)
 
@@ -238,15 +217,15 @@ def _tables(ground: Groundwork, rows: range) -> Step:
         method=MethodName.TABLES,
         trees=range(ground.splits.n_trees),
         background_rows=rows,
-        build_work=_BYTE_WORK * patches.n_bytes + patches.work * len(rows),
+        build_work=BYTE_WORK * patches.n_bytes + patches.work * len(rows),
         row_work=patches.full_work,
         n_bytes=patches.n_bytes,
     )
 
 
 def _tables_first(tables: Step | None, others: list[Step]) -> Plan:
-    """Gives each of the ``others`` a part. Any tables join the first part, which is always kept,
-    and share its keys and its columns."""
+    """Gives each of the ``others`` a part. Any tables join the first part, and share its keys and
+    its columns."""
     first = (*([tables] if tables else []), *others[:1])
     return Plan((first, *((step,) for step in others[1:])) if first else ())
 

@@ -9,17 +9,22 @@ import numpy as np
 
 from skshap_gpu._common import Floats, Indices
 from skshap_gpu._forest._trees import Forest, median_leaves
+from skshap_gpu._layout._background import TILE_ROWS
+from skshap_gpu._layout._background_walk import table_features
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._descent import DescentTrees
 from skshap_gpu._layout._prediction import lay_out_prediction
 from skshap_gpu._layout._program import Presence, Program
 from skshap_gpu._layout._slots import find_pairs
-from skshap_gpu._layout._splits import Keys, Splits, order_splits
+from skshap_gpu._layout._splits import MOST_SHALLOW_DEPTH, Keys, Splits, order_splits
 from skshap_gpu._layout._tables import Patches
 from skshap_gpu._planning._cache import Cache
 from skshap_gpu._planning._request import Request, Tuning
 
 _FLOAT32_RANGE = 1e25  # below the largest leaf, with room for digits and for coalitions' weights
+# A layout's share of the budget for leaves' tables is this many times its Tuning.table_share. With
+# less, a link's usual ten stand-ins lose those tables, and take three times as long.
+_SHARED_BUDGETS = 3
 
 
 class OrderedForest:
@@ -95,6 +100,10 @@ class Groundwork:
     presence: Presence
     tuning: Tuning
     _descents: Cache[tuple[range, int], DescentTrees] = field(default_factory=Cache, init=False)
+    # A program for each choice of columns and each part, of those whose rows bring their weights.
+    weighing_programs: Cache[tuple[Columns, int], Program] = field(
+        default_factory=Cache, init=False
+    )
 
     @cached_property
     def splits(self) -> Splits:
@@ -120,13 +129,25 @@ class Groundwork:
             return self.untabled
         return self.splits if width == 1 else self.ordered.splits(width)
 
+    def wants_tables(self, n_rows: int) -> bool:
+        """A deep forest of many classes has few leaves for each, and against few rows those have
+        short lists of patterns. Tables of either kind would triple its set-up, for little speed."""
+        is_sparse = self.ordered.forest.leaf_width > 1 and self.splits.depth > MOST_SHALLOW_DEPTH
+        return not is_sparse or n_rows > TILE_ROWS
+
+    def leaf_table_features(self, walked: Splits, n_rows: int, spare_bytes: int = 0) -> int:
+        """Returns the most features on the path of a leaf that gets a table of its own."""
+        if not self.wants_tables(n_rows):
+            return 0
+        tuning = self.tuning
+        budget = tuning.leaf_table_bytes * min(1, _SHARED_BUDGETS * tuning.table_share)
+        leaf_counts = walked.leaf_counts[:, : tuning.leaf_table_features + 1]
+        return table_features(leaf_counts, self.columns, budget + spare_bytes)
+
     def descent(self, trees: range, n_targets: int) -> DescentTrees:
-        """Only the first run of trees is kept, as the first part is. Keeping the others here would
-        hold on to parts for which the budget has no room."""
         return self._descents.get(
             (trees, n_targets),
             lambda: DescentTrees(self.splits.take(trees), self.columns, self.presence, n_targets),
-            may_keep=lambda _: trees.start == 0,
         )
 
     def drop_patches(self, has_tables: bool) -> None:

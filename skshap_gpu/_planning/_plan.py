@@ -24,7 +24,7 @@ class Step:
 
     The costs are estimates, made before anything is built. Their unit of work is one split of the
     path walk for one row, which takes a CPU thread from one to a few nanoseconds. The background
-    walk's costs are upper bounds, since only building it shows how the rows group at the leaves.
+    walk's costs may be upper bounds, since it takes a sample to see how rows group at the leaves.
     """
 
     method: MethodName

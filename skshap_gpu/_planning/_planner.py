@@ -1,4 +1,4 @@
-"""Plans a request for one forest, builds the plan's parts on demand, and keeps what fits."""
+"""Plans a request for one forest, builds the plan's parts on demand, and keeps them."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from skshap_gpu._forest._trees import Forest, predict_raw
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._program import Part, Program
 from skshap_gpu._planning._build import lay_out_part
-from skshap_gpu._planning._cache import Budget, Cache
-from skshap_gpu._planning._choose import plan
+from skshap_gpu._planning._cache import Cache
+from skshap_gpu._planning._choose import check_memory, plan
 from skshap_gpu._planning._groundwork import Groundwork, OrderedForest
 from skshap_gpu._planning._plan import MethodName, Plan
 from skshap_gpu._planning._request import Request, Tuning
@@ -25,7 +25,6 @@ class _Shared:
     """What all the planners of one forest have in common."""
 
     ordered: OrderedForest
-    budget: Budget
     # A groundwork lasts for as long as some planner has a plan that was made from it.
     groundworks: WeakValueDictionary[Hashable, Groundwork] = field(
         default_factory=WeakValueDictionary
@@ -45,19 +44,16 @@ class Planner:
         request: Request,
         tuning: Tuning,
         outputs: range | None = None,
-        keeps_first_part: bool = True,
     ) -> None:
         self.request, self.tuning, self.ordered = request, tuning, shared.ordered
-        self._shared, self._outputs, self._keeps_first_part = shared, outputs, keeps_first_part
+        self._shared, self._outputs = shared, outputs
         self._plans: Cache[Hashable, tuple[Plan, Groundwork]] = Cache()
         self._parts: Cache[tuple[Hashable, int], Part] = Cache()
         self._programs: Cache[tuple[Columns, int], Program] = Cache()
 
     @classmethod
     def of(cls, forest: Forest, request: Request, tuning: Tuning) -> Planner:
-        return cls(
-            _Shared(OrderedForest(forest, request), Budget(tuning.kept_bytes)), request, tuning
-        )
+        return cls(_Shared(OrderedForest(forest, request)), request, tuning)
 
     def reweighted(
         self,
@@ -66,9 +62,10 @@ class Planner:
         weights: Floats | None = None,
         n_targets: int = 0,
         table_share: float = 1,
+        n_passes: int = 1,
     ) -> Planner:
         """Returns a planner for a run of the outputs, against some rows of the background with
-        other weights. It shares this planner's ordered forest and budget."""
+        other weights. It shares this planner's ordered forest."""
         assert self.request.background is not None
         request = replace(
             self.request,
@@ -77,8 +74,8 @@ class Planner:
             weights=weights,
             n_targets=n_targets,
         )
-        tuning = replace(self.tuning, table_share=table_share)
-        return Planner(self._shared, request, tuning, outputs, keeps_first_part=not rows.start)
+        tuning = replace(self.tuning, table_share=table_share, n_passes=n_passes)
+        return Planner(self._shared, request, tuning, outputs)
 
     def plan(self, columns: Columns) -> Plan:
         return self._plan_and_groundwork(columns)[0]
@@ -121,26 +118,24 @@ class Planner:
     def _part(self, columns: Columns, index: int) -> Part:
         def build() -> Part:
             chosen, ground = self._plan_and_groundwork(columns)
+            if index == 0:
+                check_memory(chosen)
             part = lay_out_part(ground, self.request, chosen, index)
             if self._outputs is None:  # so no reweighted planner will fill the same patches
                 ground.drop_patches(MethodName.TABLES in chosen.methods)
             return part
 
-        key = columns.pair_choice, index
-        return self._parts.get(key, build, lambda part: self._may_keep(part.nbytes, index))
+        return self._parts.get((columns.pair_choice, index), build)
 
     def _program(self, columns: Columns, index: int) -> Program:
         def build() -> Program:
-            part, n_targets = self._part(columns, index), self.request.n_targets
-            filled = replace(columns, n_outputs=n_targets) if n_targets else columns
-            return Program(self.ordered.keys.encoding, part, filled)
+            encoding, part = self.ordered.keys.encoding, self._part(columns, index)
+            if not (n_targets := self.request.n_targets):
+                return Program(encoding, part, columns)
+            # A long background has hundreds of passes, whose slots all add up in the same way.
+            program = Program(encoding, part, replace(columns, n_outputs=n_targets))
+            _, ground = self._plan_and_groundwork(columns)
+            first = ground.weighing_programs.get((columns, index), lambda: program)
+            return replace(program, assembled_like=first)
 
-        def may_keep(program: Program) -> bool:
-            # A program refers to its part, and so would keep a part that had been turned down.
-            is_kept = self._parts.kept((columns.pair_choice, index)) is not None
-            return is_kept and self._may_keep(program.nbytes, index)
-
-        return self._programs.get((columns, index), build, may_keep)
-
-    def _may_keep(self, size: int, index: int) -> bool:
-        return self._shared.budget.take(self, size, index == 0 and self._keeps_first_part)
+        return self._programs.get((columns, index), build)

@@ -108,9 +108,9 @@ def test_probabilities(seed, n_background, slope, every_device):
     assert_close(run.values(rows).sum(axis=2) + run.expected(), expit(slope * after[:, 0]))
 
 
-def test_summaries_too_large_to_keep_are_rebuilt_in_parts(method, device):
+def test_summaries_cut_into_parts(method, device):
     forest, rows, background, game = random_case(5, 70)
-    run = Run(forest, device, background, tuning=replace(method, part_bytes=1, kept_bytes=1))
+    run = Run(forest, device, background, tuning=replace(method, part_bytes=1))
     assert len(run.programs()) > forest.n_trees or method == TABLES
     assert_close(run.values(rows), oracle.brute_values(game.mean(axis=2)))
     np.testing.assert_allclose(run.expected(), game[0, 0].mean(axis=0), atol=1e-12)

@@ -163,7 +163,7 @@ def test_a_rare_huge_leaf_does_not_blur_the_rows_that_miss_it(device, method):
 
 def test_a_layout_cut_into_parts(method, device):
     forest, rows, game = random_case(5)
-    run = Run(forest, device, tuning=replace(method, part_bytes=1, kept_bytes=1))
+    run = Run(forest, device, tuning=replace(method, part_bytes=1))
     assert len(run.programs("matrix")) > 1 or method == TABLES
     assert_close(run.matrix(rows), oracle.brute_matrix(game))
 

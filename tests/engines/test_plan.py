@@ -1,11 +1,16 @@
 """A plan says what will be built, before anything is."""
 
 from dataclasses import replace
+from functools import cache
 
+import numpy as np
 import pytest
 from forests import WALK, Run, complete_forest, hard_rows
+from sklearn.ensemble import ExtraTreesRegressor
 
+from skshap_gpu._models._read import read
 from skshap_gpu._planning import _planner
+from skshap_gpu._planning._request import Tuning
 
 FOREST = complete_forest(0, 6, 7, 9)
 
@@ -33,3 +38,42 @@ def test_parts_take_each_tree_against_each_background_row_once():
     assert len(steps) > FOREST.n_trees
     taken = [(tree, row) for step in steps for tree in step.trees for row in step.background_rows]
     assert sorted(taken) == [(tree, row) for tree in range(FOREST.n_trees) for row in range(40)]
+
+
+@cache
+def deep_forest():
+    X = np.random.default_rng(0).normal(size=(10_000, 20))
+    model = ExtraTreesRegressor(2, random_state=0).fit(X[:4000], X[:4000].sum(axis=1))
+    return read(model).ensemble.members[0].forest, X
+
+
+def test_a_deep_forest_descends_where_its_leaves_would_have_long_lists():
+    forest, X = deep_forest()
+    assert Run(forest, "cpu", X).plan().methods == {"descent"}
+
+
+def test_a_background_of_few_distinct_rows_is_summarized():
+    forest, X = deep_forest()
+    assert "background_walk" in Run(forest, "cpu", np.tile(X[:20], (500, 1))).plan().methods
+
+
+@pytest.mark.parametrize(("least_rows", "descends"), [(0, True), (10_000, False)])
+def test_summaries_of_a_small_background_need_many_rows_to_repay_them(least_rows, descends):
+    forest = complete_forest(0, 10, 11, 10)
+    run = Run(forest, "cpu", hard_rows(forest, 0, 16), tuning=Tuning(least_rows=least_rows))
+    assert ("descent" in run.plan().methods) == descends
+
+
+def test_summaries_past_their_budget_give_way_to_the_descent():
+    rows = hard_rows(FOREST, 0, 400)
+    assert "descent" not in Run(FOREST, "cpu", rows).plan().methods
+    assert Run(FOREST, "cpu", rows, tuning=Tuning(summary_bytes=999)).plan().methods == {"descent"}
+
+
+def test_a_sample_of_leaves_tells_the_size_of_the_summaries():
+    forest, X = deep_forest()
+    tuning = Tuning(table_bytes=0, leaf_table_features=0)
+    run = Run(forest, "cpu", np.tile(X[:5], (400, 1)), tuning=tuning)
+    ((step,),), (program,) = run.plan().parts, run.programs()
+    assert step.n_bytes == pytest.approx(program.part.nbytes, rel=0.2)
+    assert step.row_work == pytest.approx(program.work, rel=0.2)

@@ -24,7 +24,9 @@ from skshap_gpu._engines._devices import find_gpus
 from skshap_gpu._forest._links import logistic
 from skshap_gpu._layout import _tables
 from skshap_gpu._layout._program import Part
+from skshap_gpu._machine import _memory
 from skshap_gpu._machine._resources import count_threads
+from skshap_gpu._planning import _planner
 from skshap_gpu._planning._request import Tuning
 
 X = np.random.default_rng(0).normal(size=(2000, 6))
@@ -159,10 +161,10 @@ def test_every_pair_on_a_long_path_is_refused_before_it_fills_the_memory():
         run.matrix(np.ones((1, 1500)))
 
 
-def test_what_is_kept_between_calls_stays_within_its_budget():
-    forest, rows = complete_forest(0, 2, 3, 300, link=logistic()), np.ones((2000, 300))
-    run = Run(forest, "cpu", rows, probability=True, tuning=Tuning(kept_bytes=2**22))
-    assert working_bytes(lambda: run.matrix(rows[:1])) < 16 * 2**20  # 16 parts of 1.4 MB each
+def test_the_passes_over_a_long_background_share_what_adds_up_their_columns():
+    forest, rows = complete_forest(0, 2, 3, 300, link=logistic()), np.ones((8000, 300))
+    run = Run(forest, "cpu", rows, probability=True, tuning=Tuning(rescaling="pairs"))
+    assert working_bytes(lambda: run.matrix(rows[:1])) < 16 * 2**20  # not 16 times 0.7 MB more
 
 
 def parts_in_memory():
@@ -184,21 +186,26 @@ def test_a_link_s_stand_ins_share_the_budget_for_leaves_tables():
     assert sum(method.tables.nbytes for method in kept) < 3 * budget
 
 
-@pytest.mark.slow
-def test_parts_of_a_descent_that_the_budget_turns_down_are_freed():
-    def kept_bytes(budget):
-        tuning = replace(DESCENT, part_bytes=1, kept_bytes=budget)
-        run = Run(forest, "cpu", hard_rows(forest, 0, 3), tuning=tuning)
-        assert len(run.plan("matrix").parts) == forest.n_trees
-        tracemalloc.start()
-        run.matrix(hard_rows(forest, 1, 1))
-        gc.collect()
-        size = tracemalloc.get_traced_memory()[0]
-        tracemalloc.stop()
-        return size
+def test_no_part_is_built_twice(monkeypatch):
+    forest = complete_forest(0, 4, 4, 6)
+    run = Run(forest, "cpu", rows := hard_rows(forest, 0, 3), tuning=replace(DESCENT, part_bytes=1))
+    first = run.matrix(rows)
+    assert len(run.plan("matrix").parts) == forest.n_trees
+    monkeypatch.delattr(_planner, "lay_out_part")
+    np.testing.assert_array_equal(run.matrix(rows), first)
 
-    forest = complete_forest(0, 12, 10, 12)
-    assert kept_bytes(1) < kept_bytes(2**30) / 4
+
+@pytest.mark.parametrize("n_background", [0, 3])
+def test_parts_that_fit_only_one_at_a_time_are_refused_at_once(n_background, monkeypatch):
+    forest = complete_forest(0, 40, 6, 12)
+    rows, tuning = hard_rows(forest, 0, 3), replace(DESCENT, part_bytes=1)
+    run = Run(forest, "cpu", rows if n_background else None, tuning=tuning)
+    half = sum(step.n_bytes for (step,) in run.plan("matrix").parts) / 2
+    monkeypatch.setattr(_memory, "_ALWAYS_FITS", 0)
+    monkeypatch.setattr(_memory, "_available_bytes", lambda: half)
+    monkeypatch.delattr(_planner, "lay_out_part")
+    with pytest.raises(MemoryError, match=r"Preparing this model.*fewer pairs"):
+        run.matrix(rows)
 
 
 def test_the_patches_are_not_kept_once_their_tables_are_filled():
