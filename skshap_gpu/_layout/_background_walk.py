@@ -146,7 +146,7 @@ def _most_patterns(sizes: Indices, columns: Columns, presence: Presence, n_rows:
 
 
 def _list_words(leaves: NDArray[Any], groups: NDArray[np.uint32]) -> Indices:
-    return np.diff(leaves["first_group"].astype(np.int64), append=len(groups))
+    return np.diff(leaves["first_group"], append=len(groups)).astype(np.int64)
 
 
 def _most_terms(n_features: Indices, columns: Columns) -> Indices:
