@@ -80,6 +80,24 @@ def first_row(bench: Bench) -> Rows:
             yield row | {"shap ms": their_ms, "ours ms": our_ms, "ratio": their_ms / our_ms}
 
 
+def over_export(bench: Bench) -> Rows:
+    """A first call for 70 rows on one thread, beside the export that gives us XGBoost's trees."""
+    for name in ("adult-6", "covtype-8", "housing-16", "letter-6"):
+        model, X = bench.models.model(name), bench.models.rows(name, 70)
+        model.set_param({"nthread": 1})
+
+        def ours(model: Any = model, X: Any = X) -> Any:
+            return ShapTransformer(model, device="cpu", n_jobs=1).fit().transform(X)
+
+        our_ms, export_ms = in_turns(ours, partial(model.save_raw, "ubj"))
+        yield {
+            "case": name,
+            "save_raw ms": export_ms,
+            "ours ms": our_ms,
+            "over": our_ms / export_ms,
+        }
+
+
 def first_interactions(bench: Bench) -> Rows:
     """The first call after ``fit``."""
     for name, case in FORESTS.items():

@@ -31,7 +31,7 @@ inline void find_leaves(const Forest& forest, Span<const double> values, Size n_
   if (leaves.size) values.require_size(n_rows * n_columns);
   constexpr Size kUsualDepth = 4;
   const auto follow = [&](Size begin, Size end) {
-    std::vector<Word> moving(n_rows);
+    std::vector<Word> moving(n_rows), is_moving(n_rows);
     for (Size tree = begin; tree < end; ++tree) {
       Word* const at = leaves.data + tree * n_rows;
       const Word root = Word(forest.tree_start[tree]);
@@ -44,10 +44,14 @@ inline void find_leaves(const Forest& forest, Span<const double> values, Size n_
           const Word row = moving[i], node = at[row], column = column_of[forest.feature[node]];
           require(column < n_columns, "the input has too few columns");
           const double value = values[row * n_columns + column];
-          const int children[] = {forest.right[node], forest.left[node]};
-          at[row] = children[goes_left(forest, node, value)];
-          moving[n_moving] = row;
-          n_moving += !forest.is_leaf(at[row]);
+          const int left = forest.left[node], right = forest.right[node];
+          at[row] = right + goes_left(forest, node, value) * (left - right);
+        }
+        // In the loop above, each row's loads would wait to learn where this store goes.
+        for (Size i = 0; i < count; ++i) is_moving[i] = !forest.is_leaf(at[moving[i]]);
+        for (Size i = 0; i < count; ++i) {
+          moving[n_moving] = moving[i];
+          n_moving += is_moving[i];
         }
       }
     }

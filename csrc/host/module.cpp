@@ -225,13 +225,14 @@ PyObject* py_find_ranks(PyObject*, PyObject* arguments) {
 }
 
 PyObject* py_read_ubjson(PyObject*, PyObject* arguments) {
-  const char* data;
-  Py_ssize_t size;
+  Py_buffer data;
   PyObject* make_array;
   const char* table_key;
-  if (!PyArg_ParseTuple(arguments, "y#Oz", &data, &size, &make_array, &table_key)) return nullptr;
+  if (!PyArg_ParseTuple(arguments, "y*Oz", &data, &make_array, &table_key)) return nullptr;
+  const char* const start = static_cast<const char*>(data.buf);
   Owned document;
-  run([&] { document = UbjsonReader(data, size, make_array, table_key).document(); });
+  run([&] { document = UbjsonReader(start, data.len, make_array, table_key).document(); });
+  PyBuffer_Release(&data);
   return document.release();
 }
 

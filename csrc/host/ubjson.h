@@ -4,9 +4,9 @@
 // input's length.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
-#include <string>
 #include <string_view>
 
 #include "common/binding.h"
@@ -39,7 +39,7 @@ class UbjsonReader {
   // What a table's objects have under one key.
   struct Column {
     char marker = 0;
-    std::string numbers;
+    std::vector<std::string_view> pieces;  // of the input, each with one object's numbers
     std::vector<int64_t> lengths;
     std::map<std::string_view, std::unique_ptr<Column>> members;
     Owned others;
@@ -112,7 +112,7 @@ class UbjsonReader {
       require(!column.marker || column.marker == marker,
               "a column of the UBJSON document changes its type");
       column.marker = marker;
-      column.numbers += bytes;
+      column.pieces.push_back(bytes);
       column.lengths.push_back(length);
     } else {
       if (!column.others) column.others = own(PyList_New(0));
@@ -123,7 +123,7 @@ class UbjsonReader {
   Owned finish(Column& column) {
     if (column.others) return std::move(column.others);
     if (column.marker) {
-      const Owned bytes = as_bytes(column.numbers), lengths = to_python(column.lengths);
+      const Owned bytes = joined(column.pieces), lengths = to_python(column.lengths);
       return own(
           PyObject_CallFunction(make_array, "iOO", column.marker, bytes.get(), lengths.get()));
     }
@@ -150,6 +150,15 @@ class UbjsonReader {
 
   static Owned as_bytes(std::string_view bytes) {
     return own(PyBytes_FromStringAndSize(bytes.data(), bytes.size()));
+  }
+
+  static Owned joined(const std::vector<std::string_view>& pieces) {
+    size_t n_bytes = 0;
+    for (const std::string_view piece : pieces) n_bytes += piece.size();
+    Owned bytes = own(PyBytes_FromStringAndSize(nullptr, n_bytes));
+    char* next = PyBytes_AsString(bytes.get());
+    for (const std::string_view piece : pieces) next = std::copy(piece.begin(), piece.end(), next);
+    return bytes;
   }
 
   static void set(const Owned& members, std::string_view key, const Owned& member) {

@@ -213,7 +213,13 @@ inline std::unique_ptr<OwnedSplits> order_splits(const Keys& keys, Span<OrderedT
           }
           return found;
         };
-        (*owned)[index] = prune(whole, varies, tree, scratch);
+        Size n_varying = 0;
+        while (n_varying < whole.size() && varies(n_varying)) ++n_varying;
+        if (index == firsts[run] && n_varying == whole.size()) {  // so it has its measures already
+          tree.splits = ((*owned)[index] = whole).data();
+        } else {
+          (*owned)[index] = prune(whole, varies, tree, scratch);
+        }
       }
     }
   };

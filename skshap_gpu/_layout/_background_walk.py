@@ -236,6 +236,10 @@ def _summarize(
 
     by_chunk = map_on_threads(summarize, range(len(chunks)), preparing_threads())
     n_leaves = forks["end_leaf"][chunks["end"] - 1] - forks["first_leaf"][chunks["begin"]]
-    offsets = starts_of(np.array([len(groups) for groups in by_chunk]))[:-1]
-    method.leaves["first_group"] += np.repeat(offsets, n_leaves).astype(np.uint32)
-    return np.concatenate(by_chunk)
+    starts = starts_of(np.array([len(groups) for groups in by_chunk]))
+    method.leaves["first_group"] += np.repeat(starts[:-1], n_leaves).astype(np.uint32)
+    # Each chunk's groups are freed as they are copied, so that they are not all held twice.
+    joined = np.empty(starts[-1], np.uint32)
+    for chunk in reversed(range(len(chunks))):
+        joined[starts[chunk] : starts[chunk + 1]] = by_chunk.pop()
+    return joined

@@ -52,7 +52,7 @@ class HostModule(Protocol):
 
     # Forests.
     def read_ubjson(
-        self, data: bytes, make_array: Callable[..., object], table_key: str | None, /
+        self, data: bytes | bytearray, make_array: Callable[..., object], table_key: str | None, /
     ) -> Any: ...
     def join_trees(
         self,

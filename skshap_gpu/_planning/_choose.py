@@ -36,6 +36,9 @@ _LAYOUT_OVERHEAD = 4  # for the temporary arrays
 # Tables take time and memory to build, so they have to do clearly better than the walk.
 _MOST_WORK_WITH_TABLES = 0.6
 _MOST_BYTES_PER_WORK = 1800  # with more, it takes thousands of rows to repay their building
+# Tables of large trees can take a second to build, and only halve the work. So they get this many
+# bytes for each unit of work, times their gain in speed.
+_MOST_BYTES_PER_GAIN = 800
 _SAMPLE_SPLITS, _SAMPLE_NODES = 2**11, 2**13
 
 
@@ -141,8 +144,13 @@ def _repays(
     of the patches, and the walk will do the work of the others."""
     rest = path_walk_work(untabled, ground.columns, ground.presence)
     with_tables = kept_share * (patches.full_work + rest) + (1 - kept_share) * walk_work
-    is_faster = with_tables < _MOST_WORK_WITH_TABLES * walk_work
-    return bool(patches.work) and is_faster and patches.n_bytes < _MOST_BYTES_PER_WORK * walk_work
+    if not patches.work or with_tables >= _MOST_WORK_WITH_TABLES * walk_work:
+        return False
+    most_bytes = _MOST_BYTES_PER_WORK * walk_work
+    if ground.has_large_trees:
+        gain = walk_work / with_tables - 1
+        most_bytes = min(most_bytes, _MOST_BYTES_PER_GAIN * gain * walk_work / kept_share)
+    return patches.n_bytes < most_bytes
 
 
 # ---- With a background ----

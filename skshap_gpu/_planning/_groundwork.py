@@ -25,6 +25,7 @@ _FLOAT32_RANGE = 1e25  # below the largest leaf, with room for digits and for co
 # A layout's share of the budget for leaves' tables is this many times its Tuning.table_share. With
 # less, a link's usual ten stand-ins lose those tables, and take three times as long.
 _SHARED_BUDGETS = 3
+_LARGE_TREE_SPLITS = 1024  # boosters seldom pass it, and fully grown trees mostly do
 
 
 class OrderedForest:
@@ -109,6 +110,11 @@ class Groundwork:
     def splits(self) -> Splits:
         splits = self.ordered.splits()
         return splits if self.outputs is None else splits.of_outputs(self.outputs)
+
+    @property
+    def has_large_trees(self) -> bool:
+        """Large trees have few patches in common, and a pair of rows visits little of each."""
+        return len(self.splits) > _LARGE_TREE_SPLITS * self.splits.n_trees
 
     @property
     def table_bytes(self) -> int:

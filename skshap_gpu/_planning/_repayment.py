@@ -60,7 +60,9 @@ def _is_repaid(ground: Groundwork, n_rows: int, words: Floats) -> bool:
     if splits.depth <= tuning.leaf_table_features:  # so a row's work is the same for any background
         return True
     table_features = ground.leaf_table_features(splits, n_rows, ground.table_bytes)
-    build_work = background_walk.build_work(n_leaves, columns, n_rows, table_features)
+    # The tables of smaller trees are mostly patches, which are quicker to build and to read.
+    costly_features = table_features if ground.has_large_trees else 0
+    build_work = background_walk.build_work(n_leaves, columns, n_rows, costly_features)
     row_work = background_walk.row_work(n_leaves, columns, words, table_features)
     # A GPU takes whole tiles of the background, and a CPU only the rows that there are.
     n_tiles = (n_rows + round_up(n_rows, TILE_ROWS)) / 2 / TILE_ROWS

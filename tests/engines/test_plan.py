@@ -6,7 +6,8 @@ from functools import cache
 import numpy as np
 import pytest
 from forests import WALK, Run, complete_forest, hard_rows
-from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.datasets import make_friedman1
+from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingRegressor, RandomForestRegressor
 
 from skshap_gpu._models._read import read
 from skshap_gpu._planning import _planner
@@ -77,3 +78,18 @@ def test_a_sample_of_leaves_tells_the_size_of_the_summaries():
     ((step,),), (program,) = run.plan().parts, run.programs()
     assert step.n_bytes == pytest.approx(program.part.nbytes, rel=0.2)
     assert step.row_work == pytest.approx(program.work, rel=0.2)
+
+
+@pytest.mark.parametrize(("n_features", "method"), [(2, "tables"), (10, "path_walk")])
+def test_large_trees_get_tables_only_for_a_large_gain(n_features, method):
+    X, y = make_friedman1(3000, random_state=0)
+    model = RandomForestRegressor(2, random_state=0).fit(X[:, :n_features], y)
+    assert Run(read(model).ensemble.members[0].forest, "cpu").plan().parts[0][0].method == method
+
+
+def test_a_booster_of_long_thin_trees_keeps_its_summaries():
+    X, y = make_friedman1(1000, random_state=0)
+    model = GradientBoostingRegressor(
+        n_estimators=10, max_depth=14, max_leaf_nodes=255, random_state=0
+    ).fit(X, y)
+    assert "tables" in Run(read(model).ensemble.members[0].forest, "cpu", X[:100]).plan().methods

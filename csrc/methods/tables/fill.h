@@ -46,7 +46,9 @@ class PatchFiller {
       for (Word i = 0; i < n_entries; ++i) totals[i] += by_pattern[patterns[i]];
     });
     for (Word i = 0; i < grid.n_entries; ++i) {
-      EACH(lane, kEntryLanes) entries[i].lanes[lane] = float(totals[i][lane]);
+      double lanes[kEntryLanes];
+      memcpy(lanes, &totals[i], sizeof lanes);
+      std::copy_n(lanes, kEntryLanes, entries[i].lanes);
     }
     return contents.is_first_of_grid ? reached : 0;
   }
@@ -166,23 +168,36 @@ class PatchFiller {
   // A term is an integral over t of a product with one factor for each player. The products over
   // the lower and the upper half of the players are few, and multiply out.
   void against_cover(double value) {
+    static_assert(kMostPoints == 4);
+    switch (source.rules[n_players].n_points) {
+      case 1: return integrate<1>(value);
+      case 2: return integrate<2>(value);
+      case 3: return integrate<3>(value);
+      default: return integrate<4>(value);
+    }
+  }
+
+  // With the number of points known, each pattern's sum stays in registers.
+  template <int Points>
+  void integrate(double value) {
     const Quadrature& rule = source.rules[n_players];
-    const Word middle = n_players / 2, n_lower = 1 << middle;
+    const Word middle = n_players / 2, n_lower = 1 << middle, n_upper = 1 << (n_players - middle);
     const Terms in_leaf = lanes_in_leaf();
-    for (Word k = 0; k < rule.n_points; ++k) {
-      Terms lower[1 << kMostAxes / 2], upper[1 << kMostAxes / 2];
-      lower[0] = rule.weight[k] * value * in_leaf;
-      upper[0] = in_leaf;
-      multiply_out(0, middle, rule.t[k], lower);
-      multiply_out(middle, n_players, rule.t[k], upper);
-      for (Word high = 0; high < 1u << (n_players - middle); ++high) {
-        Terms* const sums = by_pattern + high * n_lower;
-        const Terms factor = upper[high];
-        if (k) {
-          for (Word low = 0; low < n_lower; ++low) sums[low] += lower[low] * factor;
-        } else {
-          for (Word low = 0; low < n_lower; ++low) sums[low] = lower[low] * factor;
-        }
+    Terms lower[Points][1 << kMostAxes / 2], upper[Points][1 << kMostAxes / 2];
+    for (int k = 0; k < Points; ++k) {
+      lower[k][0] = rule.weight[k] * value * in_leaf;
+      upper[k][0] = in_leaf;
+      multiply_out(0, middle, rule.t[k], lower[k]);
+      multiply_out(middle, n_players, rule.t[k], upper[k]);
+    }
+    Terms* sum = by_pattern;
+    for (Word high = 0; high < n_upper; ++high) {
+      Terms factors[Points];
+      EACH(k, Points) factors[k] = upper[k][high];
+      for (Word low = 0; low < n_lower; ++low) {
+        Terms own = lower[0][low] * factors[0];
+        EACH(k, Points - 1) own += lower[k + 1][low] * factors[k + 1];
+        *sum++ = own;
       }
     }
   }

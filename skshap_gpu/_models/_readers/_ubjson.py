@@ -23,7 +23,7 @@ class Joined(NamedTuple):
     lengths: Indices
 
 
-def loads(data: bytes, table_key: str | None = None) -> Any:
+def loads(data: bytes | bytearray, table_key: str | None = None) -> Any:
     """Returns the parsed document, or raises ``ValueError`` if the data is not valid.
 
     A list of objects under ``table_key`` becomes one object, whose values are ``Joined`` arrays.

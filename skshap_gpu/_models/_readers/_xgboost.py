@@ -80,7 +80,7 @@ def read(model: Any, table: LabelSource) -> Member:
     booster = model.get_booster() if _is_wrapper(model) else model
     missing = model.missing if _is_wrapper(model) and model.missing is not None else np.nan
     with silenced():
-        saved = bytes(booster.save_raw("ubj"))
+        saved = booster.save_raw("ubj")
     member = convert(parse(saved), table, float(missing), hasattr(model, "predict_proba"))
     assert member.rounds is not None
     # The scikit-learn estimator predicts up to the best round, but a Booster uses every round.
@@ -98,7 +98,7 @@ def predict_raw(model: Any, member: Member, rows: Any) -> Any:
     )
 
 
-def parse(saved: bytes) -> Document:
+def parse(saved: bytes | bytearray) -> Document:
     """Parses a saved model. Its trees become one object, with each field joined over all trees."""
     with parsing("XGBoost"):
         return _ubjson.loads(saved, "trees")
