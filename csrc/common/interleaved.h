@@ -94,7 +94,7 @@ INLINE Interleaved<To> view_as(Interleaved<From> array) {
 }
 
 // The parts in which a tile's threads hold one float for each thread of a GPU's warp.
-constexpr int kWarpParts = kWarpThreads / (kTileThreads * kPartLanes);
+inline constexpr int kWarpParts = kWarpThreads / (kTileThreads * kPartLanes);
 
 // Adds up `Count` floats, one in each thread of a warp or else side by side in `parts`. Every
 // engine adds the upper half to the lower until one is left, so they all round alike.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from skshap_gpu._common import cut
+from skshap_gpu._common import Floats, cut
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._inputs._table import EncodedRows
 from skshap_gpu._layout._columns import Columns
@@ -21,7 +21,8 @@ from skshap_gpu._planning._cache import Cache
 from skshap_gpu._planning._plan import MethodName, Plan, Step
 from skshap_gpu._planning._request import Tuning
 
-_LOST_IN_ROUNDING = 1e-12  # as a share of a row's largest value
+# Smaller shares than these, of a row's largest value and of the output, are lost in rounding.
+_LOST_BESIDE_VALUES, _LOST_BESIDE_OUTPUT = 1e-12, 1e-15
 
 
 class Enumerator:
@@ -67,8 +68,11 @@ class Enumerator:
 
         return self._programs.get(columns, build)
 
-    def values(self, rows: EncodedRows, columns: Columns, runtime: Runtime) -> Any:
-        """Returns the values as (results, rows, columns of a block), on the rows' device."""
+    def values(self, rows: EncodedRows, starts: Floats, columns: Columns, runtime: Runtime) -> Any:
+        """Returns the values as (results, rows, columns of a block), on the rows' device.
+
+        ``starts`` has the background's mean output, and broadcasts to (rows, results).
+        """
         xp, programs = rows.xp, self.programs(columns)
         values, ones = xp.zeros((rows.n_rows, columns.count)), xp.ones(rows.n_rows)
         for program in programs:
@@ -76,9 +80,11 @@ class Enumerator:
         check_mixtures(values)
         values = values.reshape(rows.n_rows, columns.n_outputs, -1).swapaxes(0, 1)
         # A player that changes nothing gets exactly zero, so that top_features never names it.
-        return xp.where(
-            abs(values) > _LOST_IN_ROUNDING * abs(values).max(2, keepdims=True), values, 0
+        noise = xp.maximum(
+            _LOST_BESIDE_VALUES * abs(values).max(2, keepdims=True),
+            _LOST_BESIDE_OUTPUT * xp.asarray(abs(np.atleast_2d(starts).T[..., None])),
         )
+        return xp.where(abs(values) > noise, values, 0)
 
     @cached_property
     def _rounded_game(self) -> Game:

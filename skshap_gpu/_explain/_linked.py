@@ -76,8 +76,14 @@ class LinkedSolver(Solver):
         """Returns where the rows' values end and where they start. Both broadcast to (rows,
         outputs)."""
         if self._transform.loss is None or labels is None:
-            return prediction[:, self.request.outputs], self._mean_prediction
-        return self._transform.loss(prediction, labels)[:, None], self.base_losses(labels)[:, None]
+            return prediction[:, self.request.outputs], self._starts(labels)
+        return self._transform.loss(prediction, labels)[:, None], self._starts(labels)
+
+    def _starts(self, labels: Targets) -> Floats:
+        """Returns the background's mean output or loss, which broadcasts to (rows, outputs)."""
+        if self._transform.loss is None or labels is None:
+            return self._mean_prediction
+        return self.base_losses(labels)[:, None]
 
     def _fill(
         self,

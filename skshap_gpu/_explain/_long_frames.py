@@ -129,4 +129,6 @@ def _native_frame(table: NarwhalsTable, cells: _Cells) -> Any:
         return nw.new_series(name, texts, nw.String, backend=backend)
 
     columns = {name: series(name, values) for name, values in cells.items()}
-    return nw.from_dict(columns, backend=backend).to_native()
+    # Without the schema, an older narwhals gives a pyarrow table of no rows no types.
+    schema = {name: column.dtype for name, column in columns.items()}
+    return nw.from_dict(columns, schema, backend=backend).to_native()

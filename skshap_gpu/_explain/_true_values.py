@@ -160,8 +160,8 @@ class TrueSolver(LinkedSolver):
             return rows[0].xp.zeros((columns.n_outputs, n_rows, columns.block_width))
         picks = () if labels is None else (self._picks(labels),)
         if not self.samples(columns):
-            joined = side_by_side(self.ensemble, rows, *picks)
-            return self._enumerator_for(columns).values(joined, columns, runtime)
+            joined, starts = side_by_side(self.ensemble, rows, *picks), self._starts(labels)
+            return self._enumerator_for(columns).values(joined, starts, columns, runtime)
         return self._sample(rows, picks, by_row, columns, runtime).swapaxes(0, 1)
 
     def _sample(
@@ -200,7 +200,8 @@ class TrueSolver(LinkedSolver):
                 sampler.warn_of_limit(estimates)
             else:  # these rows would take more draws than their exact values cost
                 some = ArrayRows(inputs[unfinished], np, inputs.dtype)
-                exact = self._enumerator.values(some, columns, quiet)
+                starts = np.broadcast_to(self._starts(by_row.labels), values.shape[:2])
+                exact = self._enumerator.values(some, starts[unfinished], columns, quiet)
                 values[unfinished], errors[unfinished] = exact.swapaxes(0, 1)[..., places], 0
         if by_row.errors is not None:
             by_row.errors[..., places] = array_module(by_row.errors).asarray(errors)

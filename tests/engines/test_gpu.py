@@ -18,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from skshap_gpu import ShapTransformer
+from skshap_gpu._engines import _auto
 
 pytestmark = pytest.mark.usefixtures("cupy")
 
@@ -204,12 +205,15 @@ def test_gpu_memory_does_not_grow(shap, cupy):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_forked_child_falls_back_to_the_cpu(shap):
+def test_a_forked_child_falls_back_to_the_cpu(shap, monkeypatch):
     expected, automatic = shap.transform(X), ShapTransformer(shap.estimator_).fit(X)
 
     def child():
+        assert_array_equal(automatic.transform(X), expected[:, :-1])
+        monkeypatch.setattr(_auto, "_START_SECONDS", 0)
         with pytest.warns(RuntimeWarning, match="Running on the CPU"):
-            np.testing.assert_allclose(automatic.transform(X), expected[:, :-1], atol=1e-4)
+            found = automatic.set_params(n_jobs=1).transform(np.tile(X, (100, 1)))
+        assert_array_equal(found[: len(X)], expected[:, :-1])
 
     process = multiprocessing.get_context("fork").Process(target=child)
     process.start()

@@ -89,6 +89,7 @@ def test_a_feature_that_changes_nothing_is_no_reason():
     model = ensemble.GradientBoostingClassifier(n_estimators=3).fit(rows, rows.min(axis=1))
     transformer = exact(model, background=rows[:1], X=rows)
     assert not transformer.transform(rows[:3]).any()
+    assert not transformer.loss_values(rows[:3], [0, 1, 1])[0].any()
     flat = booster(min_child_samples=999).fit(X, Y > 1)
     assert not exact(flat).transform(ROWS).any()
 
