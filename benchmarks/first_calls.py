@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from bench import Bench, Rows
-from measure import check, once, peak_memory, warm_ms
-from suite import FORESTS
+from measure import check, median_ms, once, peak_memory, warm_ms
+from suite import EVERYDAY, FORESTS
 
 from skshap_gpu import ShapTransformer, TreeExplainer
 
@@ -80,22 +80,29 @@ def first_row(bench: Bench) -> Rows:
             yield row | {"shap ms": their_ms, "ours ms": our_ms, "ratio": their_ms / our_ms}
 
 
-def over_export(bench: Bench) -> Rows:
-    """A first call for 70 rows on one thread, beside the export that gives us XGBoost's trees."""
-    for name in ("adult-6", "covtype-8", "housing-16", "letter-6"):
-        model, X = bench.models.model(name), bench.models.rows(name, 70)
-        model.set_param({"nthread": 1})
+def small_first_calls(bench: Bench) -> Rows:
+    """A new transformer on its default device, beside XGBoost with its DMatrix built ahead.
 
-        def ours(model: Any = model, X: Any = X) -> Any:
-            return ShapTransformer(model, device="cpu", n_jobs=1).fit().transform(X)
+    ``save_raw`` is the least that we could take, since it is our only way to the trees.
+    """
+    settings = {"device": "auto" if bench.on_gpu else "cpu", "n_jobs": bench.threads}
+    for name in EVERYDAY:
+        model, peer = bench.models.model(name), bench.peer(name)
+        model.set_param({"nthread": bench.threads})
+        row = {"case": name, "save_raw ms": median_ms(partial(model.save_raw, "ubj"), 9)}
+        for n_rows in (70, 1000, 10_000)[: 3 if bench.on_gpu else 1]:
+            X = bench.models.rows(name, n_rows)
 
-        our_ms, export_ms = in_turns(ours, partial(model.save_raw, "ubj"))
-        yield {
-            "case": name,
-            "save_raw ms": export_ms,
-            "ours ms": our_ms,
-            "over": our_ms / export_ms,
-        }
+            def ours(model: Any = model, X: Any = X) -> Any:
+                return ShapTransformer(model, **settings).fit().shap_values(X)
+
+            check(ours()[:16], peer.values(X[:16]))
+            # XGBoost's idle threads spin for a while, so the two do not take turns.
+            their_ms = warm_ms(partial(peer.run, peer.matrix(X)), 5)
+            our_ms = warm_ms(ours, 9)
+            row |= {f"XGBoost ms for {n_rows}": their_ms, f"ours ms for {n_rows}": our_ms}
+            row[f"{n_rows}: ratio"] = their_ms / our_ms
+        yield row | {"70 over save_raw": row["ours ms for 70"] / row["save_raw ms"]}
 
 
 def first_interactions(bench: Bench) -> Rows:

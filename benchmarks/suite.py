@@ -61,7 +61,14 @@ FORESTS = {
     f"{data}-forest": Case(data, 100, 0, 2000, 1000, "forest")
     for data in ("housing", "adult", "letter")
 }
-CASES = SUITE | OTHERS | FORESTS
+# Boosters as people train them, for small first calls.
+EVERYDAY = {
+    "adult-5": Case("adult", 300, 5, 10_000),
+    "housing-16-short": Case("housing", 100, 16, 10_000),
+    "covtype-10": Case("covtype", 40, 10, 10_000),
+    "letter-8": Case("letter", 20, 8, 10_000),
+}
+CASES = SUITE | OTHERS | FORESTS | EVERYDAY
 CASES["wide1000-6"] = Case("generated1000", 100, 6, 100)
 CASES["words-lightgbm"] = Case("words", 100, 0, 50_000, kind="lightgbm")
 CASES["housing-forest-20"] = Case("housing", 20, 0, 2000, kind="forest")
