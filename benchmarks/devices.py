@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import Bench, Rows
-from measure import median_ms
+from measure import median_ms, warm_ms
 
 _DEVICES = ("cpu", "cuda", "auto")
 _ROWS = {
@@ -45,7 +45,7 @@ def warm_devices(bench: Bench) -> Rows:
             X, times = bench.models.rows(name, n_rows), {}
             for device, shap in fitted.items():
                 median_ms(call := partial(shap.transform, X), _WARM_UP_CALLS, 0.5)
-                times[f"{device} ms"] = median_ms(call, 25, 0.5)
+                times[f"{device} ms"] = warm_ms(call, 25)  # which waits for any compiling
             yield {"case": name, "rows": n_rows} | _beside_the_better(times)
 
 

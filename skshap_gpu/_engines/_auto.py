@@ -93,10 +93,11 @@ class _Job:
     timings: Timings
     n_left: int
 
-    def take_last_rows(self, cpu: CpuEngine, most: int) -> None:
-        if rows := range(max(0, self.n_left - most), self.n_left):
-            start = time.perf_counter()
-            cpu.fill_rows(rows, self.output, self.program, self.encoded, self.runtime, self.weights)
+    def take_last_rows(self, cpu: CpuEngine, most: int | None = None) -> None:
+        """Takes a piece of at most ``most`` rows, or else all that are left."""
+        if rows := range(max(0, self.n_left - (most or self.n_left)), self.n_left):
+            start, job = time.perf_counter(), (self.output, self.program, self.encoded)
+            cpu.fill_rows(rows, *job, self.runtime, self.weights, is_piece=most is not None)
             self.timings.note(len(rows), self.runtime, False, time.perf_counter() - start)
             self.n_left = rows.start
 
@@ -164,7 +165,7 @@ class AutoEngine:
             piece_rows = max(cpu_module().TILE_ROWS, int(job.n_left * _PIECE_SECONDS / on_cpu))
             while job.n_left and self._offer_to_gpu(job):
                 job.take_last_rows(self._cpu, piece_rows)
-        job.take_last_rows(self._cpu, job.n_left)
+        job.take_last_rows(self._cpu)
 
     def _offer_to_gpu(self, job: _Job) -> bool:
         """Has the GPU finish the job if it is ready and worth it. Returns whether it is getting

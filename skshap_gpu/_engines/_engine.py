@@ -141,10 +141,17 @@ class CpuEngine:
         encoded: EncodedRows,
         runtime: Runtime,
         weights: Floats | None,
+        is_piece: bool = False,
     ) -> None:
-        """Does what ``fill`` does for the ``wanted`` rows alone."""
+        """Does what ``fill`` does for the ``wanted`` rows alone.
+
+        A piece is short, and runs while another thread starts a GPU. It is not cut into batches,
+        since each of those would have to wait for that thread to give up the GIL.
+        """
         native, n_rows = cpu_module(), len(wanted)
         n_threads, step = _divide(program, n_rows, encoded.row_bytes, runtime)
+        if is_piece:
+            step = runtime.most_rows or n_rows
         # Where there are fewer batches than threads, native code shares out each batch in turn.
         n_workers = n_threads if n_rows >= step * n_threads else 1
         batch_threads = n_threads // n_workers
