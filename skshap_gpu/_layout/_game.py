@@ -45,7 +45,8 @@ class Game:
     @property
     def node_registers(self) -> Indices:
         """The register that each of the model's nodes adds to. The first node adds nothing."""
-        return np.repeat(np.append(0, self.model.tree_registers), np.append(1, self.trees.n_splits))
+        registers = np.concatenate([[0], self.model.tree_registers])
+        return np.repeat(registers, np.concatenate([[1], self.trees.n_splits]))
 
     def largest_leaves(self, leaves: Floats) -> Floats:
         """Takes numbers as (nodes, sides), and returns the size of each tree's largest."""
