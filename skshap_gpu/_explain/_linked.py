@@ -45,7 +45,7 @@ class LinkedSolver(Solver):
         )
 
     @abstractmethod
-    def values(
+    def _values(
         self, rows: list[EncodedRows], by_row: ByRow, columns: Columns, runtime: Runtime
     ) -> Any:
         """Returns the values as (outputs, rows, columns of a block), on the rows' device."""
@@ -85,7 +85,7 @@ class LinkedSolver(Solver):
             return self._mean_prediction
         return self.base_losses(labels)[:, None]
 
-    def _fill(
+    def fill_encoded(
         self,
         block: Any,
         by_member: Iterator[EncodedRows],
@@ -96,7 +96,7 @@ class LinkedSolver(Solver):
         with self._workspace(block, columns, runtime) as xp:
             rows = [_moved(encoded, xp) for encoded in by_member]
             axes = (1, 2, 0) if columns.outputs_last else (1, 0, 2)
-            values = self.values(rows, by_row, columns, runtime).transpose(axes)
+            values = self._values(rows, by_row, columns, runtime).transpose(axes)
             values = values.astype(block.dtype, "C", copy=False).reshape(block.shape)
             if isinstance(block, np.ndarray) and xp is not np:
                 values.get(out=block)

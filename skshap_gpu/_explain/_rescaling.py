@@ -77,7 +77,7 @@ class RescalingSolver(LinkedSolver):
         by_member = self._by_member(columns)
         return sum(way.work(by_member) for way in self._ways(by_member))
 
-    def values(
+    def _values(
         self, rows: list[EncodedRows], by_row: ByRow, columns: Columns, runtime: Runtime
     ) -> Any:
         by_member, quiet = self._by_member(columns), replace(runtime, advance=None)

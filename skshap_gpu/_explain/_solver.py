@@ -96,14 +96,15 @@ class Solver(ABC):
         """Returns the most rows in a slab, and the runtime with which to run each slab."""
 
     @abstractmethod
-    def _fill(
+    def fill_encoded(
         self,
         block: Any,
         by_member: Iterator[EncodedRows],
         by_row: ByRow,
         columns: Columns,
         runtime: Runtime,
-    ) -> None: ...
+    ) -> None:
+        """Does the work of ``fill``, less the bias, on rows that are encoded for each member."""
 
     def samples(self, columns: Columns) -> bool:
         """Returns whether these columns are estimated by sampling."""
@@ -199,7 +200,7 @@ class Solver(ABC):
     ) -> None:
         """Writes the values of one slab, which is as many rows as a pipeline takes at once."""
         encoded = encode_for(runtime, self.ensemble, slab)
-        self._fill(block, encoded, by_row, columns, runtime)
+        self.fill_encoded(block, encoded, by_row, columns, runtime)
         if columns.include_bias:
             expected = self.expected_value(columns)
             block[:, columns.bias_columns] = array_module(block).asarray(expected)
@@ -243,7 +244,7 @@ class RawSolver(Solver):
         most_rows = _SLAB_CELLS_WITH_PARTS // max(columns.count, self.ensemble.n_used)
         return max(1, most_rows), runtime.shared_among(n_parts)
 
-    def _fill(
+    def fill_encoded(
         self,
         block: Any,
         by_member: Iterator[EncodedRows],

@@ -86,7 +86,7 @@ class SplitSolver(Solver):
         paces = (solver.pace(columns, runtime)[0] for solver in (self._plain, self._linked))
         return min(paces), runtime
 
-    def _fill(
+    def fill_encoded(
         self,
         block: Any,
         by_member: Iterator[EncodedRows],
@@ -99,12 +99,12 @@ class SplitSolver(Solver):
             (rows[m] for m in members) for members in (self._plain_members, self._linked_members)
         )
         # The linked terms take nearly all of the time, so only they report progress.
-        self._plain._fill(
+        self._plain.fill_encoded(
             block, plain_rows, NOTHING_BY_ROW, columns, replace(runtime, advance=None)
         )
         if self.samples(columns):
             by_row = replace(by_row, added_values=_by_output(to_host(block), columns))
-        self._linked._fill(of_links, linked_rows, by_row, columns, runtime)
+        self._linked.fill_encoded(of_links, linked_rows, by_row, columns, runtime)
         block += of_links
 
 

@@ -151,7 +151,7 @@ class TrueSolver(LinkedSolver):
             return nullcontext(np)
         return super()._workspace(block, columns, runtime)
 
-    def values(
+    def _values(
         self, rows: list[EncodedRows], by_row: ByRow, columns: Columns, runtime: Runtime
     ) -> Any:
         n_rows, labels = rows[0].n_rows, by_row.labels
@@ -179,7 +179,7 @@ class TrueSolver(LinkedSolver):
         places, control, quiet = sampler.places(columns), None, replace(runtime, advance=None)
         if self._control is not None:
             rescaled = np.empty((len(inputs), columns.count))  # which has one output
-            self._control._fill(rescaled, iter(rows), by_row, columns, quiet)
+            self._control.fill_encoded(rescaled, iter(rows), by_row, columns, quiet)
             control = rescaled.take(places, axis=1)[:, None]
         if (added := by_row.added_values) is not None:
             added = added.take(places, axis=2)
