@@ -56,12 +56,17 @@ def text_names(header: Header | None) -> tuple[str, ...] | None:
     return tuple(map(str, header))
 
 
+def with_underscores(name: str) -> str:
+    """Returns a column's name as LightGBM stores it: "a b" becomes "a_b"."""
+    return name.replace(" ", "_")
+
+
 def spelled_like(header: Header, stored: Header, underscores: bool = False) -> list[str]:
     """Returns the header as text, spelled as by the library that stored the names ``stored``."""
     # XGBoost joins the levels of a MultiIndex, where the others print the tuple.
     joined = [" ".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in header]
     texts = list(map(str, header)) if set(stored).isdisjoint(joined) else joined
-    return [text.replace(" ", "_") for text in texts] if underscores else texts
+    return list(map(with_underscores, texts)) if underscores else texts
 
 
 def odd_columns(given: Header | None, expected: Header | None, underscores: bool = False) -> str:

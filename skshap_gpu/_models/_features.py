@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from skshap_gpu._common import Indices
-from skshap_gpu._forest._rules import Header, spelled_like, text_names
+from skshap_gpu._forest._rules import Header, spelled_like, text_names, with_underscores
 from skshap_gpu._inputs._arrays import NoRows
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import Ensemble, Member
@@ -66,7 +66,7 @@ class StoredNames(np.ndarray):
 def as_spelled_in(names: Iterable[Any], columns: Iterable[Any]) -> list[Any]:
     """Returns each name, or else the one column that a library would store under that name."""
     present = dict.fromkeys(columns)
-    stored = [str(column).replace(" ", "_") for column in present]
+    stored = [with_underscores(str(column)) for column in present]
     counts, column_of = Counter(stored), dict(zip(stored, present, strict=True))
     return [column_of[name] if counts[name] == 1 else name for name in names]
 

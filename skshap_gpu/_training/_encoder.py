@@ -10,7 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from skshap_gpu._forest._rules import InputRules, Labels, text_names
+from skshap_gpu._forest._rules import InputRules, Labels, text_names, with_underscores
 from skshap_gpu._inputs._frames import FrameTable
 from skshap_gpu._inputs._labels import refuse_numbers_as_text
 from skshap_gpu._inputs._narwhals import NarwhalsTable
@@ -82,7 +82,7 @@ class TrainingEncoder:
         illegal = {supported_library(model).illegal_in_names for model in self._models}
         if not (patterns := list(filter(None, illegal))):
             return len(set(names)) == len(names)
-        distinct = len({name.replace(" ", "_") for name in names}) == len(names)
+        distinct = len(set(map(with_underscores, names))) == len(names)
         return distinct and not any(each.search(name) for each in patterns for name in names)
 
     def _shown_levels(self, column: int) -> Labels:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from skshap_gpu._forest._links import IDENTITY, PROBABILITY
-from skshap_gpu._forest._rules import check_header
+from skshap_gpu._forest._rules import check_header, with_underscores
 from skshap_gpu._forest._trees import among_features
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import Ensemble, FittedModel, Member
@@ -189,7 +189,7 @@ def _check_inputs(parts: list[Ensemble], name: str) -> None:
             "Train each on the same ones, or give each a Pipeline that selects its own."
         )
     headers = [
-        tuple(column.replace(" ", "_") for column in member.rules.feature_names)
+        tuple(map(with_underscores, member.rules.feature_names))
         for member in direct
         if member.rules.feature_names
     ]

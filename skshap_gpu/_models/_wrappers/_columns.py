@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from skshap_gpu._forest._rules import ColumnsError, spelled_like
+from skshap_gpu._forest._rules import ColumnsError, spelled_like, with_underscores
 from skshap_gpu._forest._trees import among_features
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import Ensemble, Member
@@ -47,13 +47,13 @@ def steps_to_own_columns(models: Sequence[Any], table: Table | None) -> list[Ste
     def picker(model: Any, names: Names) -> ArrayColumns:
         spelled = spelled_like(header, names)
         place = {name: at for at, name in enumerate(spelled)}
-        place = {_key(name): at for name, at in place.items()} | place
-        if absent := [name for name in names if _key(name) not in place]:
+        place = {with_underscores(name): at for name, at in place.items()} | place
+        if absent := [name for name in names if with_underscores(name) not in place]:
             raise ColumnsError(
                 f"X lacks the column {absent[0]!r}, which a {type(unwrap(model)[1]).__name__} in "
                 "this WeightedSum was trained on. Give X the columns of all its models."
             )
-        chosen = np.array([place.get(name, place[_key(name)]) for name in names])
+        chosen = np.array([place.get(name, place[with_underscores(name)]) for name in names])
         return ArrayColumns(len(header), given, chosen, makes_array=False)
 
     return [
@@ -101,7 +101,11 @@ def _stated_header(models: Sequence[Any], by_model: list[Names]) -> Names:
     spaces, all are spelled in its way, which matches either spelling."""
     has_steps = any(unwrap(model)[0] for model in models)
     renames = any(library.renames_spaces for library in filter(None, map(library_of, models)))
-    return tuple(map(_key, _union(by_model))) if renames and not has_steps else _union(by_model)
+    return (
+        tuple(map(with_underscores, _union(by_model)))
+        if renames and not has_steps
+        else _union(by_model)
+    )
 
 
 def _stored_names(estimator: Any) -> Names:
@@ -116,16 +120,11 @@ def _stored_names(estimator: Any) -> Names:
     return _union([_stored_names(member) for member in wrapper.blend(model).members])
 
 
-def _key(name: str) -> str:
-    """LightGBM stores the name "a b" as "a_b"."""
-    return name.replace(" ", "_")
-
-
 def _differ(by_model: list[Names]) -> bool:
-    return len({tuple(map(_key, names)) for names in by_model if names}) > 1
+    return len({tuple(map(with_underscores, names)) for names in by_model if names}) > 1
 
 
 def _union(by_model: list[Names]) -> Names:
     every = dict.fromkeys(name for names in by_model for name in names)
-    with_spaces = {_key(name): name for name in every if " " in name}
+    with_spaces = {with_underscores(name): name for name in every if " " in name}
     return tuple(dict.fromkeys(with_spaces.get(name, name) for name in every))
