@@ -357,6 +357,11 @@ class Ensemble:
     def places_of(self, member: int) -> Indices:
         return np.arange(self.n_features) if self.places is None else self.places[member]
 
+    def for_both_classes(self, second: Floats) -> Floats:
+        """Puts the first class's probabilities before the second's, along the last axis."""
+        total = 1 if self.total_weight is None else self.total_weight
+        return np.hstack([total - second, second])
+
     def with_each(self, change: Callable[[Member], Member]) -> Ensemble:
         terms = (replace(term, members=tuple(map(change, term.members))) for term in self.terms)
         return replace(self, terms=tuple(terms))

@@ -64,15 +64,11 @@ class Answers:
         itself, in float32."""
         return np.float32 if self.library == "xgboost" and self.is_path_dependent else np.float64
 
-    def for_both_classes(self, second: Floats) -> Floats:
-        """Puts the first class's probabilities before the second's, along the last axis."""
-        total = self.explainer.ensemble.total_weight
-        return np.hstack([(1 if total is None else total) - second, second])
-
     def by_output(self) -> NDArray[Any]:
         """Returns the expected value of each output that shap gives."""
         expected = self.explainer.expected_value(self.runtime)
-        expected = self.for_both_classes(expected) if self.has_both_classes else expected
+        if self.has_both_classes:
+            expected = self.explainer.ensemble.for_both_classes(expected)
         return expected.astype(self.dtype)
 
     def expected_value(self) -> Any:

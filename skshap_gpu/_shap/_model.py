@@ -77,7 +77,7 @@ class TreeModel:
             found = found + answers.shifts(rows)
         # As in shap, a booster's "predict_proba" has both classes in its values, but not here.
         if answers.is_share and chosen != "log_loss":
-            found = answers.for_both_classes(found)
+            found = explainer.ensemble.for_both_classes(found)
         if found.shape[1] > 1:
             return found
         return found[0, 0] if rows.is_single else found[:, 0]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 
@@ -81,10 +80,8 @@ class WeightedSum(BaseEstimator):
     def predict_proba(self, X: TableLike) -> Floats:
         """Return the weighted sum of the probabilities, with a column for each class."""
         model, table = self._read(X)
-        found, total = _predict(model, table, "probability"), model.ensemble.total_weight
-        if found.shape[1] > 1:
-            return found
-        return np.hstack([(1 if total is None else total) - found, found])
+        found = _predict(model, table, "probability")
+        return found if found.shape[1] > 1 else model.ensemble.for_both_classes(found)
 
     def decision_function(self, X: TableLike) -> Floats:
         """Return the weighted sum of the raw outputs, such as log-odds."""
