@@ -317,8 +317,7 @@ def make_solver(
 
 
 def _linked_solver(request: Request) -> type[LinkedSolver]:
-    rescales = request.is_linked and request.link_method == "rescale"
-    return RescalingSolver if rescales else TrueSolver
+    return RescalingSolver if request.rescales else TrueSolver
 
 
 def _zero_errors(table: Table, columns: Columns) -> Any:

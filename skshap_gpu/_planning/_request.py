@@ -37,6 +37,11 @@ class Request:
     # instead, which mix the forest's outputs into this many targets.
     n_targets: int = 0
 
+    @property
+    def rescales(self) -> bool:
+        """Whether raw values are stretched to add up to a link's output."""
+        return self.is_linked and self.link_method == "rescale"
+
     def weighted_background(self) -> Background:
         assert self.background is not None
         if self.n_targets:

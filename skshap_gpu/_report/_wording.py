@@ -104,7 +104,7 @@ def describe_method(solver: Solver, columns: Columns) -> str:
         "Banzhaf" if request.presence else "Shapley",
         "loss" if request.loss else "output",
     )
-    if request.is_linked and request.link_method == "rescale":
+    if request.rescales:
         return f"These are Shapley values of the trees' sum, rescaled to add up to the {subject}."
     if solver.samples(columns):
         return (
