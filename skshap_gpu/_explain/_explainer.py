@@ -219,10 +219,15 @@ class Explainer:
         )
 
     def losses(
-        self, table: Table, y: Any, runtime: Runtime, by_objective: bool = False
-    ) -> tuple[Any, Any, Any]:
-        """Returns each group's part in each row's loss, the base that the parts start from, and
-        the parts' standard errors.
+        self,
+        table: Table,
+        y: Any,
+        runtime: Runtime,
+        by_objective: bool = False,
+        with_errors: bool = False,
+    ) -> tuple[Any, ...]:
+        """Returns each group's part in each row's loss, and the base that the parts start from.
+        With ``with_errors``, the parts' standard errors follow.
 
         With ``by_objective``, any model that predicts probabilities gets log loss, even a
         regressor.
@@ -236,17 +241,15 @@ class Explainer:
             with table.device():
                 share = table.xp.asarray(loss_labels(y, table, None))
                 ends = (np.full(table.n_rows, label) for label in classes)
-                no, yes = (self.losses(table, end, runtime, True) for end in ends)
-                values, base, errors = (
-                    (a.T + share * (b - a).T).T for a, b in zip(no, yes, strict=True)
-                )
-                return values, base, errors
+                no, yes = (self.losses(table, end, runtime, True, with_errors) for end in ends)
+                return tuple((a.T + share * (b - a).T).T for a, b in zip(no, yes, strict=True))
         labels = loss_labels(y, table, classes)
         self.origin.verify(table, "response" if classes is None else "probability")
-        by_row = ByRow(labels, _zero_errors(table, columns))
+        by_row = ByRow(labels, _zero_errors(table, columns) if with_errors else None)
         result = self._run(table, columns, Dense(table, columns.count), runtime, solver, by_row)
         with table.device(), runtime.preparing():
-            return result.values, table.xp.asarray(solver.base_losses(labels)), by_row.errors[:, 0]
+            found = result.values, table.xp.asarray(solver.base_losses(labels))
+        return (*found, by_row.errors[:, 0]) if with_errors else found
 
     # ---- What the answers share ----
 

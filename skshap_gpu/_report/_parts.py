@@ -148,7 +148,7 @@ def find_errors(study: Study) -> Errors:
     assert study.target is not None
     explainer, origin = _with_background(study), study.explainer.origin
     rows = study.sample_rows[_affordable(study, _LOSS_ROW_NODES, _MOST_LOSS_ROWS)]
-    values, base, _ = explainer.losses(study.table.take(rows), study.target[rows], study.runtime)
+    values, base = explainer.losses(study.table.take(rows), study.target[rows], study.runtime)
     losses = base + values.sum(axis=1)
     worst = largest(losses, max(1, len(rows) // 10))
     parts = {"All of these rows": slice(None), "The tenth with the largest errors": worst}

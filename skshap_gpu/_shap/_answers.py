@@ -96,7 +96,7 @@ class Answers:
         explainer, base = self.explainer, None
         if self.model_output == "log_loss":
             labels = labels_of(y, rows, interactions)
-            values, base, _ = explainer.losses(table, labels, self.runtime, by_objective=True)
+            values, base = explainer.losses(table, labels, self.runtime, by_objective=True)
         elif not interactions and self._stays_sparse(rows):
             values, X = explainer.sparse(table, self.runtime), rows.source
             values = type(X)(values) if X.format in ("csr", "csc") else values

@@ -522,8 +522,7 @@ class ShapTransformer(TransformerContract):
         """
         check_flag("return_std", return_std)
         table = self._check_input(X)
-        values, base, errors = self._explainer.losses(table, y, runtime_of(self))
-        return (values, base, errors) if return_std else (values, base)
+        return self._explainer.losses(table, y, runtime_of(self), with_errors=return_std)
 
     def get_feature_names_out(
         self, input_features: Iterable[Any] | None = None

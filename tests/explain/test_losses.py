@@ -138,3 +138,13 @@ def test_models_without_one_loss_are_refused():
             losses(small_model("forest", task).fit(X, targets), Y[:16])
     with pytest.raises(TypeError, match="text, but the model is a regressor"):
         losses(small_model("forest").fit(X, Y), ["a"] * 16)
+
+
+def test_standard_errors_take_memory_only_if_they_are_asked_for(monkeypatch):
+    model = small_model("lightgbm").fit(X, Y)
+    shap = ShapTransformer(model, background=BACKGROUND[:9], link_method="sample").fit()
+    values, base, errors = shap.loss_values(ROWS, Y[:16], return_std=True)
+    assert errors.any()
+    monkeypatch.delattr("skshap_gpu._explain._explainer._zero_errors")
+    for found, wanted in zip(shap.loss_values(ROWS, Y[:16]), (values, base), strict=True):
+        assert_array_equal(found, wanted)
