@@ -241,6 +241,8 @@ class Ensemble:
     # If this is a weighted sum of models that is not their mean, the sum of the weights. The
     # classes' probabilities then add up to that, and need not lie between 0 and 1.
     total_weight: float | None = None
+    # Whether a stack weighed some of the members. Only training asks, so this is not pickled.
+    has_stack: bool = False
 
     @classmethod
     def of(cls, model: Member) -> Ensemble:

@@ -20,7 +20,6 @@ from skshap_gpu._explain._results import Dense
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._output import OutputTransform
 from skshap_gpu._models._pipelines._steps import Steps
-from skshap_gpu._models._unwrap import is_stack
 from skshap_gpu._training._estimators import with_search_settled, with_splits_cut
 from skshap_gpu._training._fit_params import named
 from skshap_gpu._training._fold_explainer import FoldExplainer, explain_fold
@@ -142,7 +141,7 @@ class FoldFitter:
             return False
         # A stack may weigh a member negatively. What its members owe to a row's label can then
         # cancel in the prediction, and still show in the values.
-        if any(map(is_stack, [self._estimator, *self._estimator.get_params().values()])):
+        if whole.ensemble.has_stack:
             return False
         weights = named(training.fit_params, "sample_weight")
         targets = Targets.of(

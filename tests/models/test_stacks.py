@@ -13,10 +13,15 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import StackingClassifier, StackingRegressor, VotingClassifier
+from sklearn.ensemble import (
+    StackingClassifier,
+    StackingRegressor,
+    VotingClassifier,
+    VotingRegressor,
+)
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from transformer_helpers import classes_of, one_hot, people, small_model
@@ -272,7 +277,9 @@ def test_a_negative_weight_hides_no_leak():
     rng = np.random.default_rng(0)
     rows, noise = rng.normal(size=(200, 3)), rng.normal(size=200)
     stack = regressor(DecisionTreeRegressor(random_state=0), final=RIDGE)
-    for model in (stack, make_pipeline(StandardScaler(), stack)):
+    nested = VotingRegressor([("stack", stack)])
+    searched = GridSearchCV(Pipeline([("model", tree())]), {"model": [stack]}, cv=2)
+    for model in (stack, make_pipeline(StandardScaler(), stack), nested, searched):
         shap = ShapTransformer(model)
         values = shap.fit_transform(rows, noise)
         assert np.corrcoef(shap.predict_output(rows), noise)[0, 1] < -0.99

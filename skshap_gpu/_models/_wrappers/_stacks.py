@@ -59,7 +59,7 @@ def stacked(stack: Any, members: list[FittedModel]) -> Ensemble:
         return _with_combiner(joined(plain), linked, replace(final, intercept=intercept))
     forest = replace(plain[0].forest, base=plain[0].forest.base + intercept)
     plain[0] = replace(plain[0], forest=forest)
-    return Ensemble((Term(joined(plain), final.link, range(len(intercept))),))
+    return Ensemble((Term(joined(plain), final.link, range(len(intercept))),), has_stack=True)
 
 
 def _with_combiner(
@@ -74,7 +74,8 @@ def _with_combiner(
     for terms, own in linked:
         placed += [moved(term, first, len(coefficients)) for term in terms]
         first += len(own)
-    return Ensemble(tuple(placed), combiner=replace(final, coefficients=coefficients))
+    combiner = replace(final, coefficients=coefficients)
+    return Ensemble(tuple(placed), combiner=combiner, has_stack=True)
 
 
 def _as_final_estimator_reads(member: FittedModel, method: str) -> tuple[Ensemble, Floats, Floats]:

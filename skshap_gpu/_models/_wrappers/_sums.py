@@ -110,7 +110,8 @@ def _ensemble(parts: Sequence[Ensemble], terms: list[Term], shared: Link | None)
         members = joined([member for term in terms for member in term.members])
         terms = [Term(members, shared, range(members[0].forest.n_outputs))]
     why = next(filter(None, (part.why_no_raw_output for part in parts)), "")
-    return Ensemble(tuple(terms), why_no_raw_output=why)
+    has_stack = any(part.has_stack for part in parts)
+    return Ensemble(tuple(terms), why_no_raw_output=why, has_stack=has_stack)
 
 
 def joined(members: list[Member]) -> tuple[Member, ...]:
