@@ -88,6 +88,21 @@ def test_columns_are_taken_by_name(library):
         assert not values["id"].any()
 
 
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost", "forest"])
+def test_integer_labels_are_refused_with_a_remedy_that_works(library):
+    def models(frame):
+        parts = frame, frame.iloc[:, :2]
+        return [small_model(library).fit(part, Y) for part in parts]
+
+    numbered = X.set_axis(range(4), axis=1)
+    for rows in (numbered, None):
+        with pytest.raises(ValueError, match=r"takes 2 of 4 columns.*Integer labels.*add_prefix"):
+            ShapTransformer(WeightedSum(models(numbered), [1, -1])).fit(rows)
+    new, old = models(named := numbered.add_prefix("x"))
+    wanted = new.predict(named) - old.predict(named[["x0", "x1"]])
+    assert_same(WeightedSum([new, old], [1, -1]).predict(named), wanted)
+
+
 def test_files_categories_and_names_with_spaces(tmp_path):
     frame = X.rename(columns={"a": "a a", "d": "d d"})
     frame["c"] = np.array(["x", "y", "z"])[THREE]

@@ -33,6 +33,7 @@ def steps_to_own_columns(models: Sequence[Any], table: Table | None) -> list[Ste
     they first appear. A model that stores no names takes the whole table.
     """
     by_model = list(map(_stored_names, models))
+    _check_unnamed(models, by_model, table)
     if not _differ(by_model):
         return [[] for _ in models]
     if table is not None and table.header is None:
@@ -118,6 +119,32 @@ def _stored_names(estimator: Any) -> Names:
     if (wrapper := wrapper_of(model)) is None or wrapper.makes_array:
         return tuple(names_in(model))
     return _union([_stored_names(member) for member in wrapper.blend(model).members])
+
+
+def _check_unnamed(models: Sequence[Any], by_model: list[Names], table: Table | None) -> None:
+    """Raises ``ColumnsError`` if a model takes only some of the columns, and cannot say which."""
+    if all(by_model) or len(models) == 1:
+        return
+    widths = [_stored_width(model, table) for model in models]
+    n_columns = max(widths) if table is None else table.n_columns
+    for model, names, width in zip(models, by_model, widths, strict=True):
+        if not names and 0 < width < n_columns:
+            raise ColumnsError(
+                f"A {type(unwrap(model)[1]).__name__} in this WeightedSum takes {width} of "
+                f"{n_columns} columns, and stores no names that say which. Integer labels do not "
+                "count as names. Pass only the columns that it was trained on. If the models take "
+                "different ones, train them on frames whose labels are text, such as "
+                'X.add_prefix("x"), or give each a Pipeline that selects its own.'
+            )
+
+
+def _stored_width(estimator: Any, table: Table | None) -> int:
+    """Returns how many of the table's columns a library's model takes, or 0 if that is unknown."""
+    steps, model = unwrap(estimator)
+    if steps or (library := library_of(model)) is None or not library.states_width(model):
+        return 0
+    header = () if table is None else table.header or ()
+    return library.columns(model)[0] + (library.ignored_column(model, header) is not None)
 
 
 def _differ(by_model: list[Names]) -> bool:
