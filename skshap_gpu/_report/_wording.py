@@ -10,7 +10,7 @@ import numpy as np
 from skshap_gpu._explain._explainer import Explainer
 from skshap_gpu._explain._shown import GAP
 from skshap_gpu._explain._solver import Solver
-from skshap_gpu._forest._links import LOGISTIC_KINDS, LinkKind
+from skshap_gpu._forest._links import LOGISTIC_KINDS, Link, LinkKind
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Units
 from skshap_gpu._models._unwrap import is_weighted_sum, thaw, unwrap
@@ -54,7 +54,13 @@ def describe_model(explainer: Explainer) -> str:
 
 def name_units(explainer: Explainer, units: Units) -> str:
     """Returns a word or two for an axis."""
-    link = explainer.ensemble.link
+    names = {_name_units(explainer, units, link) for link in explainer.ensemble.final_links}
+    if len(names) == 1:
+        return names.pop()
+    return "prediction" if units == "response" else "raw score"
+
+
+def _name_units(explainer: Explainer, units: Units, link: Link) -> str:
     if units == "probability" or link.kind is LinkKind.PROBABILITY:
         return "probability"
     if units == "response" or (link.kind is LinkKind.IDENTITY and explainer.origin.classes is None):
@@ -73,8 +79,10 @@ def describe_units(explainer: Explainer, units: Units) -> str:
         whose = f" of class {(labels or list(classes))[-1]}"
     elif labels is not None:
         whose = f" of output {labels[0]}"
-    if explainer.ensemble.total_weight is not None:
-        each = name_units(explainer, units)
+    each = name_units(explainer, units)
+    # A mean of log-odds is not the log-odds of the mean probability, and likewise for logarithms.
+    is_by_model = len(explainer.ensemble.final_links) > 1 and each in ("log-odds", "log prediction")
+    if is_by_model or explainer.ensemble.total_weight is not None:
         return f"The output is the weighted sum of each model's {each}{whose}."
     source = "trees give" if explainer.ensemble.combiner is None else "final estimator gives"
     raw = f"The output is the model's raw score{whose}, as its {source} it."
@@ -93,7 +101,7 @@ def describe_units(explainer: Explainer, units: Units) -> str:
         "log prediction": f"The output is the logarithm of the prediction{whose}. A value of +0.69 "
         "doubles the prediction.",
         "raw score": raw,
-    }[name_units(explainer, units)]
+    }[each]
     return text + " It leaves out each row's offset." * explainer.request.has_offset
 
 

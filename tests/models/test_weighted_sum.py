@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from transformer_helpers import small_model
 
 from skshap_gpu import ShapReport, ShapTransformer, TreeEffects, TreeExplainer, WeightedSum
+from skshap_gpu._report._wording import describe_units
 
 TWO = Y > 1
 MEMBERS = {
@@ -157,6 +158,19 @@ def test_a_report_calls_no_difference_a_probability():
     pytest.importorskip("jinja2")
     shap = ShapTransformer(WeightedSum([member("lightgbm"), member("xgboost")], [1, -1])).fit(X)
     assert "Probability" not in ShapReport(shap, X[:60], max_features=1)._repr_html_()
+
+
+@pytest.mark.parametrize("weights", [[1, -1], [0.5, 0.5]])
+def test_a_report_names_the_raw_units_that_the_models_share(weights):
+    def described(models):
+        shap = ShapTransformer(WeightedSum(models, weights)).fit(X)
+        return describe_units(shap._explainer, "raw")
+
+    names = ["lightgbm", "xgboost"]
+    assert "sum of each model's log-odds" in described(list(map(member, names)))
+    assert "raw score" in described([member(name, 3) for name in names])
+    counts = small_model("lightgbm", objective="poisson").fit(X, COUNTS)
+    assert "sum of each model's log prediction" in described([counts, counts])
 
 
 def test_only_a_mean_has_a_log_loss():
