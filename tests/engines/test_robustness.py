@@ -21,13 +21,18 @@ from sklearn.tree import DecisionTreeRegressor
 from skshap_gpu import ShapTransformer
 from skshap_gpu._engines import _engine
 from skshap_gpu._engines._devices import find_gpus
+from skshap_gpu._explain._explainer import make_solver
 from skshap_gpu._forest._links import logistic
+from skshap_gpu._forest._rules import InputRules
+from skshap_gpu._inputs import as_table
 from skshap_gpu._layout import _tables
+from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._program import Part
 from skshap_gpu._machine import _memory
 from skshap_gpu._machine._resources import count_threads
+from skshap_gpu._models._ensemble import Ensemble, Member, Term
 from skshap_gpu._planning import _planner
-from skshap_gpu._planning._request import Tuning
+from skshap_gpu._planning._request import Request, Tuning
 
 X = np.random.default_rng(0).normal(size=(2000, 6))
 y = X[:, 0] * X[:, 1] + X[:, 2]
@@ -184,6 +189,26 @@ def test_a_link_s_stand_ins_share_the_budget_for_leaves_tables():
     assert {method.name for method in kept} == {"background_walk"}
     assert len(kept) > 6
     assert sum(method.tables.nbytes for method in kept) < 3 * budget
+
+
+@pytest.mark.parametrize("rescaling", ["stand-ins", "pairs"])
+def test_the_members_of_each_term_divide_its_tables_by_their_sizes(rescaling):
+    def term(*n_trees):
+        forests = (complete_forest(count, count, 3, 5, link=logistic()) for count in n_trees)
+        return Term(
+            tuple(Member(each, InputRules()) for each in forests), logistic(), range(1), 0.5
+        )
+
+    model = Ensemble((term(1, 3), term(12)))
+    background = model.used_values(as_table(hard_rows(model.members[2].forest, 0, 100)))
+    request = Request(np.arange(1), background, is_linked=True)
+    solver = make_solver(model, request, Tuning(rescaling=rescaling, stand_in_budgets=1))
+    ways = solver._ways(solver._by_member(Columns(np.arange(5), 5, 1)))
+    for way, parts in zip(ways, ([0.25, 0.75], [1.0]), strict=True):
+        shares = [[each.tuning.table_share for each in own.values()] for own in way.passes]
+        # The stand-ins of both terms have one budget among them, whatever the terms' sizes.
+        budget = 0.5 if rescaling == "stand-ins" else 1
+        np.testing.assert_allclose(np.sum(shares, axis=0), budget * np.array(parts))
 
 
 def test_no_part_is_built_twice(monkeypatch):
