@@ -7,15 +7,25 @@
 // One field of the nodes, as a list of arrays: one for each tree, or a single one for all.
 template <class T>
 struct NodeField {
+  // Numbers of 64 bits may be given in 32.
+  using Narrow =
+      std::conditional_t<sizeof(T) == 1, T, std::conditional_t<std::is_integral_v<T>, int, float>>;
+
   // The numbers of one tree. A library may keep them among other fields, and unaligned.
   struct OfTree {
     const char* data;
     Py_ssize_t stride;
+    bool is_narrow;
 
     T at(Size node, Size column = 0) const {
-      T number;
-      memcpy(&number, data + Py_ssize_t(node) * stride + column * sizeof(T), sizeof(T));
-      return number;
+      return is_narrow ? read<Narrow>(node, column) : read<T>(node, column);
+    }
+
+    template <class Number>
+    T read(Size node, Size column) const {
+      Number number;
+      memcpy(&number, data + Py_ssize_t(node) * stride + column * sizeof number, sizeof number);
+      return T(number);
     }
   };
 
@@ -25,10 +35,11 @@ struct NodeField {
     const Py_buffer& view = arrays[is_whole ? 0 : tree].view;
     const long long first = is_whole ? 0 : tree_start[tree];
     const long long n_nodes = tree_start[is_whole ? tree_start.size - 1 : tree + 1] - first;
-    require(view.shape[0] == n_nodes && Size(view.len) >= n_nodes * n_columns * sizeof(T),
+    require(view.shape[0] == n_nodes && Size(view.len) >= n_nodes * n_columns * view.itemsize,
             "a field does not have one entry per node");
     const char* data = static_cast<const char*>(view.buf);
-    return {data + (tree_start[tree] - first) * view.strides[0], view.strides[0]};
+    return {data + (tree_start[tree] - first) * view.strides[0], view.strides[0],
+            view.itemsize != sizeof(T)};
   }
 
   std::vector<Matrix> arrays;
@@ -45,7 +56,8 @@ class Argument<NodeField<T>> {
         throw PythonError();
       }
       const bool is_flat = view.ndim == 1 || (view.ndim && PyBuffer_IsContiguous(&view, 'C'));
-      require(view.itemsize == sizeof(T) && is_flat, "a field has the wrong type");
+      const bool is_narrow = view.itemsize == sizeof(typename NodeField<T>::Narrow);
+      require((view.itemsize == sizeof(T) || is_narrow) && is_flat, "a field has the wrong type");
     }
   }
 

@@ -284,6 +284,7 @@ PyMethodDef methods[] = {
     BIND(helpers_address),
     BIND(pick_columns),
     BIND(spread_columns),
+    BIND(join_numbers),
     BIND(join_trees),
     BIND(survey_forest),
     BIND(sort_splits_by_feature),

@@ -10,14 +10,15 @@
 #include <string_view>
 
 #include "common/binding.h"
+#include "common/parallel.h"
 
 class UbjsonReader {
  public:
   // make_array(marker, numbers) makes an array from the bytes of its numbers.
   //
   // A list of objects under `table_key`, if that is not null, is read by column, so that its length
-  // costs no Python objects. It becomes one object. There, typed arrays lie end to end, as
-  // make_array(marker, numbers, lengths), objects are again read by column, and the rest is listed.
+  // costs no Python objects. It becomes one object. There, typed arrays are left in the data, as
+  // make_array(marker, places, lengths), objects are again read by column, and the rest is listed.
   UbjsonReader(const char* data, Py_ssize_t size, PyObject* make_array, const char* table_key)
       : data(data), size(size), make_array(make_array), table_key(table_key) {}
 
@@ -39,8 +40,7 @@ class UbjsonReader {
   // What a table's objects have under one key.
   struct Column {
     char marker = 0;
-    std::vector<std::string_view> pieces;  // of the input, each with one object's numbers
-    std::vector<int64_t> lengths;
+    std::vector<int64_t> places, lengths;  // of each object's numbers in the data
     std::map<std::string_view, std::unique_ptr<Column>> members;
     Owned others;
   };
@@ -112,7 +112,7 @@ class UbjsonReader {
       require(!column.marker || column.marker == marker,
               "a column of the UBJSON document changes its type");
       column.marker = marker;
-      column.pieces.push_back(bytes);
+      column.places.push_back(bytes.data() - data);
       column.lengths.push_back(length);
     } else {
       if (!column.others) column.others = own(PyList_New(0));
@@ -123,9 +123,9 @@ class UbjsonReader {
   Owned finish(Column& column) {
     if (column.others) return std::move(column.others);
     if (column.marker) {
-      const Owned bytes = joined(column.pieces), lengths = to_python(column.lengths);
+      const Owned places = to_python(column.places), lengths = to_python(column.lengths);
       return own(
-          PyObject_CallFunction(make_array, "iOO", column.marker, bytes.get(), lengths.get()));
+          PyObject_CallFunction(make_array, "iOO", column.marker, places.get(), lengths.get()));
     }
     Owned members = own(PyDict_New());
     for (auto& [key, member] : column.members) set(members, key, finish(*member));
@@ -150,15 +150,6 @@ class UbjsonReader {
 
   static Owned as_bytes(std::string_view bytes) {
     return own(PyBytes_FromStringAndSize(bytes.data(), bytes.size()));
-  }
-
-  static Owned joined(const std::vector<std::string_view>& pieces) {
-    size_t n_bytes = 0;
-    for (const std::string_view piece : pieces) n_bytes += piece.size();
-    Owned bytes = own(PyBytes_FromStringAndSize(nullptr, n_bytes));
-    char* next = PyBytes_AsString(bytes.get());
-    for (const std::string_view piece : pieces) next = std::copy(piece.begin(), piece.end(), next);
-    return bytes;
   }
 
   static void set(const Owned& members, std::string_view key, const Owned& member) {
@@ -227,3 +218,35 @@ class UbjsonReader {
   const char* const table_key;
   Py_ssize_t at = 0;
 };
+
+template <class Bits>
+void read_big_endian(const Byte* from, Size count, Byte* to) {
+  for (Size i = 0; i < count; ++i) {
+    Bits bits = 0;
+    EACH(byte, int(sizeof bits)) bits = Bits(bits << 8 | from[i * sizeof bits + byte]);
+    memcpy(to + i * sizeof bits, &bits, sizeof bits);
+  }
+}
+
+// Lays typed arrays end to end, in the machine's byte order. Array i lies in the data from
+// places[i] on, and becomes the numbers from starts[i] up to the next array's.
+inline void join_numbers(Span<const Byte> data, Span<const long long> places,
+                         Span<const long long> starts, Size width, Span<Byte> numbers,
+                         int n_threads) {
+  starts.require_size(places.size + 1);
+  require(width == 1 || width == 2 || width == 4 || width == 8, "no number has this width");
+  const auto read = width == 1   ? read_big_endian<uint8_t>
+                    : width == 2 ? read_big_endian<uint16_t>
+                    : width == 4 ? read_big_endian<uint32_t>
+                                 : read_big_endian<uint64_t>;
+  constexpr Size kNumbersPerNode = 8;  // which take as long to copy as a node takes to visit
+  const auto join = [&](Size begin, Size end) {
+    for (Size i = begin; i < end; ++i) {
+      const Span<Byte> to = numbers.slice(starts[i] * width, starts[i + 1] * width);
+      read(data.slice(places[i], places[i] + to.size).data, to.size / width, to.data);
+    }
+  };
+  in_parallel_runs(
+      places.size, n_threads, [&](Size i) { return (starts[i + 1] - starts[i]) / kNumbersPerNode; },
+      join);
+}

@@ -54,6 +54,16 @@ class HostModule(Protocol):
     def read_ubjson(
         self, data: bytes | bytearray, make_array: Callable[..., object], table_key: str | None, /
     ) -> Any: ...
+    def join_numbers(
+        self,
+        data: bytes | bytearray,
+        places: Indices,
+        starts: Indices,
+        width: int,
+        numbers: NDArray[np.uint8],
+        n_threads: int,
+        /,
+    ) -> None: ...
     def join_trees(
         self,
         forest: bytes,

@@ -150,7 +150,8 @@ def test_ubjson_tables_have_their_objects_fields_end_to_end():
     assert table["tree_param"]["num_nodes"] == [tree["tree_param"]["num_nodes"] for tree in listed]
     for key in ("split_conditions", "categories"):
         assert table[key].lengths.tolist() == [len(tree[key]) for tree in listed]
-        np.testing.assert_array_equal(table[key].values, np.hstack([tree[key] for tree in listed]))
+        joined = table[key].join(len(listed))
+        np.testing.assert_array_equal(joined, np.hstack([tree[key] for tree in listed]))
 
 
 def test_ubjson_of_every_kind():

@@ -28,6 +28,7 @@ _FIELDS = {
     "cover": (np.float64, np.float64),
     "value": (np.float64, np.float64),
 }
+_NARROW: dict[type, type] = {np.int64: np.int32, np.float64: np.float32}
 
 
 def _no_indices() -> Indices:
@@ -115,9 +116,7 @@ def _joined(nodes: Nodes, tree_start: Indices) -> dict[str, Any]:
     arrays: dict[str, Any] = {}
     for name, (read_as, written_as) in _FIELDS.items():
         values = getattr(nodes, name)
-        given[name] = (
-            values if isinstance(values, list) else [np.ascontiguousarray(values, read_as)]
-        )
+        given[name] = values if isinstance(values, list) else [_readable(values, read_as)]
         arrays[name] = np.empty((n_nodes, len(columns)) if name == "value" else n_nodes, written_as)
         target[name] = arrays[name].ctypes.data
     host_module().join_trees(
@@ -135,6 +134,12 @@ def _joined(nodes: Nodes, tree_start: Indices) -> dict[str, Any]:
         preparing_threads(),
     )
     return arrays
+
+
+def _readable(values: ArrayLike, dtype: type) -> NDArray[Any]:
+    """Native code also reads numbers of half the width, which saves copying them here."""
+    is_narrow = np.asarray(values).dtype == _NARROW.get(dtype, dtype)
+    return np.ascontiguousarray(values, None if is_narrow else dtype)
 
 
 def flatten(arrays: Sequence[ArrayLike], dtype: type) -> NDArray[Any]:

@@ -99,7 +99,7 @@ def predict_raw(model: Any, member: Member, rows: Any) -> Any:
 
 
 def parse(saved: bytes | bytearray) -> Document:
-    """Parses a saved model. Its trees become one object, with each field joined over all trees."""
+    """Parses a saved model. Its trees become one object, with a column for each field."""
     with parsing("XGBoost"):
         return _ubjson.loads(saved, "trees")
 
@@ -239,22 +239,27 @@ class _Trees:
 
     def __init__(self, table: Document, count: int) -> None:
         self._table, self.count = table, count
-        self.sizes = self.field("left_children", int).lengths
+        self.sizes = self.lengths("left_children")
 
     def has(self, key: str) -> bool:
-        return not self.count or len(self._table.get(key, ((), ()))[1]) >= self.count
+        column = self._table.get(key)
+        is_array = isinstance(column, _ubjson.Column)
+        return not self.count or (is_array and len(column.lengths) >= self.count)
 
-    def field(self, key: str, dtype: type) -> _ubjson.Joined:
-        values, lengths = self._table[key] if self.count else (np.empty(0), np.empty(0, np.int64))
-        require(self.has(key) and (lengths >= 0).all(), f"{key} in every tree")
-        lengths = lengths[: self.count]
-        require(lengths.sum() <= len(values), f"all of {key}")
-        return _ubjson.Joined(flatten([values[: lengths.sum()]], dtype), lengths)
+    def lengths(self, key: str) -> Indices:
+        require(self.has(key), f"{key} in every tree")
+        return self._table[key].lengths[: self.count] if self.count else np.empty(0, np.int64)
+
+    def field(self, key: str, dtype: type) -> NDArray[Any]:
+        """Returns the trees' numbers end to end. Integers keep the 32 bits that they may have."""
+        values = self._table[key].join(self.count) if len(self.lengths(key)) else np.empty(0)
+        is_narrow = dtype is int and values.dtype == np.int32
+        return values if is_narrow else values.astype(dtype, copy=False)
 
     def per_node(self, key: str, dtype: type, width: int = 1) -> NDArray[Any]:
-        values, lengths = self.field(key, dtype)
-        require(np.array_equal(lengths, self.sizes * width), f"one entry of {key} per node")
-        return values
+        is_whole = np.array_equal(self.lengths(key), self.sizes * width)
+        require(is_whole, f"one entry of {key} per node")
+        return self.field(key, dtype)
 
     def leaf_width(self) -> int:
         stated = self._table["tree_param"]["size_leaf_vector"] if self.count else []
@@ -273,7 +278,8 @@ def _nodes(trees: _Trees, tree_weights: Floats) -> Nodes:
     is_categorical = trees.per_node("split_type", np.uint8) == 1
     member_node, member_code = _category_sets(trees)
     value = condition[:, None] if trees.leaf_width() == 1 else _leaf_vectors(trees, left, right)
-    value = value * np.repeat(tree_weights, trees.sizes)[:, None]
+    if len(tree_weights) != trees.count or (tree_weights != 1).any():
+        value = value * np.repeat(tree_weights, trees.sizes)[:, None]
     value[feature == _DELETED] = 0
     # XGBoost tests x < t, which equals x <= the float32 before t. Nothing is below -inf, so such a
     # split gets an infinite threshold and has its two sides exchanged.
@@ -288,7 +294,7 @@ def _nodes(trees: _Trees, tree_weights: Floats) -> Nodes:
         feature=feature,
         threshold=threshold,
         missing_left=trees.per_node("default_left", bool),
-        cover=trees.per_node("sum_hessian", float) if has_cover else np.ones(len(left)),
+        cover=trees.per_node("sum_hessian", np.float32) if has_cover else np.ones(len(left)),
         value=value,
         value_columns=range(value.shape[1]),
         is_categorical=is_categorical if is_categorical.any() else None,
@@ -303,8 +309,8 @@ def _leaf_vectors(trees: _Trees, left: Indices, right: Indices) -> Floats:
     if not trees.has("leaf_weights"):
         return trees.per_node("base_weights", float, width).reshape(-1, width)
     # At a leaf, the field for the right child holds the position of the leaf's vector in its tree.
-    vectors, lengths = trees.field("leaf_weights", float)
-    n_vectors, vector = lengths // width, np.where(left == LEAF, right, 0)
+    vectors = trees.field("leaf_weights", float)
+    n_vectors, vector = trees.lengths("leaf_weights") // width, np.where(left == LEAF, right, 0)
     require(
         (trees.sizes < 2 * n_vectors).all()
         and ((vector >= 0) & (vector < np.repeat(n_vectors, trees.sizes))).all(),
@@ -314,12 +320,12 @@ def _leaf_vectors(trees: _Trees, left: Indices, right: Indices) -> Floats:
 
 
 def _category_sets(trees: _Trees) -> tuple[Indices, Indices]:
-    nodes, n_sets = trees.field("categories_nodes", int)
+    nodes = trees.field("categories_nodes", np.int64)
     if not len(nodes):
         return nodes, nodes
-    sizes, starts = (trees.field(f"categories_{key}", int).values for key in ("sizes", "segments"))
-    codes, n_codes = trees.field("categories", int)
-    tree = spread(n_sets)[0]
+    sizes, starts = (trees.field(f"categories_{key}", np.int64) for key in ("sizes", "segments"))
+    codes, n_codes = trees.field("categories", np.int64), trees.lengths("categories")
+    tree = spread(trees.lengths("categories_nodes"))[0]
     require(
         ((nodes >= 0) & (nodes < trees.sizes[tree]) & (sizes >= 0) & (sizes <= len(codes))).all()
         and np.array_equal(starts_of(sizes), np.r_[starts_of(n_codes)[tree] + starts, len(codes)]),
