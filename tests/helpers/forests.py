@@ -48,7 +48,8 @@ def build_forest(rng, shapes, n_features, n_outputs=1, width=1, categorical=(), 
         cover[node] = cover[left[node]] + cover[right[node]]
     is_categorical = np.isin(feature, categorical) & (left != LEAF)
     levels = rng.choice([6, 80])
-    sets = [np.flatnonzero(rng.random(levels * by_set) < 0.5) for by_set in is_categorical]
+    members = np.zeros((n, levels), bool)
+    members[is_categorical] = rng.random((is_categorical.sum(), levels)) < 0.5
     is_odd = rng.random(n) < 0.05 * odd
     return Forest(
         n_features=n_features,
@@ -62,8 +63,8 @@ def build_forest(rng, shapes, n_features, n_outputs=1, width=1, categorical=(), 
         missing_left=rng.random(n) < 0.5,
         zero_is_missing=(rng.random(n) < 0.2) & odd & ("missing_value" not in rules),
         is_categorical=is_categorical,
-        category_start=np.cumsum([0, *map(len, sets)]),
-        categories=np.concatenate([np.zeros(0, np.int64), *sets]),
+        category_start=np.append(0, members.sum(axis=1).cumsum()),
+        categories=members.nonzero()[1].astype(np.int64),
         cover=cover,
         value=rng.normal(size=(n, width)),
         **rules,

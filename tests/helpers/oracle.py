@@ -137,18 +137,20 @@ def by_leaf(forest, rows, wanted, background=None):
     """(rows, outputs, len(wanted)): the index of each wanted feature or pair of features."""
     everyone = rows if background is None else np.vstack([rows, background])
     result = np.zeros((len(rows), forest.n_outputs, len(wanted)))
+    alike = {}  # Leaves whose paths have the same features are worked out together.
     for value, path in leaves(forest, everyone):
-        if not path:
-            continue
-        place = {feature: i for i, feature in enumerate(path)}
-        follows = np.array([follows for _, follows in path.values()], float)
-        shares = np.array([share for share, _ in path.values()])[:, None]
-        unknown = shares if background is None else follows[:, len(rows) :]
-        known, unknown = np.broadcast_arrays(follows[:, : len(rows), None], unknown[:, None, :])
+        if path:
+            alike.setdefault(tuple(path), []).append((value, *zip(*path.values(), strict=True)))
+    for on_path, group in alike.items():
+        values, shares, follows = (np.array(each, float) for each in zip(*group, strict=True))
+        # The axes become (features, leaves, rows, background rows).
+        shares, follows = shares.T[..., None], follows.swapaxes(0, 1)
+        unknown = shares if background is None else follows[..., len(rows) :]
+        known, unknown = np.broadcast_arrays(follows[..., : len(rows), None], unknown[:, :, None])
         for column, features in enumerate(wanted):
-            if all(feature in place for feature in features):
-                index = _product_game(known, unknown, [place[f] for f in features]).mean(axis=-1)
-                result[:, :, column] += index[:, None] * value
+            if all(feature in on_path for feature in features):
+                index = _product_game(known, unknown, list(map(on_path.index, features)))
+                result[:, :, column] += index.mean(axis=-1).T @ values
     return result
 
 
