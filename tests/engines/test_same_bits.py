@@ -53,6 +53,8 @@ def make_run(kind, device, tuning):
 def test_any_batch(kind, background_method, every_device, monkeypatch):
     if background_method == DESCENT and kind in ("values", "interactions"):
         pytest.skip("the descent needs a background")
+    if background_method.method == "tables" and kind == "long background":
+        pytest.skip("hardly any of these leaves fits a table, so this would repeat the walk")
     monkeypatch.setattr(_engine, "_LEAST_THREAD_WORK", 1)
     run, pairs = (
         make_run(kind, every_device, background_method),
