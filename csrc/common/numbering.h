@@ -8,7 +8,7 @@
 class Numbering {
  public:
   Word operator()(Size key) {
-    Word& slot = find(key);
+    Word& slot = slots[place_of(key)];
     if (slot != kEmpty) return slot;
     slot = Word(keys.size());
     keys.push_back(key);
@@ -16,22 +16,25 @@ class Numbering {
     return Word(keys.size() - 1);
   }
 
+  // Adds no key, so threads may share it. Returns ~0 for a key that has not been met.
+  Word known(Size key) const { return slots[place_of(key)]; }
+
   std::vector<Size> keys;  // by number
 
  private:
   static constexpr Word kEmpty = ~0u;
 
   // The table is open-addressed, which is several times as fast as std::unordered_map.
-  Word& find(Size key) {
+  Size place_of(Size key) const {
     Size at = (key ^ key >> 29) * 0x9e3779b97f4a7c15 >> (64 - bits);
     while (slots[at] != kEmpty && keys[slots[at]] != key) at = (at + 1) & (slots.size() - 1);
-    return slots[at];
+    return at;
   }
 
   void grow() {
     bits += 2;
     slots.assign(Size(1) << bits, kEmpty);
-    for (Word number = 0; number < keys.size(); ++number) find(keys[number]) = number;
+    for (Word number = 0; number < keys.size(); ++number) slots[place_of(keys[number])] = number;
   }
 
   int bits = 4;

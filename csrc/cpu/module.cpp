@@ -2,6 +2,8 @@
 // module of its own, so that no code built for one can be shared with another by the linker.
 #include "common/binding.h"
 #include "cpu/driver.h"
+#include "dependences/count.h"
+#include "dependences/evaluate.h"
 #include "methods/background_walk/summary.h"
 #include "methods/curves/cpu_order.h"
 #include "methods/tables/count.h"
@@ -120,6 +122,10 @@ PyMethodDef methods[] = {
     BIND(plan_tables),
     BIND(count_background),
     BIND(fill_tables),
+    BIND(lay_out_dependences),
+    BIND(count_dependences),
+    BIND(add_dependences),
+    BIND(find_effect_moments),
     BIND(find_top),
     BIND(add_totals),
     {"wide_instruction_sets", py_wide_instruction_sets, METH_NOARGS,

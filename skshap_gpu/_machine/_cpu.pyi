@@ -83,6 +83,26 @@ class CpuModule(Protocol):
         /,
     ) -> None: ...
 
+    # Partial dependences, for Friedman's H.
+    def lay_out_dependences(self, method: bytes, n_threads: int, /) -> None: ...
+    def count_dependences(
+        self,
+        method: bytes,
+        begin: int,
+        end: int,
+        all_keys: Words,
+        n_rows: int,
+        weight: float,
+        weights: Floats | None,
+        /,
+    ) -> None: ...
+    def add_dependences(
+        self, method: bytes, begin: int, end: int, all_keys: Words, n_rows: int, block: Floats, /
+    ) -> None: ...
+    def find_effect_moments(
+        self, block: Floats, shares: Floats, n_groups: int, pairs: Indices, moments: Floats, /
+    ) -> None: ...
+
     # Reductions.
     def find_top(self, job: bytes, begin: int, end: int, /) -> None: ...
     def add_totals(self, job: bytes, strip: int, /) -> None: ...
