@@ -92,10 +92,10 @@ def summary_bytes(n_leaves: Indices, columns: Columns, words: Floats) -> float:
     return float((n_leaves * (records + terms + 4 * (sizes + words))).sum())
 
 
-def most_words(splits: Splits, columns: Columns, presence: Presence, n_rows: int) -> Floats:
+def most_words(splits: Splits, n_rows: int) -> Floats:
     """Returns the longest that a leaf's list can be, by the number of features on its path."""
     sizes = np.arange(splits.leaf_counts.shape[1])
-    patterns = _most_patterns(sizes, columns, presence, n_rows)
+    patterns = _most_patterns(sizes, n_rows)
     return patterns * (2 + sizes // 32) + 2 * np.minimum(patterns, sizes + 1)
 
 
@@ -109,7 +109,7 @@ def sampled_words(
         np.random.default_rng(0).integers(is_left_out.size, size=2 * _SAMPLED_LEAVES)
     ] = False
     sample = splits.without(is_left_out)
-    most = most_words(splits, columns, presence, len(background.rows))
+    most = most_words(splits, len(background.rows))
     if not len(sample):
         return most
     walk = lay_out_background_walk(
@@ -126,7 +126,7 @@ def sampled_words(
     return np.minimum(most, np.interp(np.arange(len(most)), sizes, means))
 
 
-def summary_cost(leaf_counts: Indices, columns: Columns, presence: Presence, n_rows: int) -> Floats:
+def summary_cost(leaf_counts: Indices, columns: Columns, n_rows: int) -> Floats:
     """Returns the most bytes that each tree's layout can take, not counting its tables.
 
     A pattern counts as at least two bytes for each term that reads the pattern. A limit on bytes
@@ -134,15 +134,12 @@ def summary_cost(leaf_counts: Indices, columns: Columns, presence: Presence, n_r
     """
     size = np.arange(leaf_counts.shape[1])
     n_terms = _most_terms(size, columns)
-    patterns = _most_patterns(size, columns, presence, n_rows)
+    patterns = _most_patterns(size, n_rows)
     return leaf_counts @ (patterns * np.maximum(4.0 * (2 + size // 32), 2 * n_terms) + 24 * n_terms)
 
 
-def _most_patterns(sizes: Indices, columns: Columns, presence: Presence, n_rows: int) -> Floats:
-    patterns = np.minimum(n_rows, 2.0 ** np.minimum(sizes, 62))
-    if _coalitions(presence, columns) == constant("kAllCoalitions"):
-        return patterns
-    return np.minimum(patterns, 1 + sizes * (sizes + 1) / 2)
+def _most_patterns(sizes: Indices, n_rows: int) -> Floats:
+    return np.minimum(n_rows, 2.0 ** np.minimum(sizes, 62))
 
 
 def _list_words(leaves: NDArray[Any], groups: NDArray[np.uint32]) -> Indices:
@@ -209,29 +206,18 @@ def lay_out_background_walk(
         sums=sums,
         work=0,
     )
-    groups = _summarize(method, keys, background, _coalitions(presence, columns))
+    groups = _summarize(method, keys, background)
     by_term = np.where(has_table, 1, 1 + _list_words(leaves, groups) / _WORDS_PER_WORK)
     return replace(method, groups=groups, work=float(n_terms @ by_term))
 
 
-def _coalitions(presence: Presence, columns: Columns) -> int:
-    """Returns the ``Coalitions`` of records.h to which the values give any weight."""
-    if presence == 0:
-        return constant("kEmptyCoalition")
-    if presence == 1 and not columns.has_pairs:
-        return constant("kFullCoalition")
-    return constant("kAllCoalitions")
-
-
-def _summarize(
-    method: BackgroundWalk, keys: Keys, background: Background, coalitions: int
-) -> NDArray[np.uint32]:
+def _summarize(method: BackgroundWalk, keys: Keys, background: Background) -> NDArray[np.uint32]:
     """Fills in the method's leaves and tables, and returns its groups."""
     chunks, forks, packed = method.walk.chunks, method.forks, method.on_host()
     rows = background.keys(keys.encoding), len(background.rows), background.weights
 
     def summarize(chunk: int) -> NDArray[np.uint32]:
-        groups = cpu_module().summarize_chunk(packed, *rows, coalitions, chunk)
+        groups = cpu_module().summarize_chunk(packed, *rows, chunk)
         return np.frombuffer(groups, np.uint32)
 
     by_chunk = map_on_threads(summarize, range(len(chunks)), preparing_threads())

@@ -16,8 +16,7 @@ from skshap_gpu._layout._splits import Encoding
 from skshap_gpu._machine._native import Packed, Struct, host_address, record
 
 # The chance that each other feature is known when a feature joins a coalition. It is one half for
-# Banzhaf values, and None for Shapley values, which are the mean over all chances. Any other chance
-# needs a background.
+# Banzhaf values, and None for Shapley values, which are the mean over all chances.
 Presence = float | None
 
 BYTE_WORK = 3  # to build a byte of a table or a record, in splits of a walk

@@ -45,7 +45,6 @@ class CpuModule(Protocol):
         all_keys: Words,
         n_rows: int,
         weights: Floats | None,
-        coalitions: int,
         index: int,
         /,
     ) -> bytes: ...

@@ -192,7 +192,7 @@ def _by_summaries(ground: Groundwork, rows: range, words: Floats) -> Plan:
     words = words[: leaf_counts.shape[1]]
 
     def bytes_by_tree(n_rows: int) -> NDArray[Any]:
-        return background_walk.summary_cost(leaf_counts, columns, ground.presence, n_rows)
+        return background_walk.summary_cost(leaf_counts, columns, n_rows)
 
     part_rows = min(len(rows), _MOST_COUNTED_ROWS)
     while bytes_by_tree(part_rows).max() > max(tuning.part_bytes, 2 * bytes_by_tree(1).max()):

@@ -29,7 +29,7 @@ def pattern_words_if_repaid(ground: Groundwork, request: Request) -> Floats | No
     splits, method, n_rows = ground.splits, ground.tuning.method, len(request.background)
     if request.n_targets or method == "descent" or (method == "auto" and _is_few(ground, n_rows)):
         return None
-    most = background_walk.most_words(splits, ground.columns, ground.presence, n_rows)
+    most = background_walk.most_words(splits, n_rows)
     if method != "auto" or _is_repaid(ground, n_rows, most):
         return most
     if not _is_repaid(ground, n_rows, 0 * most):
@@ -69,5 +69,5 @@ def _is_repaid(ground: Groundwork, n_rows: int, words: Floats) -> bool:
     by_descent = _DESCENT_SLOWNESS * n_tiles * descent_work(splits, columns).sum() / tuning.n_passes
     if (saved := by_descent - row_work) <= 0:
         return False
-    n_explained = max(tuning.least_rows, _ROWS_PER_SPEEDUP * saved / max(1, row_work))
+    n_explained = _ROWS_PER_SPEEDUP * saved / max(1, row_work)
     return bool(build_work < max(_CHEAP_WORK / tuning.n_passes, n_explained * saved))

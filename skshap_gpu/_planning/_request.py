@@ -66,11 +66,10 @@ class Tuning:
     # features. That makes the leaf's cost independent of the background, but doubles with each.
     leaf_table_features: int = 10
     leaf_table_bytes: int = 2**28
-    summary_bytes: float = 2**29  # besides tables; a background that needs more takes the descent
+    summary_bytes: int = 2**29  # besides tables; a background that needs more takes the descent
     table_share: float = 1  # of those three budgets, if several layouts have to divide them
     stand_in_budgets: int = 3  # how many whole budgets a link's stand-ins may take together
     n_passes: int = 1  # how many summaries it takes to do the work of one descent
-    least_rows: int = 0  # that are sure to be explained, and so to repay the building of summaries
 
     part_bytes: int = 2**28  # a larger layout is cut into parts
     most_tree_bytes: int = 2**33  # which keeps every index within 32 bits

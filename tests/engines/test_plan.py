@@ -58,11 +58,9 @@ def test_a_background_of_few_distinct_rows_is_summarized():
     assert "background_walk" in Run(forest, "cpu", np.tile(X[:20], (500, 1))).plan().methods
 
 
-@pytest.mark.parametrize(("least_rows", "descends"), [(0, True), (10_000, False)])
-def test_summaries_of_a_small_background_need_many_rows_to_repay_them(least_rows, descends):
+def test_summaries_of_a_small_background_are_not_repaid():
     forest = complete_forest(0, 10, 11, 10)
-    run = Run(forest, "cpu", hard_rows(forest, 0, 16), tuning=Tuning(least_rows=least_rows))
-    assert ("descent" in run.plan().methods) == descends
+    assert "descent" in Run(forest, "cpu", hard_rows(forest, 0, 16)).plan().methods
 
 
 def test_summaries_past_their_budget_give_way_to_the_descent():

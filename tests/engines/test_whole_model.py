@@ -1,6 +1,6 @@
-"""Cubes, chains, curves and the semivalues of Friedman's H, on forests that no library trains."""
+"""Cubes, chains and curves, on forests that no library trains."""
 
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import oracle
@@ -154,18 +154,3 @@ def test_curves_at_points_on_the_thresholds(seed, every_device):
     assert_close(curves.swapaxes(0, 1), expected.swapaxes(1, 2), 1e-6)
     means = effects.average(axes, Runtime(every_device, 2))
     assert_close(means[None], expected.mean(axis=0).T[None], 1e-6)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_the_semivalues_of_the_empty_and_the_full_coalition(seed, device, background_method):
-    forest = random_forest(seed)
-    rows, background = hard_rows(forest, seed, 5), hard_rows(forest, seed + 99, 40)
-    game = oracle.mixture_game(partial(predict_raw, forest), rows, background).mean(axis=2)
-    bits = 1 << np.arange(6)
-    last = Run(forest, device, background, presence=1.0, tuning=background_method).values(rows)
-    assert_close(last, np.moveaxis(game[-1] - game[63 - bits], 0, -1))
-    alone = np.moveaxis(game[bits] - game[0], 0, -1)
-    together = game[bits[:, None] | bits] - game[bits, None] - game[bits] + game[0]
-    halves = np.moveaxis(together * (1 - np.eye(6))[..., None, None], (0, 1), (2, 3)) / 2
-    matrix = Run(forest, device, background, presence=0.0, tuning=background_method).matrix(rows)
-    assert_close(matrix, oracle.with_diagonal(halves, alone))

@@ -167,7 +167,7 @@ class Run:
         tuning=AUTO,
         **others,
     ):
-        presence = others.pop("presence", 0.5 if banzhaf else None)
+        presence = 0.5 if banzhaf else None
         model = Ensemble.of(Member(forest, InputRules()))
         outputs = np.arange(forest.n_outputs) if outputs is None else np.array(outputs)
         summary = None if background is None else model.used_values(as_table(background))

@@ -22,10 +22,6 @@ struct alignas(16) Leaf {
 };
 inline constexpr Word kNoTable = 0xffffffff;
 
-// Which of a leaf's patterns can count. A semivalue that puts all its weight on one coalition needs
-// only a few, however large the background is.
-enum Coalitions { kAllCoalitions = 0, kEmptyCoalition = 1, kFullCoalition = 2 };
-
 // One feature's credit (first == second) or one pair's, by position on the path.
 struct LeafTerm {
   Word slot, first, second;

@@ -62,7 +62,7 @@ class Tally {
     numbers.assign(Size(1) << slot_bits, kEmpty);
   }
 
-  void count(const Leaf& leaf, const std::vector<Word>& patterns, Coalitions coalitions) {
+  void count(const Leaf& leaf, const std::vector<Word>& patterns) {
     n_features = leaf.n_features, n_words = pattern_words(leaf);
     distinct.clear(), words.clear();
     if (n_features <= slot_bits) {
@@ -71,12 +71,6 @@ class Tally {
       count(patterns.data(), [&](Size row) { return slot_of(&patterns[row]); });
     }
     for (const Distinct& each : distinct) numbers[each.slot] = kEmpty;
-    if (coalitions == kFullCoalition) keep_margins();
-    // From the empty coalition, a pair of features can make up for two strays at most.
-    const auto is_far = [](const Distinct& each) { return each.strays > 2; };
-    if (coalitions == kEmptyCoalition) {
-      distinct.erase(std::remove_if(distinct.begin(), distinct.end(), is_far), distinct.end());
-    }
   }
 
   // Appends the leaf's groups, as Leaf describes them, and returns how many there are.
@@ -140,24 +134,6 @@ class Tally {
     return Word(slot);
   }
 
-  // A feature that joins the full coalition sees only whether a background row strays on it. So a
-  // pattern for each feature will do, and one without strays that restores the total weight.
-  void keep_margins() {
-    std::vector<Distinct> margins(n_features + 1);
-    for (const Distinct& each : distinct) {
-      for (Word i = 0; i < n_features; ++i) {
-        margins[i].weight += each.weight * (words[each.first_word + i / 32] >> i % 32 & 1);
-      }
-      margins.back().weight += each.weight * (1.0 - each.strays);
-    }
-    words.assign(margins.size() * n_words, 0);
-    for (Size i = 0; i <= n_features; ++i) {
-      margins[i].first_word = i * n_words, margins[i].strays = i < n_features;
-      if (i < n_features) words[i * n_words + i / 32] = 1u << i % 32;
-    }
-    distinct = margins;
-  }
-
   const Size n_rows, stride;
   const double* const weights;
   Word slot_bits = 14;        // which the cache holds
@@ -187,8 +163,7 @@ inline void tabulate(const BackgroundWalk& method, const Leaf& leaf, float* tabl
 // Returns the groups of one chunk's leaves, and fills in their tables and their place among
 // those groups. Chunks can be summarized at the same time.
 inline std::vector<Word> summarize_chunk(BackgroundWalk method, Span<const Word> all_keys,
-                                         Size n_rows, Span<const double> weights, int coalitions,
-                                         Word index) {
+                                         Size n_rows, Span<const double> weights, Word index) {
   require(index < method.walk.n_chunks, "no such chunk");
   if (weights.data) weights.require_size(n_rows);
   const Chunk& chunk = method.walk.chunks[index];
@@ -202,7 +177,7 @@ inline std::vector<Word> summarize_chunk(BackgroundWalk method, Span<const Word>
     for (Word i = fork.first_leaf; i < fork.end_leaf; ++i) {
       Leaf& leaf = const_cast<Leaf&>(method.leaves[i]);
       path.find_patterns(leaf, patterns);
-      tally.count(leaf, patterns, Coalitions(coalitions));
+      tally.count(leaf, patterns);
       leaf.first_group = Word(groups.size());
       leaf.n_groups = tally.write(groups);
       method.groups = groups.data();
