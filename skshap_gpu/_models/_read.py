@@ -164,14 +164,15 @@ def _read_wrapper(
 
 def _read_trees(model: Any, table: Table | None) -> FittedModel:
     library = supported_library(model)
+    parsed = library.parse(model)
     header = None if table is None else table.header
     ignored = library.ignored_column(model, header or ())
     if table is not None:
         table = table if ignored is None else _without_column(table, ignored)
-        _check_columns(library, model, table)
-    member = as_read = library.read(model, table or NoRows())
-    check_reading(model, member)
-    if table is not None and not library.states_width(model):
+        _check_columns(library, parsed, table)
+    member = as_read = library.read(parsed, table or NoRows())
+    check_reading(model, member, parsed)
+    if table is not None and not library.states_width(parsed):
         forest = replace(member.forest, n_features=table.n_columns)
         member = replace(member, forest=forest, rounds=Rounds.of(forest))
     if table is not None:
@@ -179,14 +180,14 @@ def _read_trees(model: Any, table: Table | None) -> FittedModel:
     if ignored is not None and header is not None:
         member = _with_ignored_column(member, ignored, str(header[ignored]))
     ensemble = Ensemble.of(replace(member, rules=replace(member.rules, header=header)))
-    classes = library.class_labels(model)
+    classes = library.class_labels(parsed)
     return FittedModel(model, ensemble, classes, member.output_labels, as_read=as_read)
 
 
-def _check_columns(library: Library, model: Any, table: Table) -> None:
+def _check_columns(library: Library, parsed: Any, table: Table) -> None:
     """Raises ``ValueError`` if the table has the wrong columns, before a reader uses the table."""
-    n_features, stored = library.columns(model)
-    if not library.states_width(model):
+    n_features, stored = library.columns(parsed)
+    if not library.states_width(parsed):
         n_features = max(n_features, table.n_columns)
     # Names such as "f0" or "Column_0" are a library's placeholders. They count as names only if the
     # table's columns are called the same.

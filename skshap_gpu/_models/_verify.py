@@ -57,11 +57,14 @@ def _spaced_rows(table: Table) -> Table:
 # ---- A library's trees ----
 
 
-def check_reading(model: Any, member: Member) -> None:
-    """Raises ``ValueError`` unless the member's forest gives the same raw output as the library."""
+def check_reading(model: Any, member: Member, parsed: Any = None) -> None:
+    """Raises ``ValueError`` unless the member's forest gives the same raw output as the library.
+
+    ``parsed`` is what ``Library.parse`` gave for the model, if the caller has that.
+    """
     library = supported_library(model)
     if library.run is not None:
-        _check_runtime(model, member, library)
+        _check_runtime(library.parse(model) if parsed is None else parsed, member, library)
     if library.predict_raw is None:
         return
     for rows in rows_on_splits(member):
@@ -72,7 +75,7 @@ def check_reading(model: Any, member: Member) -> None:
         raw_output(member, rows).check(theirs, f"{library.title} model")
 
 
-def _check_runtime(model: Any, member: Member, library: Library) -> None:
+def _check_runtime(parsed: Any, member: Member, library: Library) -> None:
     """Checks the link as well as the trees, since the model has no method to check later."""
     assert library.run is not None
     for rows in rows_on_splits(member):
@@ -87,7 +90,7 @@ def _check_runtime(model: Any, member: Member, library: Library) -> None:
             if member.forest.link.stages:
                 expected[False] = through_links(Ensemble.of(member), [raw])
             for is_raw, ours in expected.items():
-                if (theirs := library.run(model, rows, is_raw)) is not None:
+                if (theirs := library.run(parsed, rows, is_raw)) is not None:
                     ours.check(theirs, f"{library.title} model")
 
 

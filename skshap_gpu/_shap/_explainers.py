@@ -183,9 +183,9 @@ class Explainers:
     def takes_any_width(self) -> bool:
         """Returns whether only the rows of a call can tell how many columns there are."""
         library = library_of(self.model)
-        return (
-            self.background is None and library is not None and not library.states_width(self.model)
-        )
+        if self.background is not None or library is None:
+            return False
+        return not library.states_width(library.parse(self.model))
 
     def _settings(self) -> Settings:
         return Settings(

@@ -30,7 +30,8 @@ class Table:
 
 
 def read(model, X=None):
-    member = supported_library(model).read(model, Table(X))
+    library = supported_library(model)
+    member = library.read(library.parse(model), Table(X))
     check_reading(model, member)
     return member
 

@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ from transformer_helpers import NO_WARNINGS, assert_close, run_without, totals
 
 from skshap_gpu import ShapTransformer, TreeEffects, TreeExplainer
 from skshap_gpu._forest._links import Link, LinkKind
+from skshap_gpu._models._readers import _onnx
 from skshap_gpu._models._verify import check_reading
 
 X = rows_near_splits(200)
@@ -244,3 +246,14 @@ def test_onnxruntime_is_not_needed(tmp_path):
         f"print(*T({str(path)!r}, background=[[0, 1, 2, 3]]).fit().expected_value_)"
     )
     assert_close(float(run_without(("onnxruntime",), code)), predictor(model)([[0, 1, 2, 3]]))
+
+
+@pytest.mark.parametrize("width", [4, None])
+def test_one_read_traces_the_graph_and_unfolds_the_trees_once(width):
+    model = model_of([regressor()], shape=(None, width))
+    with (
+        mock.patch.object(_onnx, "trace", wraps=_onnx.trace) as trace,
+        mock.patch.object(_onnx, "unfold", wraps=_onnx.unfold) as unfold,
+    ):
+        ShapTransformer(model, background=X).fit(X)
+    assert (trace.call_count, unfold.call_count) == (1, 1)

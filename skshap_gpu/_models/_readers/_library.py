@@ -105,6 +105,9 @@ class Library:
     title: str  # the library's name in messages
     classes: tuple[str, ...]
     is_fitted: Callable[[Any], bool]
+    # Returns what ``columns``, ``read``, ``run``, ``states_width`` and ``class_labels`` take in
+    # place of the model, for a format in which they would each repeat the same work.
+    parse: Callable[[Any], Any] = lambda model: model
     # Returns the number of a model's columns, and the names that the model stores for them.
     columns: Callable[[Any], tuple[int, list[str]]]
     read: Callable[[Any, LabelSource], Member]

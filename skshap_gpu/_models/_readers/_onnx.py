@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib.util
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,27 @@ _STAGES: dict[str, Stages] = {"NONE": (), "SOFTMAX": SOFTMAX, "LOGISTIC": (EXPIT
 # Older releases differ on sets and on two classes, and may take for ever to load nested sets.
 _OLDEST_RUNTIME = (1, 32)
 _SHARE_ROUNDING = 1e-3  # of the sum of many probabilities, each rounded to float32
+
+
+class _Parsed:
+    """What one read of a model works out once. The model may be edited between reads."""
+
+    def __init__(self, model: Any) -> None:
+        with parsing("ONNX"):
+            self.graph = trace(model)
+
+    @cached_property
+    def trees(self) -> Unfolded:
+        with parsing("ONNX"):
+            return unfold(stored_trees(self.graph))
+
+    @property
+    def width(self) -> int:
+        """The stated number of columns, or else the least that the splits need."""
+        if self.graph.rows.width:
+            return self.graph.rows.width
+        splits = self.trees.source[self.trees.if_true != LEAF]
+        return 1 + int(self.trees.stored.feature[splits].max(initial=0))
 
 
 @dataclass(frozen=True)
@@ -218,10 +240,9 @@ def _compares_in_float32(graph: Graph) -> bool:
     return graph.rows.is_rounded or graph.rows.element_type != DOUBLE
 
 
-def read(model: Any, table: LabelSource) -> Member:
+def read(parsed: _Parsed, table: LabelSource) -> Member:
+    graph, trees = parsed.graph, parsed.trees
     with parsing("ONNX"):
-        graph = trace(model)
-        trees = unfold(stored_trees(graph))
         check_growth(graph.n_scores * 2**10, trees.stored, "has so many outputs")
         outputs, in_float32 = _outputs(graph), _compares_in_float32(graph)
         value, tree_output = _leaves(graph, trees, outputs)
@@ -230,7 +251,7 @@ def read(model: Any, table: LabelSource) -> Member:
         is_share = link == IDENTITY and _are_shares(graph, trees, value, base)
         forest = build_forest(
             nodes,
-            n_features=graph.rows.width or _least_width(trees),
+            n_features=parsed.width,
             base=base,
             tree_output=tree_output,
             float32_input=in_float32,
@@ -246,25 +267,10 @@ def read(model: Any, table: LabelSource) -> Member:
     return Member(forest, rules, sums_in_float32=True)
 
 
-def _least_width(trees: Unfolded) -> int:
-    return 1 + int(trees.stored.feature[trees.source[trees.if_true != LEAF]].max(initial=0))
-
-
-def _traced(model: Any) -> Graph:
-    with parsing("ONNX"):
-        return trace(model)
-
-
-def _columns(model: Any) -> tuple[int, list[str]]:
-    with parsing("ONNX"):
-        graph = trace(model)
-        return graph.rows.width or _least_width(unfold(stored_trees(graph))), []
-
-
 # ---- onnxruntime's own predictions ----
 
 
-def _run(model: Any, rows: Floats, is_raw: bool) -> Floats | None:
+def _run(parsed: _Parsed, rows: Floats, is_raw: bool) -> Floats | None:
     """Returns onnxruntime's output, or None if no recent release is here to run the model."""
     if importlib.util.find_spec("onnxruntime") is None:
         return None
@@ -272,7 +278,7 @@ def _run(model: Any, rows: Floats, is_raw: bool) -> Floats | None:
 
     if major_and_minor(onnxruntime.__version__) < _OLDEST_RUNTIME:
         return None
-    graph = trace(model)
+    graph = parsed.graph
     if _compares_in_float32(graph):
         rows = rows.astype(np.float32)
     element_type = DOUBLE if graph.rows.element_type == DOUBLE else FLOAT
@@ -325,9 +331,10 @@ ONNX = Library(
     title="ONNX",
     classes=("ModelProto",),
     is_fitted=lambda model: True,
-    columns=_columns,
-    states_width=lambda model: _traced(model).rows.width is not None,
-    class_labels=lambda model: _traced(model).classes,
+    parse=_Parsed,
+    columns=lambda parsed: (parsed.width, []),
+    states_width=lambda parsed: parsed.graph.rows.width is not None,
+    class_labels=lambda parsed: parsed.graph.classes,
     read=read,
     predict_raw=None,
     run=_run,

@@ -115,7 +115,7 @@ def _stored_names(estimator: Any) -> Names:
     if steps:
         return tuple(names_in(first_step(steps)))
     if library := library_of(model):
-        return given_names(library.columns(model)[1], "f", "Column_", "") or ()
+        return given_names(library.columns(library.parse(model))[1], "f", "Column_", "") or ()
     if (wrapper := wrapper_of(model)) is None or wrapper.makes_array:
         return tuple(names_in(model))
     return _union([_stored_names(member) for member in wrapper.blend(model).members])
@@ -141,10 +141,12 @@ def _check_unnamed(models: Sequence[Any], by_model: list[Names], table: Table | 
 def _stored_width(estimator: Any, table: Table | None) -> int:
     """Returns how many of the table's columns a library's model takes, or 0 if that is unknown."""
     steps, model = unwrap(estimator)
-    if steps or (library := library_of(model)) is None or not library.states_width(model):
+    if steps or (library := library_of(model)) is None:
+        return 0
+    if not library.states_width(parsed := library.parse(model)):
         return 0
     header = () if table is None else table.header or ()
-    return library.columns(model)[0] + (library.ignored_column(model, header) is not None)
+    return library.columns(parsed)[0] + (library.ignored_column(model, header) is not None)
 
 
 def _differ(by_model: list[Names]) -> bool:
