@@ -10,7 +10,7 @@
 inline void count_block(const LookupTables& tables, const Patch& patch, const KeyBlock& keys,
                         const double* weights, double* counts) {
   Offsets offsets;
-  find_entries(tables, patch, keys, offsets);
+  keys.find_entries(tables, patch, offsets);
   const auto entry_of = [&](int row) { return offsets.of_row[row] / Offsets::kPerEntry; };
   double* const own = counts + patch.first_entry;
   if (weights) {

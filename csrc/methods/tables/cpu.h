@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <limits>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -10,53 +11,29 @@
 #include "cpu/flush_to_zero.h"
 #include "methods/tables/eight.h"
 
+// Count numbers, as a vector if the engine has vectors.
+template <class Number, int Count>
+struct Several {
 #if VECTOR_BYTES
-using KeyPart = short __attribute__((vector_size(VECTOR_BYTES)));
+  typedef Number Type __attribute__((vector_size(Count * sizeof(Number))));
 #else
-using KeyPart = short;
+  using Type = Number;
 #endif
-constexpr int kPartKeys = sizeof(KeyPart) / sizeof(short);
+};
+
+// A key is a short, or a byte if all of a model's keys fit one. A register then holds twice as
+// many.
+template <class Key>
+constexpr int kPartKeys = VECTOR_BYTES ? VECTOR_BYTES / sizeof(Key) : 1;
+
+// Only signed numbers are quick to compare, so keys count from their type's lowest.
+template <class Key>
+constexpr int kFirstKey = std::numeric_limits<Key>::min();
 
 // A block's rows go through each patch together, so that its table is fetched once for them all.
 constexpr int kMostBlockRows = 2048;
-constexpr int kRowMultiple = std::max({kLanes, kPartKeys, kEntryLanes});
+constexpr int kRowMultiple = std::max(kLanes, kEntryLanes);
 inline int padded(int n_rows) { return (n_rows + kRowMultiple - 1) / kRowMultiple * kRowMultiple; }
-
-// The keys of a block of rows, column after column.
-class KeyBlock {
- public:
-  KeyBlock(const Encoding& encoding, Size capacity)
-      : encoding(encoding),
-        // The odd part keeps the columns out of each other's way in the cache.
-        stride(capacity / kPartKeys | 1),
-        parts(new KeyPart[stride * encoding.n_columns]) {}
-
-  void load(const Rows& rows, Size first_row, int count) {
-    constexpr int kStep = 8;     // as many searches as there are registers for
-    constexpr int kStrip = 128;  // rows that stay in the cache while each column is read
-    n_rows = count;
-    for (int strip = 0; strip < padded_rows(); strip += kStrip) {
-      for (Word index = 0; index < encoding.n_columns; ++index) {
-        for (int row = strip; row < std::min(strip + kStrip, padded_rows()); row += kStep) {
-          Word ranks[kStep] = {};
-          if (row < count) encode<kStep>(encoding, rows, first_row + row, index, ranks);
-          short* keys = reinterpret_cast<short*>(&parts[index * stride]) + row;
-          EACH(i, kStep) keys[i] = short(ranks[i]);
-        }
-      }
-    }
-  }
-
-  int padded_rows() const { return padded(n_rows); }
-  const KeyPart* column(Word index) const { return &parts[index * stride]; }
-
-  int n_rows = 0;
-
- private:
-  const Encoding encoding;
-  const Size stride;
-  std::unique_ptr<KeyPart[]> parts;
-};
 
 // Where each row's entry is in a patch. In eights of bytes, the most that an address can scale by.
 struct alignas(64) Offsets {
@@ -64,42 +41,116 @@ struct alignas(64) Offsets {
   Short of_row[kMostBlockRows + 32];
 };
 
-template <int Parts>
-INLINE void climb_steps(const Patch& patch, const KeyBlock& keys, int part, Offsets& offsets) {
-  KeyPart sums[Parts] = {};
-  for (Word i = 0; i < patch.n_steps; ++i) {
-    const Step step = patch.steps[i];
-    const short size = short(step.signed_rise() * Offsets::kPerEntry);
-    const short below = short(step.key() - 1);
-    const KeyPart rise = KeyPart{} + size, last_below = KeyPart{} + below;
-    const KeyPart* key = keys.column(patch.columns[patch.step_axes[i]]) + part;
-    EACH(j, Parts) sums[j] += key[j] > last_below ? rise : KeyPart{};
-  }
-  EACH(j, Parts) memcpy(offsets.of_row + (part + j) * kPartKeys, &sums[j], sizeof(KeyPart));
-}
+// The keys of a block of rows, column after column.
+class KeyBlock {
+ public:
+  KeyBlock(const Encoding& encoding, Size capacity)
+      : encoding(encoding),
+        is_narrow(encoding.key_shift == 24),
+        // The odd part keeps the columns out of each other's way in the cache.
+        stride((capacity * (is_narrow ? 1 : 2) + sizeof(Line) - 1) / sizeof(Line) | 1),
+        lines(new Line[stride * encoding.n_columns]()) {}
 
-INLINE void find_entries(const LookupTables& tables, const Patch& patch, const KeyBlock& keys,
-                         Offsets& offsets) {
-  const int n_parts = keys.padded_rows() / kPartKeys;
-  int part = 0;
-  Word wanted = patch.first_entry;
-  for (; part + 8 <= n_parts; part += 8) {
-    climb_steps<8>(patch, keys, part, offsets);
-    // Many rows will want most of the table, so it is fetched bit by bit in the meantime.
-    EACH(i, kPartKeys / 2) {
-      PREFETCH(tables.entries + std::min(wanted += 2, (&patch)[1].first_entry));
+  void load(const Rows& rows, Size first_row, int count) {
+    n_rows = count;
+    is_narrow ? load_as<signed char>(rows, first_row) : load_as<short>(rows, first_row);
+  }
+
+  INLINE void find_entries(const LookupTables& tables, const Patch& patch, Offsets& offsets) const {
+    is_narrow ? find_as<signed char>(tables, patch, offsets)
+              : find_as<short>(tables, patch, offsets);
+  }
+
+  int n_rows = 0;
+
+ private:
+  struct alignas(64) Line {
+    Byte bytes[64];
+  };
+
+  template <class Key>
+  INLINE Key* column(Word index) const {
+    return reinterpret_cast<Key*>(&lines[index * stride]);
+  }
+
+  template <class Key>
+  void load_as(const Rows& rows, Size first_row) {
+    constexpr int kStep = 8;     // as many searches as there are registers for
+    constexpr int kStrip = 128;  // rows that stay in the cache while each column is read
+    for (int strip = 0; strip < n_rows; strip += kStrip) {
+      for (Word index = 0; index < encoding.n_columns; ++index) {
+        for (int row = strip; row < std::min(strip + kStrip, n_rows); row += kStep) {
+          Word ranks[kStep];
+          encode<kStep>(encoding, rows, first_row + row, index, ranks);
+          Key keys[kStep];
+          EACH(i, kStep) keys[i] = Key(ranks[i] + kFirstKey<Key>);
+          memcpy(column<Key>(index) + row, keys, sizeof keys);
+        }
+      }
     }
   }
-  for (; part < n_parts; ++part) climb_steps<1>(patch, keys, part, offsets);
-  for (int axis = 0; patch.mapped_axes >> axis; ++axis) {
-    if (!(patch.mapped_axes >> axis & 1)) continue;
-    const Byte* map = tables.maps + patch.maps[axis];
-    const short* key = reinterpret_cast<const short*>(keys.column(patch.columns[axis]));
-    for (int row = 0; row < keys.n_rows; ++row) {
-      offsets.of_row[row] += map[key[row]] * Offsets::kPerEntry;
+
+  template <class Key, int Parts>
+  INLINE void climb_steps(const Patch& patch, int first_row, Offsets& offsets) const {
+    constexpr int kCount = kPartKeys<Key>;
+    using Keys = typename Several<Key, kCount>::Type;
+    using Rise = std::make_unsigned_t<Key>;  // whose sums wrap around, and end below kMostEntries
+    using Rises = typename Several<Rise, kCount>::Type;
+    Rises sums[Parts] = {};
+    for (Word i = 0; i < patch.n_steps; ++i) {
+      const Step step = patch.steps[i];
+      const Rises rise = Rises{} + Rise(step.signed_rise());
+      const Keys last_below = Keys{} + Key(step.key() - 1 + kFirstKey<Key>);
+      const Key* const keys = column<Key>(patch.columns[patch.step_axes[i]]) + first_row;
+      EACH(j, Parts) {
+        Keys part;
+        memcpy(&part, keys + j * kCount, sizeof part);
+#if VECTOR_BYTES == 64  // which has additions under a mask
+        sums[j] = part > last_below ? sums[j] + rise : sums[j];
+#else
+        sums[j] += part > last_below ? rise : Rises{};
+#endif
+      }
+    }
+    EACH(j, Parts) {
+#if VECTOR_BYTES
+      const auto entries = __builtin_convertvector(sums[j], typename Several<Short, kCount>::Type);
+#else
+      const Short entries = sums[j];
+#endif
+      const decltype(entries) scaled = entries * Offsets::kPerEntry;
+      memcpy(offsets.of_row + first_row + j * kCount, &scaled, sizeof scaled);
     }
   }
-}
+
+  template <class Key>
+  INLINE void find_as(const LookupTables& tables, const Patch& patch, Offsets& offsets) const {
+    constexpr int kCount = kPartKeys<Key>;
+    int row = 0;
+    Word wanted = patch.first_entry;
+    for (; row + 8 * kCount <= n_rows; row += 8 * kCount) {
+      climb_steps<Key, 8>(patch, row, offsets);
+      // Many rows will want most of the table, so it is fetched bit by bit in the meantime.
+      for (int i = 0; i < kCount / 2 && wanted < (&patch)[1].first_entry; ++i, wanted += 2) {
+        PREFETCH(tables.entries + wanted);
+      }
+    }
+    for (; row < n_rows; row += kCount) climb_steps<Key, 1>(patch, row, offsets);
+    for (int axis = 0; patch.mapped_axes >> axis; ++axis) {
+      if (!(patch.mapped_axes >> axis & 1)) continue;
+      const Byte* const map = tables.maps + patch.maps[axis];
+      const Key* const keys = column<Key>(patch.columns[axis]);
+      for (row = 0; row < n_rows; ++row) {
+        offsets.of_row[row] += map[keys[row] - kFirstKey<Key>] * Offsets::kPerEntry;
+      }
+    }
+  }
+
+  const Encoding encoding;
+  const bool is_narrow;
+  const Size stride;
+  std::unique_ptr<Line[]> lines;
+};
 
 using EntrySums = Eight<float>;
 
@@ -160,13 +211,13 @@ class TableReader {
     keys.load(rows, first_row, count);
     const FlushToZero flush_to_zero;
     is_written.assign(tables.n_folded_slots, false);
-    std::fill_n(lanes.get(), keys.padded_rows(), EntrySums{});
+    std::fill_n(lanes.get(), padded(count), EntrySums{});
     for (const Chunk* chunk = tables.chunks; chunk < tables.chunks + tables.n_chunks; ++chunk) {
       for (const Patch* patch = tables.patches + chunk->begin;
            patch < tables.patches + chunk->end;) {
         int n = 0;
         do {
-          find_entries(tables, patch[n], keys, offsets[n]);
+          keys.find_entries(tables, patch[n], offsets[n]);
         } while (!patch[n++].flushed_lanes && n < kAtOnce);
         add_entries<kAtOnce>(patch, n);
         patch += n;
@@ -176,7 +227,7 @@ class TableReader {
   }
 
  private:
-  static constexpr int kAtOnce = 4;  // patches, whose tables then share the nearest cache
+  static constexpr int kAtOnce = 8;  // patches, for which each sum is loaded and stored only once
 
   template <int Count>
   void add_entries(const Patch* patches, int count) {
@@ -212,7 +263,7 @@ class TableReader {
     }
     const EntrySums keep = kept_lanes(flushed);
     EntrySums* const sums = lanes.get();
-    const int n_rows = keys.padded_rows();
+    const int n_rows = padded(keys.n_rows);
     for (int row = 0; row < n_rows; row += kEntryLanes) {
       EntrySums turned[kEntryLanes];
       EACH(i, kEntryLanes) turned[i] = sums[row + i], sums[row + i] = turned[i] * keep;
