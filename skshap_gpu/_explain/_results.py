@@ -25,6 +25,7 @@ from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._columns import Columns
 from skshap_gpu._machine._memory import lacks_memory
 from skshap_gpu._machine._resources import Copier
+from skshap_gpu._machine._spare import empty_result, has_spare
 
 _MOST_COLUMNS = 2**31
 _BYTES_PER_COLUMN = 32  # to list what adds up to each column
@@ -134,12 +135,14 @@ def allocate(
         shape = f"{n_rows:,} rows by {n_columns:,} columns ({size / 1e9:,.1f} GB)"
         return MemoryError(f"The result would be {shape}, {reason}. {remedy}")
 
-    if shortage := lacks_memory(size * (xp is np) + n_columns * _BYTES_PER_COLUMN):
+    is_new = xp is np and (zeros or not has_spare(size))
+    if shortage := lacks_memory(size * is_new + n_columns * _BYTES_PER_COLUMN):
         raise too_large(f"but {shortage}")
     if n_columns >= _MOST_COLUMNS:
         raise too_large(f"and a row can have at most {_MOST_COLUMNS:,}")
     try:
-        return (xp.zeros if zeros else xp.empty)((n_rows, n_columns), dtype)
+        empty = empty_result if xp is np else xp.empty
+        return (xp.zeros if zeros else empty)((n_rows, n_columns), dtype)
     except MemoryError:
         place = "memory" if xp is np else "the GPU's memory"
         raise too_large(f"which does not fit in {place}") from None

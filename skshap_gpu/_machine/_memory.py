@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from skshap_gpu._machine._spare import drop_spare
+
 _ALWAYS_FITS = 2**28  # bytes; asking the system would take longer than a small call does
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # Where each version of cgroups keeps its figures. A key is a controller as /proc/self/cgroup names
@@ -19,7 +21,10 @@ _LAYOUTS = {
 
 def lacks_memory(size: float) -> str | None:
     """Returns None if ``size`` more bytes fit, or else a clause that says how much is left."""
-    if size > _ALWAYS_FITS and size > (available := _available_bytes()):
+    if size <= _ALWAYS_FITS or size <= _available_bytes():
+        return None
+    drop_spare()  # which a control group counts as in use
+    if size > (available := _available_bytes()):
         return f"only {available / 1e9:,.1f} GB of memory is available"
     return None
 
