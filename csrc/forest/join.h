@@ -72,16 +72,29 @@ T* writable(const T* array) {
   return const_cast<T*>(array);
 }
 
+// Turns x < t into x <= the float before t. Nothing is below minus infinity, so such a split gets
+// an infinite threshold, and has its two sides exchanged.
+inline void make_inclusive(const Forest& forest, Size node) {
+  double& threshold = writable(forest.threshold)[node];
+  if (threshold == -INFINITY) {
+    threshold = INFINITY;
+    std::swap(writable(forest.left)[node], writable(forest.right)[node]);
+    writable(forest.missing_left)[node] ^= 1;
+  } else {
+    threshold = nextafterf(float(threshold), -INFINITY);
+  }
+}
+
 // Fills in the forest's arrays of the same names, and clears whatever the library left in unused
 // fields. The given children count from their own tree's root. A leaf holds the `value_columns`
 // of the given values, times `scale`. With `sums_covers`, only the leaves' covers are read, and
-// children have to come after their parents.
+// children have to come after their parents. `is_strict` is as in _models/_readers/_nodes.py.
 inline void join_trees(const Forest& forest, const NodeField<long long>& lefts,
                        const NodeField<long long>& rights, const NodeField<long long>& features,
                        const NodeField<double>& thresholds, const NodeField<Byte>& missing_lefts,
                        const NodeField<double>& covers, const NodeField<double>& values,
-                       Span<const long long> value_columns, double scale, bool sums_covers,
-                       int n_threads) {
+                       Span<const long long> value_columns, double scale, bool is_strict,
+                       bool sums_covers, int n_threads) {
   value_columns.require_size(forest.leaf_width);
   require(value_columns.size, "the leaves have no values");
   const Size n_columns = 1 + *std::max_element(value_columns.begin(), value_columns.end());
@@ -103,6 +116,7 @@ inline void join_trees(const Forest& forest, const NodeField<long long>& lefts,
           is_split ? int(std::clamp<long long>(feature.at(own), -1, INT32_MAX)) : 0;
       writable(forest.threshold)[node] = is_split ? threshold.at(own) : 0;
       writable(forest.missing_left)[node] = is_split && missing_left.at(own);
+      if (is_split && is_strict) make_inclusive(forest, node);
       writable(forest.cover)[node] = cover.at(own);
       double* const leaf = writable(forest.values_of(Word(node)));
       for (Word i = 0; i < forest.leaf_width; ++i) {

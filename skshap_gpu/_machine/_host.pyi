@@ -76,6 +76,7 @@ class HostModule(Protocol):
         values: _NodeField,
         value_columns: Indices,
         scale: float,
+        is_strict: bool,
         sums_covers: bool,
         n_threads: int,
         /,

@@ -68,11 +68,13 @@ def check_reading(model: Any, member: Member, parsed: Any = None) -> None:
     if library.predict_raw is None:
         return
     for rows in rows_on_splits(member):
+        # Ours comes first, since a library's threads keep the cores busy after its call.
+        ours = raw_output(member, rows)
         with silenced():
             X = library.from_codes(member, rows[:, : member.n_features])
             theirs = library.predict_raw(model, member, X)
         theirs = np.asarray(theirs, np.float64).reshape(len(rows), -1)
-        raw_output(member, rows).check(theirs, f"{library.title} model")
+        ours.check(theirs, f"{library.title} model")
 
 
 def _check_runtime(parsed: Any, member: Member, library: Library) -> None:

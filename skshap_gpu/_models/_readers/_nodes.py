@@ -54,6 +54,8 @@ class Nodes:
     # The forest's leaves keep these columns of ``value``, multiplied by ``value_scale``.
     value_columns: Sequence[int] = (0,)
     value_scale: float = 1.0
+    # Whether the thresholds are float32, and a value goes left only if it is below its threshold.
+    is_strict: bool = False
     # Whether only the leaves have covers, so that the splits' covers must be summed from them.
     # Children must then come after their parents.
     sums_covers: bool = False
@@ -130,6 +132,7 @@ def _joined(nodes: Nodes, tree_start: Indices) -> dict[str, Any]:
         given["value"],
         columns,
         nodes.value_scale,
+        nodes.is_strict,
         nodes.sums_covers,
         preparing_threads(),
     )

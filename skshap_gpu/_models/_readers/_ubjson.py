@@ -20,7 +20,7 @@ _DTYPES = {ord(marker): np.dtype(code) for marker, code in _FORMATS.items()}
 
 @dataclass(frozen=True)
 class Column:
-    """The arrays that a list of objects has under one key, which are copied only if they are read."""
+    """The arrays that a list of objects has under one key. They are copied when they are read."""
 
     data: bytes | bytearray
     dtype: np.dtype[Any]

@@ -243,8 +243,7 @@ class _Trees:
 
     def has(self, key: str) -> bool:
         column = self._table.get(key)
-        is_array = isinstance(column, _ubjson.Column)
-        return not self.count or (is_array and len(column.lengths) >= self.count)
+        return self.count <= (len(column.lengths) if isinstance(column, _ubjson.Column) else 0)
 
     def lengths(self, key: str) -> Indices:
         require(self.has(key), f"{key} in every tree")
@@ -281,18 +280,14 @@ def _nodes(trees: _Trees, tree_weights: Floats) -> Nodes:
     if len(tree_weights) != trees.count or (tree_weights != 1).any():
         value = value * np.repeat(tree_weights, trees.sizes)[:, None]
     value[feature == _DELETED] = 0
-    # XGBoost tests x < t, which equals x <= the float32 before t. Nothing is below -inf, so such a
-    # split gets an infinite threshold and has its two sides exchanged.
-    never_left = condition == -np.inf
-    threshold = np.nextafter(condition, np.float32(-np.inf))
-    threshold[never_left] = np.inf
     has_cover = trees.has("sum_hessian")
     return Nodes(
         tree_sizes=trees.sizes,
         left=left,
         right=right,
         feature=feature,
-        threshold=threshold,
+        threshold=condition,
+        is_strict=True,
         missing_left=trees.per_node("default_left", bool),
         cover=trees.per_node("sum_hessian", np.float32) if has_cover else np.ones(len(left)),
         value=value,
@@ -300,7 +295,7 @@ def _nodes(trees: _Trees, tree_weights: Floats) -> Nodes:
         is_categorical=is_categorical if is_categorical.any() else None,
         member_node=member_node,
         member_code=member_code,
-    ).mirrored(is_categorical | never_left)
+    ).mirrored(is_categorical)
 
 
 def _leaf_vectors(trees: _Trees, left: Indices, right: Indices) -> Floats:
