@@ -36,7 +36,9 @@
 #define RARELY(condition) (condition)
 #endif
 
-#if (defined(__GNUC__) || defined(__clang__)) && !defined(__CUDACC__)
+#if defined(__CUDACC__)
+#define PREFETCH(address) asm volatile("prefetch.global.L1 [%0];" ::"l"(address))
+#elif defined(__GNUC__) || defined(__clang__)
 #define PREFETCH(address) __builtin_prefetch(address)
 #else
 #define PREFETCH(address) (void)(address)

@@ -80,6 +80,13 @@ INLINE bool Test::sends_first(const Word* sets, Word key_shift, Word key) const 
   return (span == 1 ? low : sets[low + rank / 32]) >> rank % 32 & 1;
 }
 
+// A split of a walk that does its work at the leaves.
+struct Fork {
+  Test test;
+  Word level;
+  Word first_leaf, end_leaf;  // its children that are leaves
+};
+
 // Consecutive work that shares slots. Chunks depend on the model alone, and their sums are
 // added in order, so a row's result does not depend on how the work was divided.
 struct Chunk {

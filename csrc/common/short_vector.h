@@ -3,6 +3,22 @@
 
 #include "common/lanes.h"
 
+// 1 / x, rounded as a division would be, for an x that is far from zero and from infinity.
+template <class Number>
+INLINE Number reciprocal(const Number& x) {
+  return 1 / x;
+}
+
+#ifdef __CUDACC__
+// These are the compiler's own steps, without its branch for extreme numbers. Such branches would
+// keep the divisions of a vector from overlapping.
+INLINE float reciprocal(float x) {
+  float rough;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(rough) : "f"(x));
+  return __fmaf_rn(rough, __fmaf_rn(-x, rough, 1), rough);
+}
+#endif
+
 #if VECTOR_BYTES
 
 template <int Count>
@@ -34,11 +50,19 @@ struct ShortVector {
       EACH(i, Count) b[i] += a;
       return b;
     }
-    friend INLINE Type operator/(float a, Type b) {
-      EACH(i, Count) b[i] = a / b[i];
-      return b;
+    friend INLINE Type reciprocal(Type a) {
+      EACH(i, Count) a[i] = reciprocal(a[i]);
+      return a;
     }
   };
 };
 
 #endif
+
+template <int Count, class Factors>
+INLINE Floats weighted_sum(const Floats (&terms)[Count], const Factors& factors) {
+  Floats sum = terms[0] * splat(factors[0]);
+  EACH(k, Count)
+    if (k) sum = multiply_add(terms[k], splat(factors[k]), sum);
+  return sum;
+}

@@ -27,7 +27,7 @@ class Stream {
   // The index of the record that pop() returns next.
   INLINE Word position() const { return window_start + cursor; }
 
-  // Makes the next `count` pops safe. What earlier pops returned is no longer valid.
+  // Makes the next `count` records safe to pop. What earlier pops returned is no longer valid.
   template <class Prepare>
   INLINE void reserve(int count, const Prepare& prepare) {
     if (cursor + count <= kWindow) return;
@@ -36,6 +36,7 @@ class Stream {
     const Word left = end - window_start;
 #ifdef __CUDACC__
     __syncwarp();
+    if (threadIdx.x + kWindow < left) PREFETCH(records + window_start + kWindow + threadIdx.x);
     if (threadIdx.x < left) window[threadIdx.x] = prepare(records[window_start + threadIdx.x]);
     __syncwarp();
 #else
@@ -43,7 +44,8 @@ class Stream {
 #endif
   }
 
-  INLINE const Prepared& pop() { return window[cursor++]; }
+  // Returns the first of `count` records, which lie side by side.
+  INLINE const Prepared& pop(int count = 1) { return window[(cursor += count) - count]; }
 
  private:
 #ifdef __CUDACC__

@@ -62,7 +62,7 @@ struct Tile {
   INLINE void prefetch_keys([[maybe_unused]] const Test& test) const {
 #if defined(__CUDACC__) && !SHARED_KEYS
     const char* line = reinterpret_cast<const char*>(&keys[test.column] - threadIdx.x);
-    EACH(i, int(sizeof(StoredKeys))) asm volatile("prefetch.global.L1 [%0];" ::"l"(line + 32 * i));
+    EACH(i, int(sizeof(StoredKeys))) PREFETCH(line + 32 * i);
 #endif
   }
 
@@ -78,12 +78,11 @@ struct Tile {
     edges[2] = without(decision.on_path, first);
   }
 
-  // sums[slot] += a b. This is not fused, since an atomic add cannot be.
-  INLINE void credit(Word slot, const Floats& a, const Floats& b) const {
+  // The addition is never fused with a product, since an atomic add cannot be.
+  INLINE void credit(Word slot, const Floats& amount) const {
 #if defined(__CUDACC__) && !SHARED_SUMS
     // No other thread touches these sums, so the order is fixed. An atomic add is used because,
     // unlike a load and a store, it does not make the thread wait for global memory.
-    const Floats amount = a * b;
 #if __CUDA_ARCH__ >= 900 && LANE_PARTS == 4
     atomicAdd(reinterpret_cast<float4*>(&sums[slot]), bit_cast<float4>(amount));
 #elif __CUDA_ARCH__ >= 900 && LANE_PARTS == 2
@@ -92,7 +91,7 @@ struct Tile {
     EACH(i, kParts) atomicAdd(&sums[slot].part[i], amount.part[i]);
 #endif
 #else
-    sums[slot] = sums[slot] + a * b;
+    sums[slot] = sums[slot] + amount;
 #endif
   }
 };

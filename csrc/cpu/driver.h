@@ -15,6 +15,7 @@
 #include "methods/cubes/cpu.h"
 #include "methods/curves/walk.h"
 #include "methods/descent/cpu.h"
+#include "methods/leaf_walk/walk.h"
 #include "methods/path_walk/walk.h"
 #include "methods/prediction/walk.h"
 #include "methods/tables/cpu.h"
@@ -62,6 +63,10 @@ inline void walk_tile(const Program& program, Span<const Chunk> chunks, const Wo
   if (const PathWalk* method = program.path_walk) {
     const ChunkWalk walk_chunk = choose_path_walk(*method);
     for_each_chunk([&](const Tile& tile, const Chunk& chunk) { walk_chunk(*method, tile, chunk); });
+  }
+  if (const LeafWalk* method = program.leaf_walk) {
+    for_each_chunk(
+        [&](const Tile& tile, const Chunk& chunk) { LeafWalker(*method, tile).run(chunk); });
   }
   if (const BackgroundWalk* method = program.background_walk) {
     for_each_chunk(
@@ -128,6 +133,7 @@ void assemble(const Assembly& assembly, const TileSums& sums, Size n_rows, Numbe
 
 inline const Walk* walk_of(const Program& program) {
   if (program.path_walk) return &program.path_walk->walk;
+  if (program.leaf_walk) return &program.leaf_walk->walk;
   if (program.descent) return &program.descent->walk;
   if (program.cubes) return &program.cubes->walk;
   if (program.chains) return &program.chains->walk;

@@ -6,6 +6,7 @@
 #include "methods/cubes/records.h"
 #include "methods/curves/records.h"
 #include "methods/descent/records.h"
+#include "methods/leaf_walk/records.h"
 #include "methods/path_walk/records.h"
 #include "methods/prediction/records.h"
 #include "methods/tables/records.h"
@@ -17,6 +18,7 @@ struct Program {
   Assembly assembly;
   const LookupTables* tables;
   const PathWalk* path_walk;
+  const LeafWalk* leaf_walk;
   const BackgroundWalk* background_walk;
   const Descent* descent;
   const Cubes* cubes;

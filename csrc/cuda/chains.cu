@@ -11,7 +11,7 @@
 extern "C" __global__ void __launch_bounds__(kTileThreads * BLOCK_WARPS, MIN_BLOCKS)
     play_chains_in_chunks(const Chains method, const Batch batch) {
   Arena arena{in_register(reinterpret_cast<ArenaLine*>(warp_memory(batch)))};
-  LeafWalk walk(method, arena);
+  JumpsByLeaf walk(method, arena);
   for_each_job(method.walk, batch, [&](Word index, Word row, const Word* keys, float* sums) {
     const Chunk chunk = method.walk.chunks[index];
     for (Size slot = threadIdx.x; slot < chunk.n_slots; slot += kTileThreads) {

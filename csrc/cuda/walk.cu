@@ -1,6 +1,6 @@
 // The kernel of the walks. It is compiled with:
 //   LANE_PARTS                    rows per thread
-//   PATH_WALK, BACKGROUND_WALK, CURVES or PREDICTION   which walk
+//   PATH_WALK, LEAF_WALK, BACKGROUND_WALK, CURVES or PREDICTION   which walk
 //   POINTS, WIDTH, PAIRS          what the path-dependent walk carries
 //   STEP_BYTES                    the size of what a walk keeps for each record in its windows
 //   INLINE_HEIGHT                 tree levels held in registers
@@ -12,6 +12,7 @@
 
 #include "cuda/records.h"
 #include "methods/background_walk/walk.h"
+#include "methods/leaf_walk/walk.h"
 #include "methods/path_walk/walk.h"
 #include "methods/prediction/walk.h"
 #if CURVES  // last, since each header is pasted in only where it is first included
@@ -21,6 +22,9 @@
 #if PATH_WALK
 using Method = PathWalk;
 constexpr int kLevelsWithoutEdges = 1;  // nothing lies below the lowest splits to ask about them
+#elif LEAF_WALK
+using Method = LeafWalk;
+constexpr int kLevelsWithoutEdges = 0;
 #elif BACKGROUND_WALK
 using Method = BackgroundWalk;
 constexpr int kLevelsWithoutEdges = 0;
@@ -69,6 +73,8 @@ extern "C" __global__ void __launch_bounds__(kTileThreads * BLOCK_WARPS, MIN_BLO
     tile.start(chunk);
 #if PATH_WALK
     PathWalker<POINTS, WIDTH, PAIRS, INLINE_HEIGHT>(method, tile).run(chunk);
+#elif LEAF_WALK
+    LeafWalker(method, tile).run(chunk);
 #elif BACKGROUND_WALK
     walk_background(method, tile, chunk);
 #elif CURVES

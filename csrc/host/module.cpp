@@ -10,6 +10,7 @@
 #include "methods/curves/layout.h"
 #include "methods/descent/layout.h"
 #include "methods/descent/weights.h"
+#include "methods/leaf_walk/layout.h"
 #include "methods/path_walk/layout.h"
 #include "methods/prediction/layout.h"
 
@@ -296,6 +297,7 @@ PyMethodDef methods[] = {
     BIND(write_narrow_splits),
     BIND(write_wide_splits),
     BIND(write_partners),
+    BIND(weigh_leaves),
     BIND(write_nodes),
     BIND(count_leaves),
     BIND(count_pair_terms),

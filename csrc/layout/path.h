@@ -95,3 +95,34 @@ inline void for_each_tree(Trees trees, int n_threads,
         for (Size index = begin; index < end; ++index) visit(index, path);
       });
 }
+
+// Calls visit(value) for each of the split's leaves that is not zero, with the path leading to it.
+template <class Visitor>
+void for_leaves_of(const OrderedTree& tree, const OrderedSplit& split, Path& path,
+                   Visitor&& visit) {
+  for (const int side : {0, 1}) {
+    if (!tree.has_value(split, side)) continue;
+    path.take(side);
+    visit(tree.value_of(split, side));
+  }
+}
+
+// Fills `counts`, as [tree][number of features on the path], for the leaves that are not zero.
+inline void count_leaves(Trees trees, Span<long long> counts, int n_threads) {
+  const Size n_sizes = counts.size / std::max<Size>(trees.size, 1);
+  for_each_tree(trees, n_threads, [&](Size index, Path&) {
+    const OrderedTree& tree = trees[index];
+    std::vector<long long> own(tree.most_features + 1);
+    std::vector<Word> n_above(tree.n_splits);  // by split, the features on the path to it
+    for (Word at = 0; at < tree.n_splits; ++at) {
+      const OrderedSplit& split = tree.splits[at];
+      const Word n_features = n_above[at] + !split.test.earlier();
+      for (const int side : {0, 1}) {
+        n_above[at + split.step_to(side)] = n_features;
+        own[n_features] += tree.has_value(split, side);
+      }
+    }
+    const Span<long long> row = counts.slice(index * n_sizes, (index + 1) * n_sizes);
+    std::copy(own.begin(), own.end(), row.slice(0, own.size()).data);
+  });
+}

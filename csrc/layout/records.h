@@ -47,15 +47,25 @@ struct OrderedTree {
   Word most_features;
   Size total_features;
 
+  INLINE double offset_of(const OrderedSplit& split, int side, int lane) const;
   INLINE double value_of(const OrderedSplit& split, int side, int lane = 0) const;
+  INLINE bool has_value(const OrderedSplit& split, int side) const;
 };
 
-// Zero unless that side is a leaf.
-INLINE double OrderedTree::value_of(const OrderedSplit& split, int side, int lane) const {
-  const bool has_value = split.is_leaf(side) & (split.leaves[side] != kZeroLeaf);
-  const Size leaf = has_value * split.leaves[side];
+// How far that side is from the typical leaf, which is zero unless the side is a leaf.
+INLINE double OrderedTree::offset_of(const OrderedSplit& split, int side, int lane) const {
+  const bool is_kept = split.is_leaf(side) & (split.leaves[side] != kZeroLeaf);
+  const Size leaf = is_kept * split.leaves[side];
   const double choices[] = {centres[lane], values[leaf * leaf_width + value_columns[lane]]};
-  return (choices[has_value] - centres[lane]) / scales[lane];
+  return choices[is_kept] - centres[lane];
+}
+
+INLINE double OrderedTree::value_of(const OrderedSplit& split, int side, int lane) const {
+  return offset_of(split, side, lane) / scales[lane];
+}
+
+INLINE bool OrderedTree::has_value(const OrderedSplit& split, int side) const {
+  return offset_of(split, side, 0) != 0;
 }
 
 // A pair of players is wanted if their groups differ, and are listed or all pairs are wanted.

@@ -243,7 +243,7 @@ inline std::unique_ptr<OwnedSplits> clear_leaves(Span<OrderedTree> trees,
     Splits whole(tree.splits, tree.splits + tree.n_splits), scratch;
     for (Size edge = 0; edge < flags.size; ++edge) {
       OrderedSplit& split = whole[edge / 2];
-      if (flags[edge] || !tree.value_of(split, edge % 2)) split.leaves[edge % 2] = kZeroLeaf;
+      if (flags[edge] || !tree.has_value(split, edge % 2)) split.leaves[edge % 2] = kZeroLeaf;
     }
     Variation variation;
     variation.find(whole, 1, [](Word a, Word b, Word) { return a != kZeroLeaf || b != kZeroLeaf; });

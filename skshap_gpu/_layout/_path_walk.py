@@ -106,7 +106,7 @@ def _costs(splits: Splits, presence: Presence) -> dict[int, float]:
 
 
 @cache
-def _quadrature_rule(size: int) -> NDArray[Any]:
+def quadrature_rule(size: int) -> NDArray[Any]:
     roots, weights = scipy.special.roots_legendre(size)
     rule = np.zeros(size, record("Point"))
     rule["t"], rule["weight"], rule["stray_pull"] = (1 + roots) / 2, weights / 2, -2 / (1 - roots)
@@ -162,7 +162,7 @@ def lay_out_path_walk(
         ),
         passes=passes,
         splits=records,
-        points=np.concatenate([_quadrature_rule(size) for size in rule_sizes.tolist()]),
+        points=np.concatenate([quadrature_rule(size) for size in rule_sizes.tolist()]),
         partners=partners,
         n_points=points,
         width=splits.width,

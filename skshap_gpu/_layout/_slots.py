@@ -18,7 +18,7 @@ from skshap_gpu._machine._resources import preparing_threads
 # Many chunks let a few rows keep a whole GPU busy, but each chunk has sums to clear and to add up.
 _LEAST_WORK = 192
 _FEW_CHUNKS_WITH_PAIRS, _FEW_CHUNKS, _MANY_CHUNKS = 8, 16, 256
-_WORK_PER_SLOT = 16
+_WORK_PER_SLOT, _WORK_PER_RECURRING_PAIR = 16, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,8 @@ def find_pairs(splits: Splits, columns: Columns) -> tuple[Indices, Indices]:
 def chunk_trees(splits: Splits, work: Floats, n_pairs: int) -> Indices:
     """Returns the first tree of each chunk. ``work`` is each tree's cost for a row, in splits."""
     total, n_keys, output = work.sum(), len(splits.keys.columns), splits.outputs
-    few = _FEW_CHUNKS_WITH_PAIRS if n_pairs else _FEW_CHUNKS
+    # Pairs that recur need a slot in every chunk, but those of a wide model seldom do.
+    few = _FEW_CHUNKS_WITH_PAIRS if 0 < _WORK_PER_RECURRING_PAIR * n_pairs < total else _FEW_CHUNKS
     thrifty = min(_WORK_PER_SLOT * (n_keys + n_pairs), total / few)
     target = max(thrifty, _LEAST_WORK, 2 * n_keys, total / _MANY_CHUNKS)
     before = np.cumsum(work) - work

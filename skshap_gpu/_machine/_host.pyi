@@ -111,6 +111,7 @@ class HostModule(Protocol):
     def clear_leaves(
         self, trees: Records, first_splits: Indices, is_cleared: Flags, n_threads: int, /
     ) -> object: ...
+    def count_leaves(self, trees: Records, counts: Indices, n_threads: int, /) -> None: ...
     def find_pairs(
         self, trees: Records, choice: bytes, n_partners: Indices, n_threads: int, /
     ) -> bytes: ...
@@ -134,8 +135,22 @@ class HostModule(Protocol):
         /,
     ) -> _ChunkPairs: ...
 
+    # The leaf walk.
+    def weigh_leaves(
+        self,
+        trees: Records,
+        rules: Records,
+        first_forks: Indices,
+        first_leaves: Indices,
+        first_features: Indices,
+        all_forks: Records,
+        all_leaves: Records,
+        all_features: Records,
+        n_threads: int,
+        /,
+    ) -> None: ...
+
     # The background walk.
-    def count_leaves(self, trees: Records, counts: Indices, n_threads: int, /) -> None: ...
     def count_pair_terms(self, trees: Records, choice: bytes, n_threads: int, /) -> bytes: ...
     def write_leaves(
         self,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from skshap_gpu._layout._background_walk import lay_out_background_walk
+from skshap_gpu._layout._leaf_walk import lay_out_leaf_walk
 from skshap_gpu._layout._path_walk import lay_out_path_walk
 from skshap_gpu._layout._program import Part
 from skshap_gpu._planning._groundwork import Groundwork
@@ -39,6 +40,11 @@ def _path_walk(ground: Groundwork, request: Request, step: Step, has_tables: boo
     )
 
 
+def _leaf_walk(ground: Groundwork, request: Request, step: Step, has_tables: bool) -> Part:
+    walked = ground.walked(has_tables)
+    return Part((lay_out_leaf_walk(walked, ground.presence),), walked.scales)
+
+
 def _background_walk(ground: Groundwork, request: Request, step: Step, has_tables: bool) -> Part:
     walked, background, rows = (
         ground.walked(has_tables),
@@ -64,6 +70,7 @@ def _descent(ground: Groundwork, request: Request, step: Step, has_tables: bool)
 _BUILDERS: dict[MethodName, Callable[[Groundwork, Request, Step, bool], Part]] = {
     MethodName.TABLES: _tables,
     MethodName.PATH_WALK: _path_walk,
+    MethodName.LEAF_WALK: _leaf_walk,
     MethodName.BACKGROUND_WALK: _background_walk,
     MethodName.DESCENT: _descent,
 }

@@ -1,12 +1,14 @@
 """Chooses the methods for a request, and cuts a layout that would be too large into parts.
 
-Without a background, the path walk serves any tree, and tables take the leaves on short paths if
-they are clearly faster. With one, the background is summarized if that is repaid, in tables and for
-the background walk. Otherwise it takes the descent.
+Without a background, the path walk serves any tree, and the leaf walk is quicker if most leaves are
+zero. Tables take the leaves on short paths if they are clearly faster. With a background, that is
+summarized if the work is repaid, in tables and for the background walk. Otherwise it takes the
+descent.
 """
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from skshap_gpu._common import Floats, cut
 from skshap_gpu._layout import _background_walk as background_walk
 from skshap_gpu._layout._background import TILE_ROWS
 from skshap_gpu._layout._descent import descent_work
+from skshap_gpu._layout._leaf_walk import fits_leaf_walk, leaf_walk_bytes, leaf_walk_work
 from skshap_gpu._layout._path_walk import path_walk_work
 from skshap_gpu._layout._program import BYTE_WORK
 from skshap_gpu._layout._splits import MOST_WIDTH, Splits
@@ -68,7 +71,10 @@ def check_memory(chosen: Plan) -> None:
 def _without_background(ground: Groundwork) -> Plan:
     width = _outputs_per_walk(ground)
     has_tables = _suits_tables(ground, ground.walked(False, width))
+    tables = _tables(ground, range(0)) if has_tables else None
     walked, runs = ground.walked(has_tables, width), []
+    if _work_by_leaves(ground, walked) < _work_by_paths(ground, walked):
+        return _tables_first(tables, [_leaf_walk(ground, walked)])
     # Each pair of features on a path takes a record, and also slots and addends.
     partner_bytes = 3.0 * record("Partner").itemsize * walked.trees["total_features"]
     if len(walked):
@@ -85,12 +91,43 @@ def _without_background(ground: Groundwork) -> Plan:
             method=MethodName.PATH_WALK,
             trees=run,
             build_work=BYTE_WORK * n_bytes,
-            row_work=path_walk_work(trees, ground.columns, ground.presence),
+            row_work=_work_by_paths(ground, trees),
             n_bytes=n_bytes,
             outputs_per_walk=trees.width,
         )
 
-    return _tables_first(_tables(ground, range(0)) if has_tables else None, list(map(walk, runs)))
+    return _tables_first(tables, list(map(walk, runs)))
+
+
+def _leaf_walk(ground: Groundwork, walked: Splits) -> Step:
+    n_bytes = leaf_walk_bytes(walked, ground.presence)
+    return Step(
+        method=MethodName.LEAF_WALK,
+        trees=range(walked.n_trees),
+        build_work=BYTE_WORK * n_bytes,
+        row_work=leaf_walk_work(walked, ground.presence).sum(),
+        n_bytes=n_bytes,
+    )
+
+
+def _work_by_paths(ground: Groundwork, walked: Splits) -> float:
+    return path_walk_work(walked, ground.columns, ground.presence)
+
+
+def _work_by_leaves(ground: Groundwork, walked: Splits) -> float:
+    """Returns the leaf walk's work, going by a few trees, or infinity if it cannot be used."""
+    method = ground.tuning.method
+    is_allowed = method in ("auto", "tables", "leaves") and not ground.columns.has_pairs
+    if not (is_allowed and len(walked) and walked.width == 1 and fits_leaf_walk(walked)):
+        return np.inf
+    if method == "leaves":
+        return 0
+    sample = replace(walked, trees=walked.trees[:: 1 + len(walked) // _SAMPLE_NODES].copy())
+    return leaf_walk_work(sample, ground.presence).sum() * len(walked) / len(sample)
+
+
+def _walk_work(ground: Groundwork, walked: Splits) -> float:
+    return min(_work_by_paths(ground, walked), _work_by_leaves(ground, walked))
 
 
 def _outputs_per_walk(ground: Groundwork) -> int:
@@ -107,12 +144,12 @@ def _outputs_per_walk(ground: Groundwork) -> int:
 
 
 def _suits_tables(ground: Groundwork, walked: Splits) -> bool:
-    """``walked`` is what the path walk would take if there were no tables."""
+    """``walked`` is what a walk would take if there were no tables."""
     if not len(walked) or ground.tuning.method not in ("auto", "tables"):
         return False
     if ground.tuning.method == "tables":
         return bool(ground.patches.work)
-    walk_work = path_walk_work(walked, ground.columns, ground.presence)
+    walk_work = _walk_work(ground, walked)
     # A large model is first tried on a sample, so that its patches are not found in vain.
     if (sample := _middle_splits(ground.splits)) is not None:
         share = len(sample) / len(ground.splits)
@@ -142,7 +179,7 @@ def _repays(
 ) -> bool:
     """Returns whether tables beat a walk of ``walk_work``. The budget has room for ``kept_share``
     of the patches, and the walk will do the work of the others."""
-    rest = path_walk_work(untabled, ground.columns, ground.presence)
+    rest = _walk_work(ground, untabled)
     with_tables = kept_share * (patches.full_work + rest) + (1 - kept_share) * walk_work
     if not patches.work or with_tables >= _MOST_WORK_WITH_TABLES * walk_work:
         return False

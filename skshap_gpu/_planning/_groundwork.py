@@ -76,7 +76,8 @@ class OrderedForest:
         well. A huge leaf that no background row reaches has no say in what is typical."""
         forest, background = self.forest, self._request.background
         if background is None:
-            return forest.tree_means
+            # Most of a class's leaves are 0, and the methods skip a leaf that is the typical one.
+            return np.where(forest.leaf_bounds[:, 0] == 0, 0, forest.tree_means)
         medians = median_leaves(forest, background, forest.used_features)
         if forest.largest_leaf > _FLOAT32_RANGE * max(1, np.abs(medians).max(initial=0)):
             raise ValueError(

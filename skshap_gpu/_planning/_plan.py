@@ -12,6 +12,7 @@ class MethodName(StrEnum):
 
     TABLES = "tables"
     PATH_WALK = "path_walk"
+    LEAF_WALK = "leaf_walk"
     BACKGROUND_WALK = "background_walk"
     DESCENT = "descent"
     CUBES = "cubes"

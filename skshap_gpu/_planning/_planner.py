@@ -96,7 +96,9 @@ class Planner:
         """Returns each output's mean. With a background, this also builds the first part for
         ``columns``, whose tables may have counted the background at every leaf."""
         forest, request, centre = self.ordered.forest, self.request, self.ordered.centre
-        if request.background is None or not self.plan(columns).parts:
+        if request.background is None:
+            return forest.total(forest.tree_means)[self.ordered.outputs]
+        if not self.plan(columns).parts:
             return centre
         mean = self._part(columns, 0).mean
         if mean is not None and request.weights is None:

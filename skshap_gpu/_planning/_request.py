@@ -55,8 +55,8 @@ class Tuning:
     else. Users always get the defaults, and tests and benchmarks ask for one method with others."""
 
     # "auto" goes by cost. "tables" takes as many as their budget allows, and walks the other
-    # leaves. "descent" needs a background, and without one means "walk".
-    method: Literal["auto", "tables", "walk", "descent"] = "auto"
+    # leaves. "descent" needs a background, "leaves" needs none, and both otherwise mean "walk".
+    method: Literal["auto", "tables", "walk", "leaves", "descent"] = "auto"
     # How rescaled values weigh the background: by each pair of rows, or by stand-ins, which are the
     # few outputs in a link's skeleton. See _explain/_skeleton.py.
     rescaling: Literal["auto", "stand-ins", "pairs"] = "auto"

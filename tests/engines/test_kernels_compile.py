@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from forests import DESCENT, TABLES, WALK, Run, chain_forest, complete_forest, effects_of
+from forests import DESCENT, LEAVES, TABLES, WALK, Run, chain_forest, complete_forest, effects_of
 
 from skshap_gpu._engines._cuda import _kernels
 from skshap_gpu._layout._curves import lay_out_curves
@@ -62,6 +62,13 @@ def nvrtc():
 @pytest.mark.parametrize("kind", CASES)
 def test_each_walk_compiles(kind, capability, nvrtc):
     assert_compiles_within_shared_memory(program_of(kind, WALK), capability, nvrtc)
+
+
+@pytest.mark.parametrize(
+    ("kind", "capability"), [("categories", 60), ("wide", 75), ("shallow", 90)]
+)
+def test_the_leaf_walk_compiles(kind, capability, nvrtc):
+    assert_compiles_within_shared_memory(program_of(kind, LEAVES), capability, nvrtc)
 
 
 @pytest.mark.parametrize("capability", CARDS)

@@ -16,6 +16,7 @@ from forests import (
     hard_rows,
     random_forest,
     walk_of,
+    with_pure_leaves,
 )
 from oracle import assert_close
 
@@ -113,8 +114,7 @@ def test_dense_vector_leaves_share_a_walk(depth, outputs, every_device):
 
 
 def test_pure_vector_leaves_are_walked_class_by_class(device):
-    forest = complete_forest(1, 2, 6, 5, n_outputs=20, width=20)
-    forest = changed(forest, value=np.eye(20)[forest.value.argmax(axis=1)])
+    forest = with_pure_leaves(complete_forest(1, 2, 6, 5, n_outputs=20, width=20))
     rows, run = hard_rows(forest, 1, 20), Run(forest, device, tuning=WALK)
     (program,) = run.programs()
     assert len(walk_of(program).splits) < 6 * np.count_nonzero(forest.left != LEAF)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from forests import (
     DESCENT,
+    LEAVES,
     TABLES,
     WALK,
     Run,
@@ -33,6 +34,7 @@ FORESTS = {
     "wide": partial(complete_forest, 0, 4, 8, 300),
     "vector": partial(complete_forest, 0, 4, 5, 6, n_outputs=4, width=4),
     "deep": partial(chain_forest, 0, 150, 6),
+    "long": partial(chain_forest, 0, 40, 30),
     "binary": lambda: changed(complete_forest(0, 40, 4, 15, categorical=[2]), link=logistic()),
     "classes": lambda: changed(
         complete_forest(0, 12, 3, 6, n_outputs=3), link=Link(LinkKind.SOFTMAX)
@@ -67,6 +69,8 @@ CASES = {
     "the path walk, wide": values("wide", tuning=WALK),
     "the path walk, deep": values("deep", 0, "all", tuning=WALK),
     "the path walk, several outputs": values("vector", 0, "all", tuning=WALK),
+    "the leaf walk": values("shallow", tuning=LEAVES),
+    "the leaf walk, long paths": values("long", tuning=LEAVES),
     "the background walk": values("shallow", 40, "all", tuning=WALK),
     "the background walk, lists": values(
         "deep", 40, "all", tuning=Tuning(method="walk", leaf_table_features=0)

@@ -17,8 +17,8 @@ from skshap_gpu._layout._columns import Columns
 from skshap_gpu._models._ensemble import Ensemble, Member
 from skshap_gpu._planning._request import Request, Tuning
 
-AUTO, TABLES, WALK, DESCENT = (
-    Tuning(method=name) for name in ("auto", "tables", "walk", "descent")
+AUTO, TABLES, WALK, LEAVES, DESCENT = (
+    Tuning(method=name) for name in ("auto", "tables", "walk", "leaves", "descent")
 )
 ODD_THRESHOLDS = [0.0, 1e-42, -ZERO_BAND, ZERO_BAND, 3.4028234e38, -1e300, np.inf, -np.inf]
 ODD_VALUES = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-36, -1e-44, -0.5, -1, 7.0, 2.9999999999, 1e39]
@@ -116,6 +116,11 @@ def complete_forest(seed, n_trees, depth, n_features, **settings):
 
 def changed(forest, **changes):
     return replace(forest, **changes)
+
+
+def with_pure_leaves(forest):
+    """Each leaf has one class, as in a fully grown tree."""
+    return changed(forest, value=np.eye(forest.leaf_width)[forest.value.argmax(axis=1)])
 
 
 def hard_rows(forest, seed, count):

@@ -6,6 +6,7 @@ import cupy
 import numpy as np
 from forests import (
     DESCENT,
+    LEAVES,
     Run,
     chain_forest,
     changed,
@@ -56,6 +57,7 @@ for name, forest in FORESTS.items():
     for wanted in ((), pairs):
         runs = (Run(forest, d, hard_rows(forest, 1, 131), tuning=DESCENT) for d in ("cuda", "cpu"))
         assert_close(*(run.values(rows[:5], wanted) for run in runs))
+    assert_close(*(Run(forest, d, tuning=LEAVES).values(rows) for d in ("cuda", "cpu")))
     print(name, "agrees with the CPU", flush=True)
 
 LINKED = [

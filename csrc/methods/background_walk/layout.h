@@ -4,18 +4,6 @@
 #include "layout/pairs.h"
 #include "methods/background_walk/records.h"
 
-// Calls visit(value) for each of the split's leaves that is not zero, with the path leading to it.
-template <class Visitor>
-void for_leaves_of(const OrderedTree& tree, const OrderedSplit& split, Path& path,
-                   Visitor&& visit) {
-  for (const int side : {0, 1}) {
-    const double value = tree.value_of(split, side);
-    if (!value) continue;
-    path.take(side);
-    visit(value);
-  }
-}
-
 // Calls visit(first place, second place, pair) for each wanted pair on the path.
 template <class Visitor>
 void for_each_pair(const PairChoice& choice, const Path& path, Visitor&& visit) {
@@ -26,20 +14,6 @@ void for_each_pair(const PairChoice& choice, const Path& path, Visitor&& visit) 
                        visit(Word(&first - features.data), second, pair);
                      });
   }
-}
-
-// Fills `counts`, as [tree][number of features on the path], for the leaves that are not zero.
-inline void count_leaves(Trees trees, Span<long long> counts, int n_threads) {
-  const Size n_sizes = counts.size / std::max<Size>(trees.size, 1);
-  for_each_tree(trees, n_threads, [&](Size index, Path& path) {
-    const OrderedTree& tree = trees[index];
-    std::vector<long long> own(tree.most_features + 1);
-    path.descend(tree, [&](const OrderedSplit& split) {
-      for_leaves_of(tree, split, path, [&](double) { ++own[path.features().size]; });
-    });
-    const Span<long long> row = counts.slice(index * n_sizes, (index + 1) * n_sizes);
-    std::copy(own.begin(), own.end(), row.slice(0, own.size()).data);
-  });
 }
 
 // By tree, the terms that its leaves have for pairs.

@@ -3,12 +3,6 @@
 
 #include "common/records.h"
 
-struct Fork {
-  Test test;
-  Word level;
-  Word first_leaf, end_leaf;  // its children that are leaves
-};
-
 // A leaf's path has n_features distinct features. A row's pattern has a bit for each of them,
 // set if the row strays from the path at any split on that feature.
 struct alignas(16) Leaf {

@@ -7,8 +7,7 @@
 // many features there are of each kind. So all that matters about a row is its pattern of strays.
 #pragma once
 
-#include "common/stream.h"
-#include "common/tile.h"
+#include "common/forks.h"
 #include "methods/background_walk/records.h"
 
 // The tile's patterns at one leaf. The first 32 features stay in registers.
@@ -41,21 +40,14 @@ INLINE Words pattern_word(const BackgroundWalk& method, const Tile& tile, const 
 template <class Visitor>
 INLINE void for_each_leaf(const BackgroundWalk& method, const Tile& tile, const Chunk& chunk,
                           Visitor&& visit) {
-  Stream<Fork, Fork> forks;
-  forks.open(method.forks, chunk.begin, chunk.end);
-  while (forks.position() < chunk.end) {
-    forks.reserve(1, [](const Fork& fork) { return fork; });
-    const Fork fork = forks.pop();
-    tile.remember(tile.decide(method.walk, fork.test), fork.level);
-    for (Word index = fork.first_leaf; index < fork.end_leaf; ++index) {
-      const Leaf leaf = method.leaves[index];
-      const Patterns patterns{pattern_word(method, tile, leaf, 0), tile.scratch};
-      for (Word word = 1; word < pattern_words(leaf); ++word) {
-        patterns.spilled[word - 1] = bit_cast<Floats>(pattern_word(method, tile, leaf, word));
-      }
-      visit(leaf, patterns);
+  for_each_leaf(method.walk, method.forks, tile, chunk, [&](Word index) {
+    const Leaf leaf = method.leaves[index];
+    const Patterns patterns{pattern_word(method, tile, leaf, 0), tile.scratch};
+    for (Word word = 1; word < pattern_words(leaf); ++word) {
+      patterns.spilled[word - 1] = bit_cast<Floats>(pattern_word(method, tile, leaf, word));
     }
-  }
+    visit(leaf, patterns);
+  });
 }
 
 // Works out a leaf's terms, per unit of leaf value, against each of the background's patterns.
@@ -177,7 +169,7 @@ INLINE void walk_background(const BackgroundWalk& method, const Tile& tile, cons
   for_each_leaf(method, tile, chunk, [&](const Leaf& leaf, const Patterns& patterns) {
     const LeafTerm* terms = method.leaf_terms + leaf.first_term;
     const auto credit = [&](Word i, const Floats& values) {
-      tile.credit(terms[i].slot, splat(leaf.value), values);
+      tile.credit(terms[i].slot, splat(leaf.value) * values);
     };
     if (leaf.table != kNoTable) {
       const float* table = method.tables + leaf.table;

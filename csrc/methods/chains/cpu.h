@@ -10,10 +10,10 @@
 
 #if VECTOR_BYTES
 #include "methods/chains/cpu_forks.h"
-using JumpWalk = ForkWalk;
+using JumpWalk = JumpsByFork;
 #else
 #include "methods/chains/walk.h"
-using JumpWalk = LeafWalk;
+using JumpWalk = JumpsByLeaf;
 #endif
 
 inline void play_tile(const Chains& shared_method, Span<const Chunk> chunks, const Tile& tile,

@@ -16,7 +16,7 @@
 #include "common/lane_set.h"
 #include "methods/chains/pair.h"
 
-class ForkWalk {
+class JumpsByFork {
   static constexpr Word kTreesAtOnce = 16;
 
   struct ByOrder {
@@ -36,9 +36,9 @@ class ForkWalk {
   };
 
  public:
-  // Its lists grow with the forks that it meets, so unlike a LeafWalk it takes nothing from the
+  // Its lists grow with the forks that it meets, so unlike a JumpsByLeaf it takes nothing from the
   // arena.
-  ForkWalk(const Chains& method, Arena&) : by_place(Size(method.n_players) * method.n_digits) {}
+  JumpsByFork(const Chains& method, Arena&) : by_place(Size(method.n_players) * method.n_digits) {}
 
   void find_jumps(const ChainPair& pair, Jumps jumps) {
     const WholeModel& model = pair.method.model;

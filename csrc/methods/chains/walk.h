@@ -10,14 +10,14 @@
 
 // Each of the tile's threads searches its own share of the trees, and forks as methods/descent
 // does. Then all of them add each leaf that was found, each for its own orders.
-class LeafWalk {
+class JumpsByLeaf {
   struct Fork {
     Word need;  // twice the player's place, plus 1 while the row gives the player
     Word edge;  // that the background row takes
   };
 
  public:
-  INLINE LeafWalk(const Chains& method, Arena& arena)
+  INLINE JumpsByLeaf(const Chains& method, Arena& arena)
       : forks{arena.take<Fork>(Size(method.walk.depth) * kTileThreads) + thread_in_tile()} {}
 
   INLINE void find_jumps(const ChainPair& pair, Jumps jumps) {

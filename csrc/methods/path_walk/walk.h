@@ -47,7 +47,7 @@ class PathWalker {
 #endif
 
   // 1 / (the chance that a row which agrees gets past a feature's splits with this share).
-  INLINE PerPoint inverse_chance(float share) const { return 1 / (share + (1 - share) * t); }
+  INLINE PerPoint inverse_chance(float share) const { return reciprocal(share + (1 - share) * t); }
 
   INLINE Step prepare(const Split<Width>& split) const {
     const PerPoint inverse = inverse_chance(split.earlier_share);
@@ -124,13 +124,6 @@ class PathWalker {
     }
   }
 
-  static INLINE Floats weighted_sum(const Floats (&terms)[Points], const PerPoint& factors) {
-    Floats sum = terms[0] * splat(factors[0]);
-    EACH(k, Points)
-      if (k) sum = multiply_add(terms[k], splat(factors[k]), sum);
-    return sum;
-  }
-
   // Credits the split's feature, and returns the split's own expected value.
   INLINE Value join(const Step& step, const Visit& visit, const Reach& reach, const Value& first,
                     const Value& second) {
@@ -143,7 +136,7 @@ class PathWalker {
         reached_gap.at[v][k] = reach.at[k] * gap;
         joined.at[v][k] = multiply_add(visit.chance_of_first[k], gap, second.at[v][k]);
       }
-      tile.credit(slot + v, visit.surprise, weighted_sum(reached_gap.at[v], gain));
+      tile.credit(slot + v, visit.surprise * weighted_sum(reached_gap.at[v], gain));
     }
     if constexpr (Pairs) credit_partners(visit.surprise, gain, reached_gap);
     return joined;
@@ -164,7 +157,7 @@ class PathWalker {
         reached_gap.at[v][k] = reach.at[k] * splat(gap);
         joined.at[v][k] = multiply_add(shift, splat(step.sway[k]), splat(mean));
       }
-      tile.credit(split.test.column * Width + v, shift, weight);
+      tile.credit(split.test.column * Width + v, shift * weight);
     }
     if constexpr (Pairs) credit_partners(surprise, step.gain, reached_gap);
     return joined;
@@ -185,7 +178,7 @@ class PathWalker {
       const Mask agrees = to_mask(tile.agreeing[partner.edge]);
       EACH(v, Width) {
         const Floats agreed = weighted_sum(integrand.at[v], partner.pull);
-        tile.credit(partner.slot * Width + v, surprise, select(agrees, agreed, strayed[v]));
+        tile.credit(partner.slot * Width + v, surprise * select(agrees, agreed, strayed[v]));
       }
     }
   }
