@@ -67,9 +67,9 @@ def kernel_ms(call: Callable[[], Any]) -> dict[str, float]:
 
     events, queue = [], Launch.queue
 
-    def timed(launch: Launch, *structs: Any) -> None:
+    def timed(launch: Launch, *arguments: Any) -> None:
         start = cupy.cuda.get_current_stream().record()
-        queue(launch, *structs)
+        queue(launch, *arguments)
         events.append((launch.kernel.name, start, cupy.cuda.get_current_stream().record()))
 
     warm_ms(call, 1)

@@ -2,7 +2,7 @@
 #include "common/binding.h"
 #include "forest/join.h"
 #include "forest/leaves.h"
-#include "host/pieces.h"
+#include "host/expand.h"
 #include "host/statistics.h"
 #include "host/ubjson.h"
 #include "layout/splits.h"
@@ -200,6 +200,23 @@ void spread_columns(OpenPool& open, const Matrix& narrow, Span<const Size> place
                [](auto& to, auto& from) { to = from; });
 }
 
+void expand_columns(OpenPool& open, const Matrix& narrow, Span<const ExpandedCell> cells,
+                    const Output& wide) {
+  const Size n_rows = wide.view.shape[0], width = wide.view.shape[1];
+  const Size n_distinct = narrow.view.shape[1];
+  narrow.require_shape(n_rows, n_distinct);
+  require(wide.format == narrow.format, "the arrays' types differ");
+  require(PyBuffer_IsContiguous(&narrow.view, 'C'), "an array is not contiguous");
+  Size least = 0;
+  for (const auto [place, source] : cells) {
+    require(least <= place && place < width && source < n_distinct, "no such column");
+    least = place + Size(1);
+  }
+  wide.with_numbers([&](auto* to) {
+    expand(open.running(), decltype(to)(narrow.view.buf), n_distinct, cells, to, n_rows, width);
+  });
+}
+
 // The index is checked by _inputs/_statistics.py, which makes it.
 PyObject* py_find_ranks(PyObject*, PyObject* arguments) {
   OpenPool* open;
@@ -285,6 +302,7 @@ PyMethodDef methods[] = {
     BIND(helpers_address),
     BIND(pick_columns),
     BIND(spread_columns),
+    BIND(expand_columns),
     BIND(join_numbers),
     BIND(join_trees),
     BIND(survey_forest),

@@ -29,9 +29,15 @@ inline void stream(char* to, const char* from, size_t size) {
     _mm_stream_si128(target + 2, c), _mm_stream_si128(target + 3, d);
     size -= kLine;
   }
-  _mm_sfence();
 #endif
   memcpy(to, from, size);
+}
+
+// Other threads see what this one has streamed only after this.
+inline void finish_streams() {
+#if defined(__SSE2__) || defined(_M_X64)
+  _mm_sfence();
+#endif
 }
 
 template <class From, class To>
@@ -98,7 +104,8 @@ std::vector<std::vector<int64_t>> concatenate(ThreadPool& pool, const std::vecto
     const bool is_long_run = piece.n_rows == 1 && piece.column_stride == 1 && tasks.size() > 1;
     if (is_result && sizeof(To) == 1 && is_long_run) {
       char* const bytes = reinterpret_cast<char*>(task.to);
-      return stream(bytes + task.begin, piece.data + task.begin, task.end - task.begin);
+      stream(bytes + task.begin, piece.data + task.begin, task.end - task.begin);
+      return finish_streams();
     }
     if (!piece.memo) return copy_range(piece, task.begin, task.end, task.to);
     piece.memo->read(piece.first_row + task.begin, piece.first_row + task.end, task.to + task.begin,

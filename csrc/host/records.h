@@ -31,3 +31,8 @@ struct StatisticsIndex {
   const Byte* ranks;
   Word n_elements, n_projections, n_statistics, n_inputs;
 };
+
+// A column of a wide result, and the distinct column that it is a copy of.
+struct ExpandedCell {
+  Word place, source;
+};

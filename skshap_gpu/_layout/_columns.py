@@ -92,6 +92,14 @@ class Columns:
         kept = np.arange(self.whole_width) if self.kept is None else self.kept
         return (np.arange(self.n_outputs)[:, None] * self.whole_width + kept).ravel()
 
+    def above_diagonal(self, columns: Indices) -> Indices:
+        """Returns these columns, but for any below a matrix's diagonal, its mirror image."""
+        if self.pairs != "matrix" or self.kept is not None:
+            return columns
+        stride = self.n_outputs if self.outputs_last else 1
+        row, column = np.divmod(columns // stride % self.block_width, self.n_groups)
+        return columns - (row - column).clip(0) * (self.n_groups - 1) * stride
+
     def wants(self, first: Indices, second: Indices) -> Flags:
         """Returns, for each pair of features, whether some column needs the pair's interaction."""
         return self._pair_places(self.group_of[first], self.group_of[second]) >= 0

@@ -20,6 +20,8 @@ from skshap_gpu._machine._native import Packed, Struct, host_address, record
 Presence = float | None
 
 BYTE_WORK = 3  # to build a byte of a table or a record, in splits of a walk
+_MOST_DISTINCT_SHARE = 0.6
+_MOST_DISTINCT = 2**20  # columns, so that a row of them fits the buffers through which a GPU copies
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +125,28 @@ class Program:
     part: Part
     columns: Columns
     assembled_like: Program | None = None  # one with the same slots, scales and columns
+    only: Indices | None = None  # if not None, the output has just these columns, in rising order
 
     @property
     def methods(self) -> tuple[Method, ...]:
         return self.part.methods
+
+    @property
+    def n_columns(self) -> int:
+        return self.columns.count if self.only is None else len(self.only)
+
+    @cached_property
+    def narrowed(self) -> Narrowed | None:
+        """The program for the distinct columns alone, or None if most columns are distinct."""
+        if self.assembled_like is not None or self.only is not None:
+            return None
+        places = np.unique(self._addends()[1])
+        distinct, sources = np.unique(self.columns.above_diagonal(places), return_inverse=True)
+        if not 0 < len(distinct) <= min(_MOST_DISTINCT_SHARE * self.n_columns, _MOST_DISTINCT):
+            return None
+        cells = np.empty(len(places), record("ExpandedCell"))
+        cells["place"], cells["source"] = places, sources
+        return Narrowed(replace(self, only=distinct), cells)
 
     @cached_property
     def n_slots(self) -> int:
@@ -135,7 +155,7 @@ class Program:
     @cached_property
     def work(self) -> float:
         """The work for one row, in splits."""
-        assembling = (self.columns.count + self._most_addends) / 4
+        assembling = (self.n_columns + self._most_addends) / 4
         return assembling + sum(method.work for method in self.methods)
 
     @property
@@ -179,18 +199,34 @@ class Program:
     def _assembly_on_cpu(self) -> Assembly:
         if self.assembled_like is not None:
             return self.assembled_like._assembly_on_cpu
-        sums = [method.folded()[0] for method in self.methods]
-        output, columns = np.concatenate([each.output for each in sums]), self.columns
-        features = np.concatenate([each.features for each in sums], axis=1)
-        slot, column, factor = columns.addends(output, *features)
+        slot, column, factor = self._addends()
+        scales = self.columns.by_column(self.part.scales)
+        if self.only is not None:
+            is_kept = np.isin(column, self.only)
+            slot, factor, scales = slot[is_kept], factor[is_kept], scales[self.only]
+            column = self.only.searchsorted(column[is_kept])
         # Mirrored cells get the same addends in the same order, and so the same bits.
         order = np.lexsort([slot, column])
         addends = np.zeros(len(order), record("Addend"))
         addends["slot"], addends["factor"] = slot[order], factor[order]
         return Assembly(
-            column_starts=starts_of(np.bincount(column, minlength=columns.count)),
+            column_starts=starts_of(np.bincount(column, minlength=self.n_columns)),
             addends=addends,
-            column_scales=columns.by_column(self.part.scales),
-            n_slots=len(output),
-            n_columns=columns.count,
+            column_scales=scales,
+            n_slots=sum(len(method.folded()[0]) for method in self.methods),
+            n_columns=self.n_columns,
         )
+
+    def _addends(self) -> tuple[Indices, Indices, Floats]:
+        """Returns where the sums of a CPU go, as (slot, column, factor)."""
+        sums = [method.folded()[0] for method in self.methods]
+        features = np.concatenate([each.features for each in sums], axis=1)
+        return self.columns.addends(np.concatenate([each.output for each in sums]), *features)
+
+
+@dataclass(frozen=True, eq=False)
+class Narrowed:
+    """A program that leaves out zeros and mirror images, and where its columns go in the whole."""
+
+    program: Program
+    cells: NDArray[np.void]  # ExpandedCell of csrc/host/records.h

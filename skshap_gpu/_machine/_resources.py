@@ -142,6 +142,10 @@ class Copier:
         """Does ``wide[:, places] = narrow``, for floats of one type."""
         self._native.spread_columns(self._pool, narrow, places.astype(np.int64), wide)
 
+    def expand(self, narrow: NDArray[Any], cells: NDArray[np.void], wide: NDArray[Any]) -> None:
+        """Does ``wide[:, cells["place"]] = narrow[:, cells["source"]]``, and clears the rest."""
+        self._native.expand_columns(self._pool, narrow, cells, wide)
+
     def find_ranks(self, index: bytes, inputs: NDArray[Any], ranks: NDArray[Any]) -> None:
         """Fills ``ranks`` with the ranks of CatBoost's statistics: see csrc/host/statistics.h."""
         self._native.find_ranks(self._pool, index, inputs, ranks)

@@ -83,10 +83,10 @@ class CudaEngine:
             yield cupy
 
     def seconds_to_load(self, program: Program, n_rows: int) -> float | None:
-        return seconds_to_load(program, self.devices[0], n_rows)
+        return seconds_to_load(_for_host(program), self.devices[0], n_rows)
 
     def start_compiling(self, program: Program, n_rows: int) -> None:
-        start_compiling_for(program, self.devices[0], n_rows)
+        start_compiling_for(_for_host(program), self.devices[0], n_rows)
 
     def fill(
         self,
@@ -113,6 +113,11 @@ class CudaEngine:
             ) from None
         finally:
             Kept.trim(start)
+
+
+def _for_host(program: Program) -> Program:
+    """Returns the program that a GPU runs for a result on the host, which fills in the rest."""
+    return program if program.narrowed is None else program.narrowed.program
 
 
 def _load(program: Program, device: int, n_rows: int) -> ResidentProgram:
@@ -144,10 +149,11 @@ def _explain_from_host(
         devices = (output.device.id,)
         with output.device:
             cupy.cuda.get_current_stream().synchronize()  # the caller may still be using the output
-    gpus = [_load(program, device, len(output)) for device in devices]
+    narrowed = program.narrowed if on_host else None
+    gpus = [_load(_for_host(program) if on_host else program, d, len(output)) for d in devices]
     n_rows, resident = len(output), gpus[0]
     with cupy.cuda.Device(resident.device):
-        is_staged = needs_stages(output)
+        is_staged = narrowed is not None or needs_stages(output)
     row_bytes = uploaded_row_bytes(encoded)
     traffic = math.ceil(row_bytes + output.shape[1] * output.itemsize * on_host)  # for each row
     # A tile takes the same working memory however few rows it holds. So a batch is smaller than a
@@ -167,7 +173,9 @@ def _explain_from_host(
 
     def land() -> None:
         channel, target = flights[0]
-        if is_staged:
+        if narrowed is not None:
+            channel.receive_narrowed(target, narrowed, copier)
+        elif is_staged:
             channel.receive(target, copier)
         flights.popleft()[0].release()
         runtime.report(len(target))

@@ -51,5 +51,6 @@ def _run(name: str, job: Struct, n_threads: int) -> None:
     cupy.cuda.runtime.setDevice(device := cupy.cuda.Device().id)
     kernel = find_kernel(name, Module("results.cu"), device)
     launch = Launch(kernel, Grid(-(-n_threads // _BLOCK_THREADS), (_BLOCK_THREADS,)))
-    launch.queue(job.pack())
-    cupy.cuda.get_current_stream().synchronize()
+    stream = cupy.cuda.get_current_stream()
+    launch.queue(stream.ptr, job.pack())
+    stream.synchronize()

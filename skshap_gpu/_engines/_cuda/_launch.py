@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from skshap_gpu._common import round_up
 from skshap_gpu._engines._cuda._kernels import FLAGS, WARP_THREADS, Card, Grid, Module, Shape
 from skshap_gpu._layout._program import Program
-from skshap_gpu._machine._native import constant, record
+from skshap_gpu._machine._native import constant, host_address, record
 
 _threads = ThreadPoolExecutor(4, "skshap_gpu-compiler")
 _modules: dict[tuple[Module, int], Future[Any]] = {}
@@ -83,17 +84,17 @@ class Launch(NamedTuple):
     kernel: Any
     grid: Grid
 
-    def queue(self, *structs: NDArray[np.void]) -> None:
-        """Queues the kernel on the current stream, with the structs as its arguments.
+    def queue(self, stream: int, *structs: NDArray[np.void]) -> None:
+        """Queues the kernel on a stream, with the structs as its arguments.
 
         This calls the driver directly, because CuPy's own call spends longer on the arguments than
         the GPU spends on a row.
         """
-        pointers = np.array([struct.ctypes.data for struct in structs], np.uint64)
-        block, stream = (*self.grid.block, 1, 1)[:3], cupy.cuda.get_current_stream().ptr
-        function, grid = self.kernel.kernel.ptr, (self.grid.n_blocks, 1, 1)
+        pointers = array("Q", map(host_address, structs))
+        n_blocks, block = self.grid.n_blocks, (*self.grid.block, 1, 1)[:3]
+        sizes = n_blocks, 1, 1, *block, self.grid.shared_bytes
         cupy.cuda.driver.launchKernel(
-            function, *grid, *block, self.grid.shared_bytes, stream, pointers.ctypes.data, 0
+            self.kernel.kernel.ptr, *sizes, stream, pointers.buffer_info()[0], 0
         )
 
 
@@ -118,7 +119,7 @@ class Launches:
                 kernels[method.name].kernel.ptr,
             )
             grids[method.name] = fitted.grid(method, encoding, n_rows, card, occupancy)
-        n_blocks = n_tiles * -(-program.columns.count // constant("kAssembleColumns"))
+        n_blocks = n_tiles * -(-program.n_columns // constant("kAssembleColumns"))
         grids["assembly"] = Grid(n_blocks, (WARP_THREADS, constant("kAssembleWarps")))
         # The launches are in the order in which they run. Each key names the struct of the program
         # that the kernel takes as its first argument.

@@ -101,6 +101,7 @@ class ResidentProgram:
     def __init__(self, program: Program, device: int, n_rows: int) -> None:
         self._program, self.device, self._known = program, device, _recall(program, device)
         self.row_multiple, self.row_bytes = self._known.shape.row_multiple, self._known.row_bytes
+        self.n_columns = program.n_columns
         # A batch with too few rows to fill the card would not finish any sooner.
         self.most_rows = max(_MOST_WORK_IN_FLIGHT / program.work, self._known.rows_to_fill)
         with self._known.lock:
@@ -173,12 +174,13 @@ class ResidentProgram:
         """Queues a batch on the current stream.
 
         ``output_at``, ``memory_at`` and ``weights_at`` are the addresses of the values, of the
-        working memory and of any weights. The values have the shape and the type of ``target``.
+        working memory and of any weights. The values have the type of ``target``.
         """
         words = launches.batch.view(np.uint64) + launches.is_offset.view(np.uint64) * memory_at
         batch = words.view(launches.batch.dtype)
         batch["rows"], batch["weights"] = rows, weights_at
         batch["output"], batch["output_is_double"] = output_at, target.itemsize == 8
         runtime.setDevice(self.device)  # the driver needs a context on a new thread too
+        stream = cupy.cuda.get_current_stream().ptr
         for struct, launch in launches.launches.items():
-            launch.queue(self._arguments[struct], batch)
+            launch.queue(stream, self._arguments[struct], batch)

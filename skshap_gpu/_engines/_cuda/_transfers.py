@@ -19,6 +19,7 @@ from skshap_gpu._engines._cuda._memory import Allocation, Kept
 from skshap_gpu._engines._cuda._resident import ResidentProgram, RowsRecord
 from skshap_gpu._inputs._arrays import SparseRows
 from skshap_gpu._inputs._table import EncodedRows
+from skshap_gpu._layout._program import Narrowed
 from skshap_gpu._machine._native import record
 from skshap_gpu._machine._resources import Copier, as_bytes
 
@@ -144,7 +145,8 @@ class Channel:
             self._stages = [_Stage(STAGE_BYTES), _Stage(STAGE_BYTES)]
         self._kept = Kept(device)
         self._memory: Allocation | None = None  # held while a batch is on its way
-        self._result_at = 0
+        # The values that are on their way: their address, their bytes, and the bytes for a stage.
+        self._result_at = self._n_bytes = self._step = 0
 
     @classmethod
     def borrow(cls, device: int) -> Channel:
@@ -186,16 +188,19 @@ class Channel:
         """
         upload, is_wanted_back = upload_for(encoded, rows), isinstance(target, np.ndarray)
         launches = resident.launches(len(rows), n_batches)
-        sizes = [launches.n_bytes, upload.n_bytes, target.nbytes * is_wanted_back]
+        row_bytes = resident.n_columns * target.itemsize
+        n_bytes = len(rows) * row_bytes
+        sizes = [launches.n_bytes, upload.n_bytes, n_bytes * is_wanted_back]
         _, rows_at, result_at, total = lay_end_to_end(sizes)
         with self._device, self._stream:
             if upload.n_bytes > self._stages[1].size:  # the rows are too large for the usual stage
                 self._stages[1] = _Stage(upload.n_bytes)
             outgoing, incoming = self._stages
             memory_at = self.reserve(total)
-            if is_staged and upload.n_bytes + target.nbytes <= _DIRECT_BYTES:
+            if is_staged and upload.n_bytes + n_bytes <= _DIRECT_BYTES:
                 written = upload.write(incoming.bytes, incoming.address, copier)
                 resident.launch(launches, written, outgoing.address, target, memory_at)
+                self._n_bytes = self._step = n_bytes
                 return
             written = upload.write(incoming.bytes, memory_at + rows_at, copier)
             self._queue_copy(
@@ -204,32 +209,48 @@ class Channel:
             self._result_at = memory_at + result_at if is_wanted_back else target.data.ptr
             resident.launch(launches, written, self._result_at, target, memory_at)
             if is_staged:
-                self._queue_download(0, target.nbytes)
+                self._start_download(n_bytes, row_bytes)
             elif is_wanted_back:
                 kind = runtime.memcpyDeviceToHost
-                self._queue_copy(target.ctypes.data, self._result_at, target.nbytes, kind)
+                self._queue_copy(target.ctypes.data, self._result_at, n_bytes, kind)
 
     def receive(self, target: NDArray[Any], copier: Copier) -> None:
-        """Fills ``target``. One stage is emptied while the GPU fills the other."""
         values = as_bytes(target)
-        for turn, start in enumerate(range(0, values.size, STAGE_BYTES)):
-            self._stream.synchronize()
-            if start + STAGE_BYTES < values.size:
-                with self._device:
-                    self._queue_download(turn + 1, values.size)
-            piece = values[:, start : start + STAGE_BYTES]
-            copier.concatenate([self._stages[turn % 2].bytes[None, : piece.size]], piece)
+        for start, piece in self._arrivals():
+            copier.concatenate([piece[None]], values[:, start : start + piece.size])
+
+    def receive_narrowed(self, target: NDArray[Any], narrowed: Narrowed, copier: Copier) -> None:
+        """Fills ``target`` from the values of its distinct columns."""
+        for start, piece in self._arrivals():
+            block = piece.view(target.dtype).reshape(-1, narrowed.program.n_columns)
+            first = start // block[0].nbytes
+            copier.expand(block, narrowed.cells, target[first : first + len(block)])
 
     def download(self, address: int, target: NDArray[Any], copier: Copier) -> None:
         """Fills ``target`` from ``address`` on this GPU, which must be the current device. The
         kernels that write there must have finished."""
         self._result_at = address
-        self._queue_download(0, target.nbytes)
+        self._start_download(target.nbytes, 1)
         self.receive(target, copier)
 
-    def _queue_download(self, turn: int, total: int) -> None:
-        start, stage = turn * STAGE_BYTES, self._stages[turn % 2]
-        size = min(STAGE_BYTES, total - start)
+    def _start_download(self, n_bytes: int, row_bytes: int) -> None:
+        """A stage gets whole rows, if one fits."""
+        self._n_bytes, self._step = n_bytes, STAGE_BYTES // row_bytes * row_bytes or STAGE_BYTES
+        self._queue_download(0)
+
+    def _arrivals(self) -> Iterator[tuple[int, NDArray[np.uint8]]]:
+        """Yields where each piece of the values starts, and the stage that holds the piece. The GPU
+        meanwhile fills the other stage."""
+        for turn, start in enumerate(range(0, self._n_bytes, self._step)):
+            self._stream.synchronize()
+            if start + self._step < self._n_bytes:
+                with self._device:
+                    self._queue_download(turn + 1)
+            yield start, self._stages[turn % 2].bytes[: min(self._step, self._n_bytes - start)]
+
+    def _queue_download(self, turn: int) -> None:
+        start, stage = turn * self._step, self._stages[turn % 2]
+        size = min(self._step, self._n_bytes - start)
         self._queue_copy(stage.address, self._result_at + start, size, runtime.memcpyDeviceToHost)
 
     def _queue_copy(self, target: int, source: int, size: int, kind: int) -> None:
