@@ -1,18 +1,12 @@
-"""Exact values through a link, and groups that play as one."""
+"""Exact values through a link."""
 
 from __future__ import annotations
 
 from functools import partial
 
 import numpy as np
-import xgboost
 from bench import Bench, Rows
-from measure import check, median_ms, once, warm_ms
-from sklearn.compose import make_column_transformer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
-
-from skshap_gpu import ShapTransformer
+from measure import check, median_ms, once
 
 # The model, and its rows on a GPU.
 _BY_PLAYERS = {
@@ -57,23 +51,3 @@ def _shaps_exact_ms(
     seconds, theirs = once(partial(explainer, X, silent=True))
     check(ours, theirs.values, 1e-5)
     return 1e3 * seconds / len(X)
-
-
-def joint_groups(bench: Bench) -> Rows:
-    """adult through a one-hot encoder, with a column for each input. The steps are not timed."""
-    X, y = bench.models.table("adult")
-    text = list(X.select_dtypes("category"))
-    encoder = (OneHotEncoder(sparse_output=False), text)
-    encode = make_column_transformer(encoder, remainder="passthrough")
-    model = make_pipeline(encode, xgboost.XGBClassifier(max_depth=6)).fit(X, y)
-    sources = ShapTransformer(model).fit(X)._explainer.selection.features.sources
-    groups = {name: np.flatnonzero(sources == column) for column, name in enumerate(X)}
-    features = encode.transform(X).astype(np.float32)
-    rows = features[np.arange(bench.fewer_on_cpu(2**19, 2**5)) % len(X)]
-    for background in (None, features[:100]):
-        row = {"background": 0 if background is None else 100, "rows": len(rows)}
-        for method in ("sum", "joint"):
-            options = {"feature_groups": groups, "group_method": method, "background": background}
-            shap = ShapTransformer(model[-1], device=bench.device, n_jobs=bench.threads, **options)
-            row[f"{method} ms"] = warm_ms(partial(shap.fit().transform, rows))
-        yield row

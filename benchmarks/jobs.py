@@ -9,8 +9,7 @@ from itertools import cycle
 import numpy as np
 import pandas as pd
 from bench import Bench, Rows
-from measure import check, median_ms, peak_memory, warm_ms
-from suite import CASES
+from measure import check, once, peak_memory, warm_ms
 
 from skshap_gpu import ShapTransformer
 
@@ -44,30 +43,31 @@ def jobs(bench: Bench) -> Rows:
         yield {"job": name, "rows": len(text), **times}
 
 
-def job_memory(bench: Bench) -> Rows:
-    """The peak beyond the input and the output."""
-    shap, X = bench.ours("adult-6"), bench.models.rows("adult-6", 10_000_000)
-    for job in (shap.summarize, shap.top_features):
-        job(X[:1])
+def scale(bench: Bench) -> Rows:
+    """Memory is the peak beyond the input and the output."""
+    shap, block = bench.ours("adult-6"), bench.models.rows("adult-6", 100_000)
+    cases = [(shap.transform, 10**6), (shap.transform, 10**7), (shap.transform, 10**8)]
+    cases += [(shap.summarize, 10**7), (shap.top_features, 10**7)]
+    for job, n_rows in cases:
+        X = np.tile(block, (bench.fewer_on_cpu(n_rows, 100) // len(block) or 1, 1))
+        warm_ms(partial(job, block), 1)
         seconds, host, gpu = peak_memory(partial(job, X), bench.on_gpu)
         row = {"job": job.__name__, "rows": len(X), "seconds": seconds}
         yield row | {"host MiB": host, "GPU MiB": gpu}
 
 
-def sparse_output(bench: Bench) -> Rows:
-    """LightGBM's own sparse values take half a minute, so only XGBoost is timed beside ours."""
-    for name in ("words-lightgbm", "basehock-6"):
-        shap, peer = bench.ours(name, sparse_output=True), bench.peer(name)
-        X = bench.models.rows(name, bench.fewer_on_cpu(CASES[name].rows, 8))
-        check((matrix := shap.transform(X))[:64].toarray(), peer.values(X[:64]))
-        row = {"case": name, "rows": X.shape[0], "stored columns": matrix.nnz // X.shape[0]}
-        row["result MiB"] = (matrix.data.nbytes + matrix.indices.nbytes) / 2**20
-        row["other MiB"] = peak_memory(partial(shap.transform, X), bench.on_gpu)[1]
-        row["ours ms"] = ours = warm_ms(partial(shap.transform, X))
-        if peer.library == "xgboost":
-            theirs = median_ms(partial(peer.run, X), 5)
-            row |= {"library ms": theirs, "ratio": theirs / ours}
-        yield row
+def huge_result(bench: Bench) -> Rows:
+    """More than 2**32 values, which takes 18 GB."""
+    shap, X = bench.ours("wide1000-6"), bench.models.rows("wide1000-6", 4400)
+    expected, tables = shap.shap_interaction_values(X[-2:]), {"host": X}
+    if bench.on_gpu:
+        import cupy
+
+        tables["GPU"] = cupy.asarray(X)
+    for place, table in tables.items():
+        seconds, result = once(partial(shap.shap_interaction_values, table))
+        check(result[-2:] if place == "host" else result[-2:].get(), expected, 0)
+        yield {"result on": place, "values": result.size, "seconds": seconds}
 
 
 def one_row(bench: Bench) -> Rows:

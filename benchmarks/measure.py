@@ -9,14 +9,14 @@ import statistics
 import sys
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import psutil
 from scipy import sparse
+
+from skshap_gpu._machine._spare import drop_spare
 
 
 def once(call: Callable[[], Any]) -> tuple[float, Any]:
@@ -42,43 +42,13 @@ def warm_ms(call: Callable[[], Any], most_runs: int = 15) -> float:
     return median_ms(call, most_runs)
 
 
-def fill_ms(n_bytes: int, n_threads: int) -> float:
-    """What the host alone takes to fill a new array from memory, as a GPU's result has to be."""
-    from skshap_gpu._machine._resources import Copier
-
-    source = np.ones((1, 2**23), np.uint8)
-    pieces = [source[:, : n_bytes - start] for start in range(0, n_bytes, source.size)]
-
-    def fill() -> Any:
-        with Copier(n_threads, n_bytes, result := np.empty((1, n_bytes), np.uint8)) as copier:
-            start = 0
-            for piece in pieces:
-                copier.copy(piece, result[:, start : (start := start + piece.size)])
-        return result
-
-    return warm_ms(fill, 7)
-
-
-def kernel_ms(call: Callable[[], Any]) -> dict[str, float]:
-    """By kernel, the time between CUDA events around its launches in one call."""
-    import cupy
-
-    from skshap_gpu._engines._cuda._launch import Launch
-
-    events, queue = [], Launch.queue
-
-    def timed(launch: Launch, *arguments: Any) -> None:
-        start = cupy.cuda.get_current_stream().record()
-        queue(launch, *arguments)
-        events.append((launch.kernel.name, start, cupy.cuda.get_current_stream().record()))
-
-    warm_ms(call, 1)
-    with mock.patch.object(Launch, "queue", timed):
-        call()
-    times: Counter[str] = Counter()
-    for name, start, end in events:
-        times[name] += cupy.cuda.get_elapsed_time(start, end)
-    return {f"{name} ms": float(time) for name, time in times.items()}
+def in_new_memory_ms(call: Callable[[], Any]) -> float:
+    """For a call whose result cannot reuse the memory of the one before."""
+    times = []
+    for _ in range(7):
+        drop_spare()
+        times.append(once(call)[0])
+    return 1e3 * statistics.median(times)
 
 
 def check(ours: Any, theirs: Any, tolerance: float = 3e-5) -> float:
@@ -101,6 +71,7 @@ def _bytes_of(result: Any) -> int:
 def peak_memory(call: Callable[[], Any], on_gpu: bool) -> tuple[float, float, float]:
     """Seconds, then the most MiB held on the host beyond the result, and on the GPU."""
     gc.collect()
+    drop_spare()
     with contextlib.suppress(OSError):  # or memory freed earlier would hide new use
         ctypes.CDLL("libc.so.6").malloc_trim(0)
     if on_gpu:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from bench import Bench, Rows
 from joblib import Parallel, delayed
-from measure import once
 from sklearn import datasets
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -88,21 +86,6 @@ def pipeline(bench: Bench) -> Rows:
         trials = pd.DataFrame(found[place * N_SEEDS : (place + 1) * N_SEEDS])
         folds = f"{trials.pop('folds').sum()} of {N_SEEDS}"
         yield {"data": name, "rows": n_rows, "used folds": folds, **trials.mean()}
-
-
-def pipeline_times(bench: Bench) -> Rows:
-    """The time of one fit of the whole pipeline, in a process that has fitted one before."""
-    settings = {"device": bench.device, "n_jobs": bench.threads}
-    X, _, y, _ = divide(*table(bench, "adult"), 200, 0)
-    trained_pipeline(transformer(y, **settings), X, y)
-    for name, sizes in SIZES.items():
-        for n_rows in sizes:
-            X, _, y, _ = divide(*table(bench, name), n_rows, 0)
-            row: dict[str, Any] = {"data": name, "rows": n_rows}
-            for way, cv in WAYS.items():
-                first = transformer(y, cv=cv, **settings)
-                row[way] = 1e3 * once(partial(trained_pipeline, first, X, y))[0]
-            yield row | {"bare model": 1e3 * once(partial(first.estimator_.fit, X, y))[0]}
 
 
 def optimism(bench: Bench) -> Rows:

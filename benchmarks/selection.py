@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
-from unittest import mock
 
 import lightgbm
 import numpy as np
 import pandas as pd
 from bench import Bench, Rows
+from joblib import Parallel, delayed
 from scipy import signal, sparse
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
@@ -26,8 +27,12 @@ from skshap_gpu._training._estimators import default_model
 SEEDS, LEVEL_SEEDS, CASE_SEEDS = 20, 60, 10
 
 
-def selector(bench: Bench, seed: int, **settings: Any) -> ShapSelector:
-    return ShapSelector(device=bench.device, n_jobs=bench.threads, random_state=seed, **settings)
+def selector(seed: int, n_threads: int = 1, **settings: Any) -> ShapSelector:
+    return ShapSelector(device="cpu", n_jobs=n_threads, random_state=seed, **settings)
+
+
+def for_each_seed(bench: Bench, n_seeds: int, work: Callable[[int], Any]) -> list[Any]:
+    return Parallel(bench.threads)(map(delayed(work), range(n_seeds)))
 
 
 def with_noise(bench: Bench, name: str, n_rows: int, n_noise: int, seed: int) -> tuple[Any, Any]:
@@ -47,11 +52,12 @@ def selection(bench: Bench) -> Rows:
         ("friedman", 2000, 200, True),
         ("adult", 5000, 100, True),
     ):
-        kept = []
+        fits = []
         for seed in range(SEEDS):
             X, y = with_noise(bench, name, n_rows, n_noise, seed)
             y = y if has_signal else np.random.default_rng(seed).normal(size=n_rows)
-            kept.append(selector(bench, seed).fit(X, y).get_support())
+            fits.append(delayed(selector(seed).fit)(X, y))
+        kept = [fitted.get_support() for fitted in Parallel(bench.threads)(fits)]
         n_real = (X.shape[1] - n_noise) * has_signal
         real, noise = (part.sum(axis=1) for part in np.hsplit(np.array(kept), [n_real]))
         yield {
@@ -122,11 +128,14 @@ def hard_cases(seed: int) -> dict[str, tuple[Any, Any, dict[str, Any], dict[str,
 
 def selection_level(bench: Bench) -> Rows:
     """With alpha=0.05, noise may be kept for 5% of seeds, and 1% of its p-values be below 0.01."""
+
+    def fit(name: str, seed: int) -> ShapSelector:
+        X, y, settings, fit_params = hard_cases(seed)[name]
+        return selector(seed, **settings).fit(X, y, **fit_params)
+
     for name in hard_cases(0):
         kept, pvalues, ratios = [], [], []
-        for seed in range(LEVEL_SEEDS):
-            X, y, settings, fit_params = hard_cases(seed)[name]
-            fitted = selector(bench, seed, **settings).fit(X, y, **fit_params)
+        for fitted in for_each_seed(bench, LEVEL_SEEDS, partial(fit, name)):
             kept.append(fitted.get_support()[4:].any())
             pvalues.extend(fitted.pvalues_[4:])
             is_used = fitted.standard_errors_[4:] > 0
@@ -220,11 +229,12 @@ def row_cases(seed: int) -> dict[str, tuple[Any, Any]]:
 
 def selection_rows(bench: Bench) -> Rows:
     """Level and power under default settings, where rows are sorted or depend on each other."""
-    kept: dict[str, list[Any]] = {}
-    for seed in range(CASE_SEEDS):
-        for name, (X, y) in row_cases(seed).items():
-            kept.setdefault(name, []).append(selector(bench, seed).fit(X, y).get_support())
-    for name, supports in kept.items():
+
+    def support(name: str, seed: int) -> Any:
+        return selector(seed).fit(*row_cases(seed)[name]).get_support()
+
+    for name in row_cases(0):
+        supports = for_each_seed(bench, CASE_SEEDS, partial(support, name))
         real, noise = np.hsplit(np.array(supports), [3])
         yield {
             "rows": name,
@@ -233,64 +243,10 @@ def selection_rows(bench: Bench) -> Rows:
         }
 
 
-def selection_losses(bench: Bench) -> Rows:
-    """The first column moves the target, the second widens its spread, and the others are noise."""
-    for objective, settings in (
-        ("regression", {}),
-        ("quantile", {"alpha": 0.9}),
-        ("regression_l1", {}),
-        ("huber", {}),
-    ):
-        model = lightgbm.LGBMRegressor(n_estimators=40, objective=objective, verbose=-1, **settings)
-        model.set_params(n_jobs=bench.threads)
-        for outlier in (0, 1e6):
-            kept = []
-            for seed in range(CASE_SEEDS):
-                X = np.random.default_rng(seed).normal(size=(1000, 11))
-                y = X[:, 0] + np.exp(0.7 * X[:, 1]) * X[:, -1] + outlier * (np.arange(1000) == 0)
-                kept.append(selector(bench, seed, estimator=model).fit(X[:, :-1], y).get_support())
-            level, spread, noise = np.hsplit(np.array(kept), [1, 2])
-            yield {
-                "objective": objective,
-                "an outlier": bool(outlier),
-                f"seeds of {CASE_SEEDS} that kept the level": int(level.sum()),
-                "the spread": int(spread.sum()),
-                "any noise": int(noise.any(axis=1).sum()),
-            }
-
-
 def processor_seconds(call: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     start = time.process_time()
     result = call(*arguments)
     return time.process_time() - start, result
-
-
-def selection_time(bench: Bench) -> Rows:
-    """The whole of fit, and the part of it that is spent in the models' own."""
-    words, topics = bench.models.table("basehock")
-    forest = RandomForestClassifier(n_jobs=bench.threads)
-    for name, (X, y), model in (
-        ("friedman", with_noise(bench, "friedman", 2000, 200, 0), None),
-        ("friedman", with_noise(bench, "friedman", 2000, 1995, 0), None),
-        ("friedman", with_noise(bench, "friedman", 200_000, 15, 0), None),
-        ("adult", with_noise(bench, "adult", 5000, 0, 0), None),
-        ("adult", with_noise(bench, "adult", 5000, 100, 0), None),
-        ("covtype", with_noise(bench, "covtype", 15_000, 0, 0), None),
-        ("basehock, sparse", (sparse.csr_matrix(words.to_numpy(np.float32)), topics), None),
-        ("adult, random forest", coded(*with_noise(bench, "adult", 5000, 100, 0)), forest),
-    ):
-        kind, own = type(model) if model is not None else lightgbm.LGBMModel, []
-
-        def timed(*arguments: Any, fit: Any = kind.fit, own: Any = own, **options: Any) -> Any:
-            seconds, fitted = processor_seconds(lambda: fit(*arguments, **options))
-            own.append(seconds)
-            return fitted
-
-        with mock.patch.object(kind, "fit", timed):
-            seconds, fitted = processor_seconds(selector(bench, 0, estimator=model).fit, X, y)
-        row = {"data": name, "rows": len(y), "columns": X.shape[1]}
-        row |= {"kept": int(fitted.get_support().sum()), "seconds": seconds}
-        yield row | {"in the models' fits": sum(own), "times those": seconds / sum(own)}
 
 
 def coded(X: pd.DataFrame, y: Any) -> tuple[pd.DataFrame, Any]:
@@ -302,7 +258,6 @@ def coded(X: pd.DataFrame, y: Any) -> tuple[pd.DataFrame, Any]:
 def selection_peers(bench: Bench) -> Rows:
     """Each selects on the same rows, and the default model is then scored on as many others."""
     from boruta import BorutaPy
-    from shap_select import shap_select
 
     def model(y: Any) -> Any:
         task = "regression" if y.dtype.kind == "f" else "classification"
@@ -318,17 +273,9 @@ def selection_peers(bench: Bench) -> Rows:
         booster = model(y).set_params(importance_type="gain")
         return BorutaPy(booster, n_estimators=100, random_state=seed).fit(X.values, y).support_
 
-    def by_shap_select(X: pd.DataFrame, y: Any, seed: int) -> Any:
-        X_fit, X_val, y_fit, y_val = train_test_split(X, pd.Series(y, X.index), random_state=seed)
-        task = "regression" if y.dtype.kind == "f" else "binary"
-        fitted = model(y).fit(X_fit, y_fit)
-        found = shap_select(fitted, X_val, y_val, task=task)
-        return X.columns.isin(found["feature name"][found["selected"] == 1])
-
     methods = {
         "every column": lambda X, y, seed: np.ones(X.shape[1], bool),
-        "ShapSelector": lambda X, y, seed: selector(bench, seed).fit(X, y).get_support(),
-        "shap-select": by_shap_select,
+        "ShapSelector": lambda X, y, seed: selector(seed, bench.threads).fit(X, y).get_support(),
         "Boruta, forest": by_boruta,
         "Boruta, LightGBM": by_boruta_boosted,
     }

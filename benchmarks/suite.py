@@ -45,20 +45,15 @@ SUITE = {
 }
 OTHERS = {
     "letter-6": Case("letter", 50, 6, 32_768),
-    "housing-leafwise": Case("housing", 100, 0, 131_072),
     "adult-2": Case("adult", 3000, 2, 262_144),
-    "covtype-12": Case("covtype", 30, 12, 10_240),
-    "dense200-10": Case("generated200", 60, 10, 32_768),
-    "wide500-6": Case("generated500", 200, 6, 32_768),
     "basehock-6": Case("basehock", 300, 6, 8_192),
     "adult-lightgbm": Case("adult", 100, 0, 65_536, kind="lightgbm"),
-    "basehock-lightgbm": Case("basehock", 100, 0, 8_192, kind="lightgbm"),
     "adult-catboost": Case("adult", 300, 6, 100_000, kind="catboost"),
     "adult-catboost-text": Case("adult", 1000, 6, 100_000, kind="catboost on text"),
 }
 # scikit-learn's default forests, whose trees are fully grown.
 FORESTS = {
-    f"{data}-forest": Case(data, 100, 0, 2000, 1000, "forest")
+    f"{data}-forest": Case(data, 100, 0, 2000, kind="forest")
     for data in ("housing", "adult", "letter")
 }
 # Boosters as people train them, for small first calls.
@@ -70,13 +65,9 @@ EVERYDAY = {
 }
 CASES = SUITE | OTHERS | FORESTS | EVERYDAY
 CASES["wide1000-6"] = Case("generated1000", 100, 6, 100)
-CASES["words-lightgbm"] = Case("words", 100, 0, 50_000, kind="lightgbm")
 CASES["housing-forest-20"] = Case("housing", 20, 0, 2000, kind="forest")
-CASES["housing-forest-1000"] = Case("housing", 1000, 0, 1, kind="forest")
 CASES["adult-forest-20"] = Case("adult", 20, 0, 2000, kind="forest")
 CASES["letter-forest-20"] = Case("letter", 20, 0, 2000, kind="forest")
-CASES["dense50-forest-20"] = Case("generated50", 20, 0, 2000, kind="forest")
-CASES["basehock-7"] = Case("basehock", 100, 7, 4001)
 CASES["covtype-6"] = Case("covtype", 100, 6, 4096)
 CASES["adult-6-binary"] = Case("adult", 100, 6, 100_000, kind="logistic")
 CASES["housing-6-binary"] = Case("housing", 100, 6, 100_000, kind="logistic")
@@ -95,17 +86,6 @@ def generate(n_rows: int, n_columns: int, n_classes: int = 0) -> tuple[pd.DataFr
     return pd.DataFrame(X).add_prefix("x"), y
 
 
-def generate_words(size: int = 50_000, per_row: int = 100) -> tuple[Any, np.ndarray]:
-    """A square sparse matrix whose columns are as unevenly common as words."""
-    rng = np.random.default_rng(0)
-    words = (rng.zipf(1.1, size * per_row) - 1) % size
-    starts = np.arange(size + 1) * per_row
-    X = sparse.csr_matrix((rng.random(len(words), np.float32), words, starts), (size, size))
-    X.sum_duplicates()
-    score = X[:, :2000] @ (rng.standard_normal(2000) * np.sqrt(np.arange(1, 2001)))
-    return X, score > np.median(score)
-
-
 @dataclass(frozen=True)
 class Models:
     """Trains each case's model once, on the files in ``folder`` or on generated data."""
@@ -116,8 +96,6 @@ class Models:
 
     @cache  # noqa: B019 - one instance lives for the whole run
     def table(self, name: str) -> tuple[Any, np.ndarray]:
-        if name == "words":
-            return generate_words()
         if name not in REAL_DATA:
             return generate(50_000, int(name.removeprefix("generated")))
         file, n_columns, n_classes = REAL_DATA[name]
@@ -181,8 +159,6 @@ class Models:
         import xgboost
 
         params = {"max_depth": case.depth, "eta": 0.01 if case.depth == 16 else 0.05}
-        if not case.depth:
-            params |= {"grow_policy": "lossguide", "max_leaves": 127}
         if case.kind == "logistic":
             params["objective"], y = "binary:logistic", y > np.median(y)
         elif n_classes > 2:
