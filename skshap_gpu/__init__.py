@@ -8,6 +8,7 @@ from skshap_gpu._shap._tree_explainer import TreeExplainer
 from skshap_gpu._sklearn._effects import TreeEffects
 from skshap_gpu._sklearn._transformer import ShapTransformer
 from skshap_gpu._sklearn._weighted_sum import WeightedSum
+from skshap_gpu._versions import __version__ as __version__
 from skshap_gpu._versions import show_versions
 
 if _typing.TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""The details that a bug report needs."""
+"""The package's version, and the other details that a bug report needs."""
 
 from __future__ import annotations
 
@@ -9,8 +9,11 @@ from skshap_gpu._engines._devices import find_gpus
 from skshap_gpu._machine._native import instruction_set, instruction_sets
 from skshap_gpu._machine._resources import count_threads
 
+# The build reads this line without importing the module, so it has to stay a plain string.
+__version__ = "0.4.0"
+
 _PACKAGES = (
-    *("skshap-gpu", "numpy", "scipy", "scikit-learn", "narwhals", "pandas", "polars"),
+    *("numpy", "scipy", "scikit-learn", "narwhals", "pandas", "polars"),
     *("lightgbm", "xgboost", "xgboost-cpu", "catboost", "shap"),
     *("cupy", "cupy-cuda12x", "cupy-cuda13x", "dask", "pyspark"),
 )
@@ -25,7 +28,10 @@ def show_versions() -> None:
     >>> skshap_gpu.show_versions()
     python...
     """
-    lines = {"python": f"{platform.python_version()} on {platform.platform()}"}
+    lines = {
+        "python": f"{platform.python_version()} on {platform.platform()}",
+        "skshap-gpu": __version__,
+    }
     for package in _PACKAGES:
         try:
             lines[package] = metadata.version(package)
