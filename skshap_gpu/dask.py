@@ -27,13 +27,13 @@ except ImportError as error:
 __all__ = ["transform"]
 
 
-_Collection = TypeVar("_Collection", bound=da.Array | dd.DataFrame)  # the result is of X's kind
+_Collection = TypeVar("_Collection", bound="da.Array | dd.DataFrame")  # the result is of X's kind
 
 
 def transform(t: ShapTransformer, X: _Collection, /) -> _Collection:
-    """Return the values of a Dask array or DataFrame, as a lazy collection of the same kind.
+    """Return the SHAP values of a Dask array or DataFrame, as a lazy collection of that kind.
 
-    Each worker receives the model once and lays it out once. Each task uses one thread, and the
+    Each worker receives the model once and prepares it once. Each task uses one thread, and the
     worker's own GPU (the first in its ``CUDA_VISIBLE_DEVICES``) unless ``t.device`` is "cpu".
 
     Parameters

@@ -33,11 +33,11 @@ __all__ = ["transform"]
 
 
 def transform(t: ShapTransformer, df: DataFrame, /, *, keep: str | Sequence[str] = ()) -> DataFrame:
-    """Return the values of a Spark DataFrame, as a lazy DataFrame.
+    """Return the SHAP values of a Spark DataFrame, as a lazy DataFrame.
 
-    The model is broadcast, or under Spark Connect sent with the query, and each Python worker lays
-    it out once. A task uses at most ``spark.task.cpus`` threads, and the GPUs that Spark gave it
-    unless ``t.device`` is "cpu".
+    The model is broadcast, or under Spark Connect sent with the query, and each Python worker
+    prepares it once. A task uses at most ``spark.task.cpus`` threads, and the GPUs that Spark gave
+    it unless ``t.device`` is "cpu".
 
     Parameters
     ----------

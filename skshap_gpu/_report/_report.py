@@ -17,7 +17,7 @@ from skshap_gpu._types import ColumnKey, TableLike, Target, VectorLike
 
 
 class ShapReport:
-    """One page about a model, which a reviewer can open with nothing installed and no network.
+    """An HTML page about a model, which opens with nothing installed and no network.
 
     The page holds some of your data: three rows with their index and leading values, and a dot
     for each of up to 1,000 rows. The report shows itself in a notebook. It keeps only the finished
@@ -26,13 +26,13 @@ class ShapReport:
     Parameters
     ----------
     transformer : ShapTransformer
-        A fitted one. The page has its units, background, groups and outputs.
+        A fitted transformer. The page follows its ``model_output``, background, groups and outputs.
     X : table of shape (n_samples, n_features)
         The rows to report on. Importances and segments use all of them, and the other parts a
         sample, whose size the page gives.
     y : array-like of shape (n_samples,), default=None
-        The true labels, which add the features behind the errors. Those are best judged on rows
-        that the model was not trained on.
+        The true labels. With them, the page also shows which features are behind the model's
+        errors. Those are best judged on rows that the model was not trained on.
     by : array-like of shape (n_samples,), name or list of names, default=None
         Segments to compare, as for ``ShapTransformer.summarize``.
     max_features : int, default=12

@@ -28,9 +28,10 @@ class Acceleration:
 def accelerate_shap() -> Acceleration:
     """Run ``shap.TreeExplainer`` and ``shap.Explainer`` on this package's engine.
 
-    It holds for every library that is built on shap, whenever that was imported, in this process
-    and in joblib's local workers, which scikit-learn's ``n_jobs`` uses too. shap's defaults stay,
-    and shap does whatever this package would refuse or answer in another way.
+    This speeds up every library that is built on shap, whenever that was imported. It applies in
+    this process and in joblib's local workers, which scikit-learn's ``n_jobs`` uses too. shap's
+    defaults stay as they are. Whatever this package would refuse, or answer differently, is left to
+    shap's own code.
 
     Returns
     -------

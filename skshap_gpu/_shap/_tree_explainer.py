@@ -63,30 +63,40 @@ class TreeExplainer:
     model : object
         A fitted model, or the path of a saved one: whatever ``ShapTransformer`` explains.
     data : table, masker or summary, default=None
-        The background. A table is used whole. ``shap.maskers.Independent`` gives the rows that it
-        kept, and ``shap.kmeans`` its weighted centres.
+        The background: the reference rows that each row is compared with. A table is used whole.
+        ``shap.maskers.Independent`` gives the rows that it kept, and ``shap.kmeans`` its weighted
+        centres.
     model_output : {"raw", "probability", "predict_proba", "log_loss", "predict"}, default="raw"
-        What the values add up to. "predict_proba" is "probability" with both classes of a binary
-        model. Those two and "log_loss", which is the squared error unless the objective is a log
-        loss, need ``data``. "predict" is a regressor's prediction, and needs ``data`` if the model
-        has a link. For NGBoost, a number chooses one parameter of the distribution.
+        What the values add up to. For NGBoost, a number chooses one parameter of the distribution.
+
+        - "raw" is the sum of the trees, such as log-odds.
+        - "probability" is a classifier's probability, and "predict_proba" the same with both
+          classes of a binary model. They need ``data``.
+        - "log_loss" is the log loss if that is the model's objective, and otherwise the squared
+          error. It needs ``data``.
+        - "predict" is a regressor's prediction. It needs ``data`` if that is not the sum of the
+          trees, as in Poisson regression.
     feature_perturbation : {"auto", "interventional", "tree_path_dependent"}, default="auto"
-        "auto" is "interventional" if there is ``data``. With "tree_path_dependent", the rows of
-        ``data`` weigh the branches, in place of the training rows.
+        How a feature is left out. "interventional" takes its value from each row of ``data``.
+        "tree_path_dependent" follows both branches of its splits, weighted by the training rows
+        that took each, or by the rows of ``data`` if that is given. "auto" is "interventional" if
+        there is ``data``.
     feature_names : list, default=None
         For an ``Explanation`` of rows that have no names of their own.
     approximate : bool, default=None
         True warns, as the values are exact either way.
     link, linearize_link : default=None
-        Only the identity link is accepted.
+        For compatibility with shap. ``link`` can only be the identity.
     link_method : {"rescale", "auto", "exact", "sample"}, default="rescale"
-        How values get through a link. "rescale" gives shap's numbers. The others give the Shapley
-        values of the probability or the loss itself, as in ``ShapTransformer``.
+        How the values of a probability or a loss are computed. "rescale" stretches the raw values
+        until they add up, which gives shap's numbers. The others give the Shapley values of the
+        probability or the loss itself, as in ``ShapTransformer``.
     device : str or list, default="auto"
         "auto", "cpu", "cuda", "cuda:1" and so on, or a list of GPUs to share each call among.
         "auto" takes whichever device will answer sooner.
     n_jobs : int, default=None
-        Threads. None uses every core that the process may use, up to ``OMP_NUM_THREADS``.
+        The number of CPU threads. None uses every core that the process may use, up to
+        ``OMP_NUM_THREADS``.
 
     Attributes
     ----------
@@ -200,7 +210,7 @@ class TreeExplainer:
         Returns
         -------
         explanation : shap.Explanation
-            Always on the host. This is the only method that needs shap installed.
+            Never on a GPU. This is the only method that needs shap installed.
         """
         start = time.perf_counter()
         import_shap("Calling a TreeExplainer")
@@ -220,7 +230,7 @@ class TreeExplainer:
         check_additivity: bool = True,
         from_call: bool = False,
     ) -> Values:
-        """Return one value for each row, feature and output.
+        """Return a SHAP value for each row, feature and output.
 
         Parameters
         ----------
@@ -237,7 +247,7 @@ class TreeExplainer:
             Raises ``ValueError`` if the model has changed since its trees were read and checked
             against its predictions. False saves that time, and explains the trees as they were.
         from_call : bool
-            Changes nothing.
+            Ignored. It is accepted for compatibility with shap.
 
         Returns
         -------
@@ -321,7 +331,7 @@ class TreeExplainer:
         model_saver: Serializer | None = None,
         masker_saver: Serializer | None = None,
     ) -> None:
-        """Write the explainer's pickle to a binary file. It needs neither of shap's savers."""
+        """Pickle the explainer to an open binary file. The two savers are ignored."""
         pickle.dump(self, out_file)
 
     @classmethod

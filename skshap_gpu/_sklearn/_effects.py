@@ -63,7 +63,12 @@ _CHECKED_ROWS = 128  # to compare a transformer's model with its trees in new un
 class TreeEffects:
     """Exact partial dependence, ICE, accumulated local effects and Friedman's H of a tree model.
 
-    A feature is one of X's columns, by name or by position, also if a ``Pipeline`` encodes it.
+    These show how a prediction changes as a feature varies. ICE (individual conditional
+    expectation) is one row's curve, and partial dependence is the mean of those curves. Accumulated
+    local effects (ALE) suit correlated features better. Friedman's H measures how strongly features
+    interact.
+
+    A feature is one of X's columns, by name or by position, even if a ``Pipeline`` encodes it.
 
     Parameters
     ----------
@@ -75,16 +80,19 @@ class TreeEffects:
     sample_weight : array-like of shape (n_samples,), default=None
         The weight of each row in every average.
     model_output : {"auto", "raw", "probability", "response"}, default="auto"
-        The units of the curves. "auto" is a classifier's probability, or a regressor's response.
-        It is "raw" for a model whose link cannot be followed.
+        What the curves show: the sum of the trees, a classifier's ``predict_proba``, or a
+        regressor's ``predict``. "auto" takes the second or the third. It falls back to "raw" if the
+        way from the trees' sum to the prediction is not supported, as for ``IsolationForest``.
     with_offset : bool, default=False
-        The model takes an offset, and the curves are those of a zero offset. This drops XGBoost's
-        intercept, which an offset replaces.
+        Set this if you give the model an offset for each row (``base_margin``, ``init_score`` or
+        ``baseline``). The curves are then those of a zero offset. This drops XGBoost's intercept,
+        which an offset replaces.
     device : str or list, default="auto"
         "auto", "cpu", "cuda", "cuda:1" and so on, or a list of GPUs to share each call among.
         "auto" takes whichever device will answer sooner.
     n_jobs : int, default=None
-        Threads. None uses every core that the process may use, up to ``OMP_NUM_THREADS``.
+        The number of CPU threads. None uses every core that the process may use, up to
+        ``OMP_NUM_THREADS``.
     verbose : bool or "auto", default="auto"
         Shows a progress bar. "auto" does once a call has run for two seconds, in a terminal or a
         notebook.
@@ -92,7 +100,7 @@ class TreeEffects:
     Attributes
     ----------
     model_output : {"raw", "probability", "response"}
-        The units of the curves, which "auto" has chosen.
+        What the curves show, with "auto" replaced by what it chose.
 
     Examples
     --------
@@ -150,21 +158,24 @@ class TreeEffects:
         Parameters
         ----------
         features : name, position, a list of one or two, or a mask
-            The columns to vary. A categorical one takes each of its labels, and then any gap.
+            The columns to vary. A categorical one takes each of its labels, and then the missing
+            value if X has any.
         kind : {"average", "individual", "both"}, default="average"
             The mean curve, each row's own (ICE), or both.
         grid_resolution : int or None, default=100
-            The most points on each axis. None gives one in every step of the model.
+            The most points on each axis. None gives a point between every two neighbouring
+            thresholds of the model, and beyond the first and the last.
         percentiles : pair of floats, default=(0.05, 0.95)
-            Where an axis of even steps starts and ends.
+            The quantiles of a feature at which its evenly spaced grid starts and ends.
         custom_values : dict, default=None
-            The points themselves, by feature. None, NaN and a masked cell are a gap.
+            Maps a feature to the points of its grid. None, NaN and a masked cell stand for a
+            missing value.
 
         Returns
         -------
         curves : Bunch
-            ``grid_values`` has an array for each feature. ``average`` is (outputs, *axes), and
-            ``individual`` is (outputs, n_samples, *axes).
+            ``grid_values`` has an array for each feature. ``average`` has the shape ``(n_outputs,
+            *grid_shape)``, and ``individual`` the shape ``(n_outputs, n_samples, *grid_shape)``.
         """
         check_choice("kind", kind, get_args(CurveKind))
         check_grid_options(grid_resolution, percentiles)
@@ -176,31 +187,34 @@ class TreeEffects:
     def accumulated_local_effects(
         self, feature: ColumnKey, *, bins: int | Literal["auto"] = "auto"
     ) -> Bunch:
-        """Return the curve of an ordered feature that moves each row only within its own bin.
+        """Return the accumulated local effects (ALE) of a feature whose values have an order.
 
-        Unlike partial dependence, it asks the model about no unlikely rows.
+        The feature is cut into bins, and each row is moved only between the edges of its own bin.
+        So the model is not asked about unrealistic rows, as partial dependence asks it when
+        features are correlated.
 
         Parameters
         ----------
         feature : name or position
-            The column to vary. Rows with a gap in it are left out.
+            The column to vary. Rows in which it is missing are left out.
         bins : int or "auto", default="auto"
-            The most bins, which hold about equal weight. "auto" has an edge at each value of a
-            discrete column. Otherwise it takes 20 to 100 such bins, of which a value that many rows
-            share fills only one, and divides any that are wide.
+            The most bins, each of which holds about the same weight of rows. For a discrete column,
+            "auto" puts an edge at each value. For any other it takes 20 to 100 bins, gives only one
+            to a value that many rows share, and divides any that are wide.
 
         Returns
         -------
         curve : Bunch
-            ``grid_values`` lists the array of edges, ``average`` is the centred curve there as
-            (outputs, edges), and ``counts`` has the rows in each bin.
+            ``grid_values`` is a list that holds the array of the bins' edges. ``average`` is the
+            centred curve at those edges, of shape ``(n_outputs, n_edges)``. ``counts`` has the
+            number of rows in each bin.
         """
         column = self._names.column(feature, "feature")
         with self._running() as runtime:
             return self._local_effects(column, bins, runtime)
 
     def h_statistic(self, features: ColumnKeys | None = None) -> Bunch:
-        """Return Friedman and Popescu's measures of interaction, in raw units.
+        """Return Friedman's H, which measures how features interact in the model's raw output.
 
         Parameters
         ----------
@@ -210,10 +224,14 @@ class TreeEffects:
         Returns
         -------
         interactions : Bunch
-            ``pairs`` lists those that share a path in some tree, strongest first. ``h_squared`` is
-            the share of each pair's variance that is interaction, and ``strength`` that
-            interaction's standard deviation. ``overall`` is the share of the model's variance that
-            each of ``features`` has with all others. Several outputs add a last axis.
+            With these fields. If there are several outputs, the numbers gain a last axis.
+
+            - ``pairs``: the pairs of features that share a path in some tree, strongest first.
+            - ``h_squared``: the fraction of each pair's variance that is due to interaction.
+            - ``strength``: the standard deviation of each pair's interaction.
+            - ``features``: the columns that are reported on.
+            - ``overall``: for each of those, the fraction of the model's variance that is due to
+              its interactions with all other features.
         """
         chosen = np.arange(len(self._names))
         if features is not None:
@@ -251,21 +269,25 @@ class TreeEffects:
         Parameters
         ----------
         features : list
-            Of features, and of pairs of features.
+            A feature, or a pair of features, for each panel.
         kind : {"average", "individual", "both", "ale"} or a list of them, default="average"
             What each panel shows. Pairs and categories, other than booleans, have only an average.
         target : class or position, default=None
             The output to draw, if there are several.
         grid_resolution, percentiles, custom_values, bins
-            As for the methods that work the curves out.
-        subsample, random_state
-            How many of the rows' own curves are drawn, and which.
+            As for ``partial_dependence`` and ``accumulated_local_effects``.
+        subsample : int, float or None, default=1000
+            How many of the rows' own (ICE) curves are drawn, as a count or a fraction. None draws
+            them all.
+        random_state : int, RandomState or None, default=None
+            Seeds the choice of those curves.
         **plot_options : dict
             For ``PartialDependenceDisplay.plot``, such as ``ax``, ``n_cols`` and ``centered``.
 
         Returns
         -------
         display : sklearn.inspection.PartialDependenceDisplay
+            With the figure in ``figure_``, and its panels in ``axes_``.
         """
         from sklearn.inspection import PartialDependenceDisplay  # which is slow to import
 
@@ -342,7 +364,7 @@ class TreeEffects:
 
     @property
     def model_output(self) -> Units:
-        """The units of the curves."""
+        """What the curves show, with "auto" replaced by what it chose."""
         return self._effects.units
 
     def _hold(self, effects: Effects, labels: Labels | None) -> None:

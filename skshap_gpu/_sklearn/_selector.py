@@ -57,7 +57,8 @@ class ShapSelector(SelectorMixin, Contract):
 
     One model is trained for each fold, and the fall in its held-out loss is divided among the
     columns by their SHAP values. A column of noise earns nothing on average, however much the model
-    uses it. Near copies are tested as one, so they are kept or dropped together.
+    uses it. Columns that are near copies, with a rank correlation of 0.95 or more, are tested as
+    one, so they are kept or dropped together.
 
     Parameters
     ----------
@@ -65,14 +66,15 @@ class ShapSelector(SelectorMixin, Contract):
         An unfitted classifier or regressor that ``ShapTransformer`` takes. If it is a ``Pipeline``,
         its input columns are selected. None trains a shallow LightGBM model.
     task : {"auto", "classification", "regression"}, default="auto"
-        The kind of default model. "auto" classifies text, booleans, categories, two values, and
-        up to 20 whole numbers.
+        Whether the default model is a classifier or a regressor. "auto" trains a classifier if y
+        holds text, booleans, categories, just two values, or up to 20 different whole numbers.
     cv : int, splitter or list of splits, default=5
-        An int gives folds that suit the rows. They are shuffled, but keep together the rows that
-        are copies, share one of the ``groups``, or look like one customer's. Rows that drift, as in
-        time, are tested in stretches. A splitter is used as it is, and need not test every row.
+        An int gives that many folds, which are fitted to the structure of the rows. They are
+        shuffled, but keep together the rows that are duplicates, share a label in ``groups``, or
+        seem to come from one source, such as a customer. Rows that drift, as a time series does,
+        are tested in consecutive blocks. A splitter is used as it is, and need not test every row.
     alpha : float, default=0.05
-        Bounds the chance of keeping any column of noise.
+        The significance level. It bounds the chance that any column of pure noise is kept.
     max_features : int, default=None
         Of the columns that pass, keeps at most this many, by ``scores_``. Near copies of an earlier
         column come last, and a group counts as one.
@@ -81,7 +83,8 @@ class ShapSelector(SelectorMixin, Contract):
     device : str or list, default="auto"
         Where the values are worked out, as for ``ShapTransformer``.
     n_jobs : int, default=None
-        Threads. None uses every core that the process may use, up to ``OMP_NUM_THREADS``.
+        The number of CPU threads. None uses every core that the process may use, up to
+        ``OMP_NUM_THREADS``.
     verbose : bool or "auto", default="auto"
         Shows a progress bar. "auto" does once a call has run for two seconds, in a terminal or a
         notebook.
@@ -90,20 +93,21 @@ class ShapSelector(SelectorMixin, Contract):
 
     Attributes
     ----------
-    scores_ : ndarray of shape (n_features_in_,)
+    scores_ : ndarray of shape (n_features,)
         The mean fall in held-out loss that each column earns: a regressor's own loss, log loss for
         a boosted classifier, and the Brier score for a forest. Columns that are tested as one all
         show their joint figures.
-    standard_errors_ : ndarray of shape (n_features_in_,)
-        Of ``scores_``. They allow for the overlap of the folds, and for rows that are alike.
-    pvalues_ : ndarray of shape (n_features_in_,)
-        For the hypothesis that the column is noise, before Holm's correction for the number of
-        columns. It is small if the score is above zero, or if the column explains what the others
-        leave over.
+    standard_errors_ : ndarray of shape (n_features,)
+        The standard errors of ``scores_``. They allow for the overlap of the folds, and for rows
+        that are not independent.
+    pvalues_ : ndarray of shape (n_features,)
+        The p-value of the hypothesis that the column is noise, before Holm's correction for the
+        number of columns. It is small if the score is clearly above zero, or if the column explains
+        what the others leave unexplained.
     n_features_in_ : int
         The number of input columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Their names, if X had names.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the input columns, if X had names.
 
     Examples
     --------
@@ -165,6 +169,7 @@ class ShapSelector(SelectorMixin, Contract):
         Returns
         -------
         self : ShapSelector
+            The fitted selector.
         """
         with all_or_nothing(self):
             check_parameters(self, SELECTOR_RULES)

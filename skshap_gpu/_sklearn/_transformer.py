@@ -49,11 +49,14 @@ from skshap_gpu._types import (
 class ShapTransformer(TransformerContract):
     """Exact SHAP values of a tree model, as features.
 
-    The values explain the model's raw output, before any link. For each output, a row's values
-    plus ``expected_value_`` add up to that output.
+    A SHAP value is one feature's contribution to one row's prediction. A row's values plus
+    ``expected_value_`` add up to the model's output for that row. By default that is the raw
+    output, which is the sum of the trees: log-odds for a boosted binary classifier, and the
+    prediction itself for most regressors. A model has one output for each target or, with more than
+    two classes, for each class.
 
-    The exception is ``fit_transform`` when it trains the model. It then returns out-of-fold values,
-    so that the labels do not leak into a pipeline's next step. Those values do not add up to
+    When ``fit_transform`` trains the model, it returns out-of-fold values, so that the labels do
+    not leak into a pipeline's next step. Those come from the folds' models, and do not add up to
     ``predict_output``. For values that do, call ``fit(X, y).transform(X)``.
 
     Parameters
@@ -65,52 +68,69 @@ class ShapTransformer(TransformerContract):
         mean of its fitted models, and a path for a saved one (.json, .ubj, .txt, .cbm, .onnx). None
         trains a shallow LightGBM model.
     task : {"auto", "classification", "regression"}, default="auto"
-        The kind of default model. "auto" classifies text, booleans, categories, two values, and
-        up to 20 whole numbers.
+        Whether the default model is a classifier or a regressor. "auto" trains a classifier if y
+        holds text, booleans, categories, just two values, or up to 20 different whole numbers.
     cv : "auto", None, int, splitter or list of splits, default="auto"
-        The folds with which ``fit_transform`` keeps each row's label out of its values. "auto"
-        uses 5, unless the model is fitted already or they show that a row's own label makes no
-        difference. None never uses folds. Copies of a row share a fold, and so do ``groups``.
+        The cross-validation folds for the out-of-fold values of ``fit_transform``. "auto" uses 5,
+        unless the model is fitted already or the folds show that a row's own label makes no
+        difference. None never uses folds. Duplicates of a row stay in one fold, and so do rows with
+        the same label in ``groups``.
     background : table or int, default=None
-        None gives path-dependent values. A table gives interventional values against all of its
-        rows. An int draws that many rows from the X given to ``fit``.
+        The reference rows that each row is compared with. To leave a feature out, its value is
+        taken from each of them in turn ("interventional" SHAP). A table is used whole, and an int
+        draws that many rows from the X given to ``fit``. None leaves a feature out by following
+        both branches of its splits, weighted by the training data that took each ("path-dependent"
+        SHAP).
     attribution : {"shapley", "banzhaf"}, default="shapley"
-        Banzhaf values weigh every coalition alike, and do not add up to the output.
+        How a feature's effect is averaged over the subsets of the other features. "shapley" gives
+        SHAP values. "banzhaf" weighs every subset equally, and its values do not add up to the
+        output.
     model_output : {"raw", "probability", "response"}, default="raw"
-        The units: the sum of the trees, a classifier's ``predict_proba``, or a regressor's
-        ``predict``. The last two need a background, unless a regressor has no link.
+        What the values add up to: the sum of the trees, a classifier's ``predict_proba``, or a
+        regressor's ``predict``. The last two need a ``background``, except for a regressor whose
+        ``predict`` is the sum of its trees.
     link_method : {"auto", "exact", "sample", "rescale"}, default="auto"
-        How values get through a link. The first three give the Shapley values of the probability,
-        response or loss itself. "exact" takes up to 20 features or joint groups. "sample" takes any
-        number, to within ``tol``. "auto" is exact where that costs no more. "rescale" stretches raw
-        values until they add up, as shap does, which is quicker but gives other values.
+        How the values of a probability, a response or a loss are computed. Those come from the raw
+        output through a nonlinear function, the *link*, such as the logistic function.
+
+        - "exact" gives their true Shapley values, for up to 20 features or joint groups.
+        - "sample" estimates the same values to within ``tol``, for any number of features.
+        - "auto" is "exact" where that costs no more, and otherwise "sample".
+        - "rescale" stretches the raw values until they add up, as shap does. That is quicker, but
+          gives other values.
     tol : float, default=0.01
-        Sampling adds permutations until a row's largest standard error is at most this share of its
-        largest value. Halving it takes up to four times as long.
+        The precision of sampled values. Sampling goes on until a row's largest standard error is at
+        most this fraction of its largest value. Halving it takes up to four times as long.
     interactions : bool, list of pairs or int, default=False
-        Adds a column for every pair of features, for the listed pairs (by name or position), or
-        for that many of the strongest. A feature's own column keeps what its pairs do not take.
+        Adds columns of interaction values: True for every pair of features, a list for those pairs
+        (by name or position), and an int for that many of the strongest. A feature's own column
+        keeps what is left of its value, so the total does not change.
     feature_groups : "input" or dict, default=None
-        Gives features one column: those listed under each name, or with "input" those that a
-        ``Pipeline`` makes from each of its input columns.
+        Gives a group of features one column between them. A dict maps each group's name to its
+        features. "input" groups the features that a ``Pipeline`` makes from each of its input
+        columns, such as the one-hot columns of a category.
     group_method : {"sum", "joint"}, default="sum"
-        "sum" adds up a group's values. "joint" makes the group one player, which is known or
-        unknown as a whole.
+        "sum" adds up the values of a group's features. "joint" treats the group as a single
+        feature, whose members are always included or left out together.
     outputs : list, default=None
         The classes, or the positions of the outputs, to explain. None explains all.
     include_bias : bool, default=False
-        Ends each output's block of columns with the expected value.
+        Adds a last column to each output's block, which holds ``expected_value_``. The block then
+        adds up to the output.
     with_offset : bool, default=False
-        The model takes an offset, and values plus ``expected_value_`` plus that offset are its raw
-        output. This drops XGBoost's intercept, which an offset replaces. It is implied when
-        ``fit`` trains with one.
+        Set this if you give the model an offset for each row (``base_margin``, ``init_score`` or
+        ``baseline``). The values plus ``expected_value_`` plus that offset are then its raw output.
+        This drops XGBoost's intercept, which an offset replaces. It is implied when ``fit`` trains
+        with an offset.
     sparse_output : bool, default=False
-        Makes ``transform`` return CSR, which stores only the columns that the model can credit.
+        Makes ``transform`` return a sparse CSR matrix, which stores only the columns that can be
+        nonzero for this model.
     device : str or list, default="auto"
         "auto", "cpu", "cuda", "cuda:1" and so on, or a list of GPUs to share each call among.
         "auto" takes whichever device will answer sooner.
     n_jobs : int, default=None
-        Threads. None uses every core that the process may use, up to ``OMP_NUM_THREADS``.
+        The number of CPU threads. None uses every core that the process may use, up to
+        ``OMP_NUM_THREADS``.
     batch_size : int or "auto", default="auto"
         The most rows in a batch, which bounds working memory. It never changes a value.
     verbose : bool or "auto", default="auto"
@@ -124,11 +144,11 @@ class ShapTransformer(TransformerContract):
     ----------
     estimator_ : object
         The model that is explained.
-    expected_value_ : ndarray of shape (n_outputs_,)
+    expected_value_ : ndarray of shape (n_outputs,)
         The model's mean output, over its training rows or over the background.
-    feature_importances_ : ndarray of shape (n_features_in_,)
-        The mean absolute value for each input column, on a sample of the X given to ``fit``.
-        It measures what the model uses, noise included. To select features, use ``ShapSelector``.
+    feature_importances_ : ndarray of shape (n_features,)
+        The mean absolute SHAP value of each input column, on a sample of the X given to ``fit``. It
+        measures what the model uses, noise included. To select features, use ``ShapSelector``.
     cross_fitted_ : bool
         Whether the last fit was a ``fit_transform`` that returned out-of-fold values.
     classes_ : ndarray
@@ -137,8 +157,8 @@ class ShapTransformer(TransformerContract):
         The number of outputs that are explained.
     n_features_in_ : int
         The number of input columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Their names, if X had names.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the input columns, if X had names.
 
     Examples
     --------
@@ -223,13 +243,14 @@ class ShapTransformer(TransformerContract):
         Returns
         -------
         self : ShapTransformer
+            The fitted transformer.
         """
         with all_or_nothing(self):
             fit(self, None if X is None else table_for_fit(X, self.estimator), y, fit_params)
         return self
 
     def fit_transform(self, X: TableLike, y: Target | None = None, **fit_params: Any) -> Values:
-        """Fit, and return the values of the same rows.
+        """Fit, and return the SHAP values of the same rows.
 
         If the model is trained here, each row's values come from a copy that was trained without
         that row, as ``cv`` says. They do not add up to ``predict_output``, as the values from
@@ -261,7 +282,7 @@ class ShapTransformer(TransformerContract):
         return self._transform(table)
 
     def transform(self, X: TableLike) -> Values:
-        """Return each row's values, in one block of columns for each output.
+        """Return each row's SHAP values, in one block of columns for each output.
 
         Parameters
         ----------
@@ -279,7 +300,7 @@ class ShapTransformer(TransformerContract):
     def shap_values(
         self, X: TableLike, out: Array | None = None, *, return_std: bool = False
     ) -> Values:
-        """Return one value for each feature, or each group of features, shaped as shap does.
+        """Return a SHAP value for each feature or group, in the shape that shap gives.
 
         Parameters
         ----------
@@ -293,7 +314,8 @@ class ShapTransformer(TransformerContract):
 
         Returns
         -------
-        values : array of shape (n_samples, n_features) or (n_samples, n_features, n_outputs_)
+        values : array of shape (n_samples, n_features) or (n_samples, n_features, n_outputs)
+            The last axis is there only if there are several outputs.
         std : array of the same shape
             Only with ``return_std``. It is zero unless the values are sampled.
 
@@ -338,7 +360,7 @@ class ShapTransformer(TransformerContract):
         return self._explainer.values(table, runtime_of(self), interactions=True, out=out)
 
     def explain(self, X: TableLike, interactions: bool = False) -> Explanation:
-        """Return the values with the rows' original values and labels, for shap's plots.
+        """Return the SHAP values with the features' values and names, for shap's plots.
 
         Parameters
         ----------
@@ -350,7 +372,7 @@ class ShapTransformer(TransformerContract):
         Returns
         -------
         explanation : shap.Explanation
-            Shaped like ``shap_values(X)``, and always on the host. A column of text has codes in
+            Shaped like ``shap_values(X)``, and never on a GPU. A column of text has codes in
             ``data``, and its labels in ``display_data``. Numeric classes that differ from their
             positions are named like "class 3".
 
@@ -373,7 +395,7 @@ class ShapTransformer(TransformerContract):
         *,
         as_frame: bool = False,
     ) -> Values:
-        """Return the names and values of each row's largest values, largest first.
+        """Return the features that contribute most to each row's prediction, largest first.
 
         Parameters
         ----------
@@ -386,16 +408,17 @@ class ShapTransformer(TransformerContract):
         exclude : list, default=()
             Features or groups, by name or position, that are never chosen.
         as_frame : bool, default=False
-            Gives a frame of X's library, or of pandas, with a row for each reason under X's index:
-            ``rank`` from 1, ``feature``, ``feature_value``, ``shap_value``, and ``output`` if there
-            are several. A library that has no index gets each position in a column ``row``.
+            Returns one data frame instead, of X's library or else of pandas. It has a row for each
+            chosen feature of each row, under X's index. Its columns are ``rank`` from 1,
+            ``feature``, ``feature_value``, ``shap_value``, and ``output`` if there are several. A
+            library that has no index gets the row's position in a column ``row``.
 
         Returns
         -------
-        names : ndarray of shape (n_samples, k) or (n_samples, k, n_outputs_)
-            None where a row has fewer than ``k`` such values.
+        names : ndarray of shape (n_samples, k) or (n_samples, k, n_outputs)
+            The features' names, or None where a row has fewer than ``k`` such values.
         values : ndarray of the same shape
-            NaN where a row has fewer.
+            Their SHAP values, or NaN where a row has fewer.
 
         Examples
         --------
@@ -421,7 +444,7 @@ class ShapTransformer(TransformerContract):
     ) -> Values:
         """Return the mean, the mean absolute value and the spread of ``transform``'s columns.
 
-        The values are added up in float64 where they are made, and are never held whole.
+        The values are summed batch by batch in float64, so they need not all fit in memory.
 
         Parameters
         ----------
@@ -433,15 +456,16 @@ class ShapTransformer(TransformerContract):
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row, by position.
         as_frame : bool, default=False
-            Gives a frame of X's library, or of pandas, with a row for each ``segment``, ``feature``
-            and ``output``. The first is there only with ``by``, and the last if there are several.
+            Returns a data frame instead, of X's library or else of pandas, with a row for each
+            ``segment``, ``feature`` and ``output``. It has ``segment`` only with ``by``, and
+            ``output`` only if there are several.
 
         Returns
         -------
         summary : Bunch
             ``mean``, ``mean_abs``, ``std`` (with no correction for degrees of freedom), ``count``
-            and ``feature_names``. With ``by``, the first four gain a first axis for the sorted
-            ``segments``, of which gaps form the last, as None.
+            and ``feature_names``. With ``by``, the first four gain a first axis, whose sorted
+            labels are in ``segments``. Rows whose label is missing form the last segment, None.
 
         Examples
         --------
@@ -457,18 +481,19 @@ class ShapTransformer(TransformerContract):
         return summary_frame(summary, self._explainer.selection, table) if as_frame else summary
 
     def predict_output(self, X: TableLike, model_output: Units | None = None) -> Values:
-        """Return what the values add up to. This needs no background.
+        """Return the model's output, which the values add up to. This needs no background.
 
         Parameters
         ----------
         X : table of shape (n_samples, n_features)
             As for ``transform``.
         model_output : {"raw", "probability", "response"}, default=None
-            The units. None takes those of the values.
+            As in the constructor. None takes the transformer's own ``model_output``.
 
         Returns
         -------
-        outputs : float64 array of shape (n_samples,) or (n_samples, n_outputs_)
+        outputs : float64 array of shape (n_samples,) or (n_samples, n_outputs)
+            The last axis is there only if there are several outputs.
 
         Examples
         --------
@@ -487,7 +512,7 @@ class ShapTransformer(TransformerContract):
     def loss_values(
         self, X: TableLike, y: Target, *, return_std: bool = False
     ) -> tuple[Values, ...]:
-        """Return each feature's part in each row's loss. This needs a background.
+        """Return each feature's contribution to each row's loss. This needs a background.
 
         The loss is log loss for a classifier, and the squared error of ``predict`` for a regressor,
         whatever ``model_output`` and ``outputs`` are.
@@ -537,6 +562,7 @@ class ShapTransformer(TransformerContract):
         Returns
         -------
         names : ndarray of str objects
+            One for each column.
         """
         self._check_is_ready()
         selection = self._explainer.selection
@@ -556,7 +582,11 @@ class ShapTransformer(TransformerContract):
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
-        """The mean absolute value for each input column, worked out when first read."""
+        """The mean absolute SHAP value of each input column.
+
+        It is computed when it is first read, on a sample of the X given to ``fit``. It measures
+        what the model uses, noise included. To select features, use ``ShapSelector``.
+        """
         self._check_is_ready()
         features = self._explainer.selection.features
         importances = self._explainer.feature_importances(runtime_of(self))

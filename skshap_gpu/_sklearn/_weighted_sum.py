@@ -26,9 +26,9 @@ from skshap_gpu._types import Model, TableLike
 class WeightedSum(BaseEstimator):
     """A fitted model whose output is the weighted sum of other models' outputs.
 
-    Each model is taken in the units that are asked for, so ``model_output="probability"`` explains
-    the weighted sum of the probabilities. With the weights ``[1, -1]``, the values say why two
-    models score a row differently.
+    Pass it to ``ShapTransformer`` to explain a blend of models. What is added up follows
+    ``model_output``, so "probability" explains the weighted sum of the probabilities. With the
+    weights ``[1, -1]``, the values say why two models score a row differently.
 
     Parameters
     ----------
