@@ -64,3 +64,18 @@ def test_slow_tests_run_only_on_request(flags, ending, tmp_path):
     environment = os.environ | {"VENV": str(tmp_path)}
     printed = subprocess.check_output([RUN, "tests", *flags, "-x"], env=environment, text=True)
     assert printed.endswith(f"{ending}\n")
+
+
+def test_the_docs_are_built_from_the_root_and_fail_with_sphinx(tmp_path):
+    (programs := tmp_path / "bin").mkdir()
+    write_script(programs / "python", 'echo "$@"')
+    write_script(programs / "sphinx-build", 'pwd; echo "$@"; exit 1')
+    environment = os.environ | {"VENV": str(tmp_path)}
+    done = subprocess.run(
+        [RUN, "docs"], env=environment, cwd=tmp_path, text=True, capture_output=True
+    )
+    *_, installed, folder, options = done.stdout.splitlines()
+    assert installed.endswith("docs]")
+    assert Path(folder).samefile(RUN.parent)
+    assert "--fail-on-warning" in options
+    assert done.returncode == 1
