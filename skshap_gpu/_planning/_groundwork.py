@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from skshap_gpu._common import Floats, Indices
-from skshap_gpu._forest._trees import Forest, median_leaves
+from skshap_gpu._common import Flags, Floats, Indices
+from skshap_gpu._forest._links import PROBABILITY
+from skshap_gpu._forest._trees import LEAF, Forest, median_leaves
 from skshap_gpu._layout._background import TILE_ROWS
 from skshap_gpu._layout._background_walk import table_features
 from skshap_gpu._layout._columns import Columns
@@ -22,6 +23,7 @@ from skshap_gpu._planning._cache import Cache
 from skshap_gpu._planning._request import Request, Tuning
 
 _FLOAT32_RANGE = 1e25  # below the largest leaf, with room for digits and for coalitions' weights
+_LEAST_ZERO_SHARE = 1 / 8  # of a tree's cover, so that a typical leaf of zero costs only three bits
 # A layout's share of the budget for leaves' tables is this many times its Tuning.table_share. With
 # less, a link's usual ten stand-ins lose those tables, and take three times as long.
 _SHARED_BUDGETS = 3
@@ -76,8 +78,8 @@ class OrderedForest:
         well. A huge leaf that no background row reaches has no say in what is typical."""
         forest, background = self.forest, self._request.background
         if background is None:
-            # Most of a class's leaves are 0, and the methods skip a leaf that is the typical one.
-            return np.where(forest.leaf_bounds[:, 0] == 0, 0, forest.tree_means)
+            # The methods skip a leaf that is the typical one.
+            return np.where(_is_often_zero(forest), 0, forest.tree_means)
         medians = median_leaves(forest, background, forest.used_features)
         if forest.largest_leaf > _FLOAT32_RANGE * max(1, np.abs(medians).max(initial=0)):
             raise ValueError(
@@ -87,6 +89,21 @@ class OrderedForest:
                 "regularization."
             )
         return medians
+
+
+def _is_often_zero(forest: Forest) -> Flags:
+    """Returns whether much of each tree's cover ends in zeros, as (trees, leaf width).
+
+    A rare zero must not count as typical. The other leaves may be large and close together, and
+    float32 would then lose their differences.
+    """
+    lowest, highest = forest.leaf_bounds[:, 0], forest.leaf_bounds[:, 1]
+    may_be = (lowest == 0) & (forest.tree_means <= (1 - _LEAST_ZERO_SHARE) * highest)
+    if forest.link == PROBABILITY or not may_be.any():  # a probability is never large
+        return may_be
+    cover, roots = forest.cover[:, None] * (forest.left == LEAF)[:, None], forest.tree_start[:-1]
+    of_zeros = np.add.reduceat(cover * (forest.value == 0), roots)
+    return may_be & (of_zeros >= _LEAST_ZERO_SHARE * np.add.reduceat(cover, roots))
 
 
 @dataclass(eq=False)

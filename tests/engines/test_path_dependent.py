@@ -20,6 +20,7 @@ from forests import (
 )
 from oracle import assert_close
 
+from skshap_gpu._forest._links import IDENTITY, PROBABILITY
 from skshap_gpu._forest._trees import LEAF
 
 
@@ -148,6 +149,21 @@ def test_leaves_outside_the_reach_of_float32(scale, offset, device, method):
     forest, rows, game = random_case(2)
     far = changed(forest, value=forest.value * scale + offset)
     assert_close(Run(far, device, tuning=method).values(rows) / scale, oracle.brute_values(game))
+
+
+@pytest.mark.parametrize(
+    ("usual", "highest", "link"), [(1e6, 1e6, IDENTITY), (1e6, 1e7, IDENTITY), (1, 1, PROBABILITY)]
+)
+def test_a_rare_zero_does_not_blur_leaves_that_are_close(usual, highest, link, device, method):
+    forest, rows = chain_forest(3, 6, 6), np.full((1, 6), 2.0)
+    cover, value = forest.cover.copy(), usual * (1 - 1e-6 * np.abs(forest.value))
+    rare = np.flatnonzero(forest.left == LEAF)[:2]
+    cover[rare], value[rare, 0] = 1e-9, (0, highest)
+    forest = changed(forest, cover=cover, value=value, link=link)
+    assert_close(
+        Run(forest, device, tuning=method).values(rows),
+        oracle.brute_values(oracle.cover_game(forest, rows)),
+    )
 
 
 def test_a_rare_huge_leaf_does_not_blur_the_rows_that_miss_it(device, method):
