@@ -67,8 +67,8 @@ class RowSets {
     return total;
   }
 
-  // Lists the rows of such a set. They are listed in rounds
-  // of one from each word, since a loop over one word's rows would end where no CPU can guess.
+  // Lists the rows of such a set. They are listed in rounds of one from each word, since a loop
+  // over one word's rows would end where no CPU can guess.
   template <class RowsIn>
   INLINE Span<const Short> list(RowsIn&& rows_in) {
     RowBits left[kMostWords + 1];

@@ -10,9 +10,9 @@ template <class Number>
 void expand(ThreadPool& pool, const Number* narrow, Size n_distinct, Span<const ExpandedCell> cells,
             Number* wide, Size n_rows, Size width) {
   // A strip is put together in the nearest cache, whatever rows it has parts of.
-  constexpr Size kStrip = 8192 / sizeof(Number), kTask = 16 * kStrip;
+  static constexpr Size kStrip = 8192 / sizeof(Number), kTask = 16 * kStrip;
   if (pool.is_within_output(wide + n_rows * width)) pool.map_up_to(wide + n_rows * width);
-  // Strips start at cache lines, but the first.
+  // Every strip but the first starts at a cache line.
   const Size size = n_rows * width, lead = uintptr_t(wide) % 64 / sizeof(Number);
   pool.share((lead + size + kTask - 1) / kTask, [&](Size task) {
     Size begin = std::max(task * kTask, lead) - lead, row = begin / width;

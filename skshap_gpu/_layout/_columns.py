@@ -93,7 +93,7 @@ class Columns:
         return (np.arange(self.n_outputs)[:, None] * self.whole_width + kept).ravel()
 
     def above_diagonal(self, columns: Indices) -> Indices:
-        """Returns these columns, but for any below a matrix's diagonal, its mirror image."""
+        """Returns these columns, with any below a matrix's diagonal replaced by its mirror."""
         if self.pairs != "matrix" or self.kept is not None:
             return columns
         stride = self.n_outputs if self.outputs_last else 1

@@ -13,9 +13,7 @@ from skshap_gpu._layout._columns import Columns
 from skshap_gpu._layout._splits import Splits
 from skshap_gpu._machine._memory import lacks_memory
 from skshap_gpu._machine._native import Struct, cpu_module, record
-from skshap_gpu._machine._resources import (
-    preparing_threads,
-)
+from skshap_gpu._machine._resources import preparing_threads
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -73,9 +73,9 @@ def leaf_walk_work(splits: Splits, presence: Presence) -> Floats:
 
 
 def leaf_walk_bytes(splits: Splits, presence: Presence) -> int:
-    n_leaves, n_features = _count_records(splits, presence)
-    counts = {"Fork": len(splits), "WeighedLeaf": n_leaves.sum(), "LeafFeature": n_features.sum()}
-    return sum(int(count) * record(name).itemsize for name, count in counts.items())
+    n_leaves, n_features = (int(by_tree.sum()) for by_tree in _count_records(splits, presence))
+    counts = {"Fork": len(splits), "WeighedLeaf": n_leaves, "LeafFeature": n_features}
+    return sum(count * record(name).itemsize for name, count in counts.items())
 
 
 def lay_out_leaf_walk(splits: Splits, presence: Presence) -> LeafWalk:

@@ -20,7 +20,7 @@ from skshap_gpu._machine._native import Packed, Struct, host_address, record
 Presence = float | None
 
 BYTE_WORK = 3  # to build a byte of a table or a record, in splits of a walk
-_MOST_DISTINCT_SHARE = 0.6
+_MOST_DISTINCT_SHARE = 0.6  # of the columns; with more, a program is not narrowed
 _MOST_DISTINCT = 2**20  # columns, so that a row of them fits the buffers through which a GPU copies
 
 

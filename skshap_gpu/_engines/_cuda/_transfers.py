@@ -183,8 +183,8 @@ class Channel:
         """Queues the upload of the rows, the kernels, and the download of the values.
 
         ``target`` is on the host, or on this GPU. If it ``is_staged``, only the first stage of
-        values is downloaded here, and the caller must then call ``receive``. ``n_batches`` is how
-        many batches the caller keeps on this GPU together.
+        values is downloaded here, and the caller must then call ``receive`` or
+        ``receive_narrowed``. ``n_batches`` is how many batches the caller keeps on this GPU.
         """
         upload, is_wanted_back = upload_for(encoded, rows), isinstance(target, np.ndarray)
         launches = resident.launches(len(rows), n_batches)
@@ -215,6 +215,7 @@ class Channel:
                 self._queue_copy(target.ctypes.data, self._result_at, n_bytes, kind)
 
     def receive(self, target: NDArray[Any], copier: Copier) -> None:
+        """Fills ``target`` with the values that are on their way."""
         values = as_bytes(target)
         for start, piece in self._arrivals():
             copier.concatenate([piece[None]], values[:, start : start + piece.size])
@@ -234,7 +235,7 @@ class Channel:
         self.receive(target, copier)
 
     def _start_download(self, n_bytes: int, row_bytes: int) -> None:
-        """A stage gets whole rows, if one fits."""
+        """Queues the first stage of values. A stage gets whole rows, if one fits."""
         self._n_bytes, self._step = n_bytes, STAGE_BYTES // row_bytes * row_bytes or STAGE_BYTES
         self._queue_download(0)
 
