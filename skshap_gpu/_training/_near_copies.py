@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
+from numbers import Real
 from typing import Literal
 
 import numpy as np
@@ -61,9 +63,12 @@ def kind_of(table: Table, column: int) -> Literal["numbers", "labels", "other"]:
     kind = table.kinds[column] if isinstance(table, FrameTable) else "plain"
     if isinstance(table, FrameTable) and kind == "objects":
         try:
-            return "labels" if any(map(is_text, table.coded_labels(column).labels)) else "numbers"
+            labels = table.coded_labels(column).labels
         except TypeError:
             return "other"
+        if any(map(is_text, labels)):
+            return "labels"
+        return "numbers" if all(isinstance(cell, Real | Decimal) for cell in labels) else "other"
     return (
         "other" if kind == "unusable" else "labels" if kind in ("category", "text") else "numbers"
     )

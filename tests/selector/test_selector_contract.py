@@ -1,5 +1,6 @@
 """What the selector takes and returns, what it refuses, and how it fits into scikit-learn."""
 
+import datetime
 import pickle
 import pickletools
 from pathlib import Path
@@ -17,6 +18,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import KNNImputer
 from sklearn.model_selection import GroupKFold, LeaveOneOut
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import estimator_checks
 from transformer_helpers import NO_WARNINGS, numbers, one_hot, people, small_model
 
@@ -188,3 +190,19 @@ def test_a_step_that_may_mix_columns_under_their_names_is_refused():
     model = make_pipeline(KNNImputer(), small_model("lightgbm"))
     with pytest.raises(ValueError, match="KNNImputer makes features from several"):
         ShapSelector(model, cv=2).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("to_cell", "to_number"),
+    [(datetime.date.fromordinal, datetime.date.toordinal), (lambda day: ("a",) * day, len)],
+)
+def test_objects_that_only_a_pipeline_can_read(to_cell, to_number):
+    days = np.random.default_rng(0).integers(1, 30, len(X))
+    frame = pd.DataFrame({"cells": list(map(to_cell, days.tolist())), "noise": X[:, 3]})
+    step = FunctionTransformer(
+        lambda rows: rows.assign(cells=rows["cells"].map(to_number)), feature_names_out="one-to-one"
+    )
+    selector = ShapSelector(make_pipeline(step, small_model("lightgbm")), cv=2)
+    assert selector.fit(frame, days + X[:, 0]).get_support().tolist() == [True, False]
+    with pytest.raises((TypeError, ValueError), match="Column 'cells' holds"):
+        quick().fit(frame, y)
