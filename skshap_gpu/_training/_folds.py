@@ -67,6 +67,14 @@ def make_splits(
     return splits
 
 
+def numbered_groups(groups: Any, n_rows: int) -> Indices:
+    """Returns a number for each row's group, in the order of the groups' first rows."""
+    if np.shape(groups) not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"groups must hold one label for each of X's {n_rows} rows.")
+    labels = groups if np.ndim(groups) == 1 else np.ravel(groups)
+    return in_order_of_appearance(np.asarray(find_segments(labels, n_rows).of_row))
+
+
 def times_tested(splits: list[Split], n_rows: int) -> Indices:
     tested = np.concatenate([np.empty(0, np.int64), *(test for _, test in splits)])
     return np.bincount(tested, minlength=n_rows)
@@ -145,12 +153,7 @@ def _find_clusters(training: TrainingSet, groups: Any, n_folds: int) -> Indices:
     Queries and copies tie rows only as long as that leaves enough clusters for the folds.
     """
     n_rows = training.table.n_rows
-    clusters = np.arange(n_rows)
-    if groups is not None:
-        if np.shape(groups) not in ((n_rows,), (n_rows, 1)):
-            raise ValueError(f"groups must hold one label for each of X's {n_rows} rows.")
-        labels = groups if np.ndim(groups) == 1 else np.ravel(groups)
-        clusters = in_order_of_appearance(np.asarray(find_segments(labels, n_rows).of_row))
+    clusters = np.arange(n_rows) if groups is None else numbered_groups(groups, n_rows)
     for ties in (training.queries, find_copies(training.table, training.target)):
         if ties is not None and ties.max() + 1 < n_rows:
             wider = joined(clusters, ties)

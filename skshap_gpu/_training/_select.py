@@ -13,7 +13,6 @@ from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._selection import group_features
 from skshap_gpu._explain._targets import checked_weights, find_classes
 from skshap_gpu._forest._rules import text_names
-from skshap_gpu._inputs._segments import find_segments
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._features import Features, default_names
 from skshap_gpu._models._read import predicts_probabilities
@@ -24,7 +23,7 @@ from skshap_gpu._training._dependence import (
     find_stretches,
     splits_in_order,
 )
-from skshap_gpu._training._duplicates import in_order_of_appearance
+from skshap_gpu._training._fit_params import named
 from skshap_gpu._training._folds import (
     AUTO_FOLDS,
     Folds,
@@ -32,8 +31,10 @@ from skshap_gpu._training._folds import (
     check_classes,
     is_auto,
     make_splits,
+    numbered_groups,
     times_tested,
     training_rows,
+    with_queries,
 )
 from skshap_gpu._training._held_out import FoldModel
 from skshap_gpu._training._near_copies import find_originals
@@ -83,7 +84,8 @@ def score_columns(folds: Folds, runtime: Runtime) -> Scores:
     classes = find_classes(target) if predicts_probabilities(unwrap(folds.estimator)[1]) else None
     if classes is None and target.dtype.kind in "iuf":
         target = without_outliers(target, weights)
-    folds = replace(folds, rows=replace(folds.rows, table=table, target=target))
+    rows = with_queries(replace(folds.rows, table=table, target=target), folds.estimator)
+    folds = replace(folds, rows=rows)
     trials = [
         _Trial(dependence, _usable(splits, weights))
         for dependence, splits in _ways_to_split(folds, has_classes=classes is not None)
@@ -181,19 +183,14 @@ def _ways_to_split(folds: Folds, has_classes: bool) -> Iterator[tuple[Dependence
 
 def _given_groups(folds: Folds) -> Indices | None:
     groups, n_rows = folds.split_params.get("groups"), folds.rows.table.n_rows
-    if groups is None:
-        return None
-    if np.shape(groups) != (n_rows,):
-        raise ValueError(f"groups must hold one label for each of X's {n_rows} rows.")
-    return in_order_of_appearance(np.asarray(find_segments(groups, n_rows).of_row))
+    return None if groups is None else numbered_groups(groups, n_rows)
 
 
 def _row_weights(rows: TrainingSet) -> Floats:
     """Returns the weights that the model is trained with, which weigh the held-out loss too."""
-    given = [v for name, v in rows.fit_params.items() if name.split("__")[-1] == "sample_weight"]
-    if not given:
+    if (given := named(rows.fit_params, "sample_weight")) is None:
         return np.ones(rows.table.n_rows)
-    weights = checked_weights(given[-1], rows.table.n_rows)
+    weights = checked_weights(given, rows.table.n_rows)
     return weights / weights.max()
 
 

@@ -206,3 +206,15 @@ def test_objects_that_only_a_pipeline_can_read(to_cell, to_number):
     assert selector.fit(frame, days + X[:, 0]).get_support().tolist() == [True, False]
     with pytest.raises((TypeError, ValueError), match="Column 'cells' holds"):
         quick().fit(frame, y)
+
+
+def test_groups_may_be_a_frame_of_one_column():
+    groups = np.arange(len(X)) // 3
+    scores = [quick().fit(X, y, groups=each).scores_ for each in (groups, pd.DataFrame(groups))]
+    assert np.array_equal(*scores)
+
+
+def test_a_ranker_is_refused_for_its_loss():
+    ranker = pytest.importorskip("lightgbm").LGBMRanker(n_estimators=2, verbose=-1)
+    with pytest.raises(ValueError, match="cannot work out 'lambdarank'"):
+        ShapSelector(ranker).fit(X, (y > np.median(y)) * 1, group=[10] * 30)
