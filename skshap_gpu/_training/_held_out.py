@@ -143,7 +143,9 @@ class FoldModel:
         steps = np.diff(np.log(grid) if is_log else grid)
         losses = -np.cumsum(steps * (descents[:, 1:] + descents[:, :-1]) / 2, axis=1)
         losses = np.pad(losses, ((0, 0), (1, 0)))
-        at_prediction = losses[np.arange(len(rows)), (shares * _N_QUANTILES).astype(np.int64)]
+        # A share rounds to 1 if the rows with the highest predictions have next to no weight.
+        quantiles = np.minimum(shares * _N_QUANTILES, _N_QUANTILES - 1).astype(np.int64)
+        at_prediction = losses[np.arange(len(rows)), quantiles]
         fall = float(weights @ (losses.mean(axis=1) - at_prediction))
 
         # Not every loss is defined outside the range of the predictions.

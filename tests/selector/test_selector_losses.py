@@ -151,3 +151,10 @@ def test_only_outliers_are_moved():
         np.testing.assert_array_equal(without_outliers(target, weights), target)
         moved = without_outliers(np.r_[target[1:], 1e9], weights)
         np.testing.assert_array_equal(moved, np.r_[target[1:], target[1:].max()])
+
+
+def test_the_highest_predictions_may_have_next_to_no_weight():
+    model = GradientBoostingRegressor(loss="absolute_error", n_estimators=5, random_state=0)
+    weights = np.where(X[:, 0] > 0.3, 1e-30, 1)
+    selector = ShapSelector(model, cv=HALVES).fit(X, y, sample_weight=weights)
+    assert selector.scores_[0] > abs(selector.scores_[2])
