@@ -19,7 +19,7 @@ Params = dict[str, Any]
 # These are never by row, even where their length happens to be the number of rows.
 _NOT_BY_ROW = (
     *("callbacks", "cat_features", "categorical_feature", "feature_name", "feature_weights"),
-    *("base_margin_eval_set", "sample_weight_eval_set"),
+    *("base_margin_eval_set", "sample_weight_eval_set", "sample_weight_val"),
 )
 # These have an entry for each validation set, which has a value for each of that set's rows.
 _BY_VALIDATION_ROW = (

@@ -5,13 +5,18 @@ import pytest
 import sklearn
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
-from sklearn.ensemble import GradientBoostingClassifier, RandomForestRegressor
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestRegressor,
+)
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, RandomizedSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.random_projection import GaussianRandomProjection
+from sklearn.utils.validation import has_fit_parameter
 from transformer_helpers import assert_close, numbers, quick, small_model, totals
 
 from skshap_gpu import ShapTransformer
@@ -149,3 +154,12 @@ def test_lightgbm_that_cuts_its_predictions_short():
     with pytest.warns(UserWarning, match="pred_early_stop=False"):
         transformer = ShapTransformer(model).fit(X)
     assert_close(totals(transformer, X), model.predict(X, raw_score=True, pred_early_stop=False))
+
+
+def test_a_validation_set_as_long_as_X_keeps_its_weights_in_folds():
+    model = HistGradientBoostingRegressor(max_iter=2)
+    if not has_fit_parameter(model, "X_val"):
+        pytest.skip("this release of scikit-learn takes no validation set")
+    transformer, given = ShapTransformer(model, cv=2), {"X_val": X[::-1], "y_val": Y[::-1]}
+    weighted = transformer.fit_transform(X, Y, sample_weight_val=np.ones(len(X)), **given)
+    assert_array_equal(weighted, transformer.fit_transform(X, Y, **given))
