@@ -73,7 +73,7 @@ def _made_by(step: Any, X: Any, y: Any) -> Any:
     """This calls ``transform``, as a fold will. A target encoder's ``fit_transform`` hides y."""
     step = fresh_copy(step)
     spread_seed(step, 0)
-    step.fit(copy.deepcopy(X), y)
+    step.fit(copy.deepcopy(X), y.copy())
     return step.transform(copy.deepcopy(X))
 
 

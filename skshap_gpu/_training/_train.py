@@ -89,7 +89,8 @@ def start_training(estimator: Any, training: TrainingSet, settings: Settings) ->
     if settings.seed is not None:
         spread_seed(estimator, settings.seed)
     steps, model = unwrap(estimator)
-    training = replace(training, table=training.table.on_host())
+    # A step may write to y, which is the user's array and is needed again for the folds.
+    training = replace(training, table=training.table.on_host(), target=copy.copy(training.target))
 
     classes = None
     if training.target is not None and training.target.ndim == 1 and predicts_probabilities(model):

@@ -234,3 +234,24 @@ def test_any_encoder_of_single_columns_has_input_groups(library):
     transformer = ShapTransformer(model, **options).fit(rows)
     expected = shapley(model.predict, rows[:3], background, [[name] for name in rows])
     assert_close(transformer.transform(rows[:3]), expected)
+
+
+def test_a_step_that_writes_to_a_polars_frame_gets_a_copy():
+    def without_d(frame):
+        frame.drop_in_place("d")
+        return frame
+
+    frame = pytest.importorskip("polars").DataFrame(ROWS, list("abcd"), orient="row")
+    values = ShapTransformer(pipeline(without_d)).fit(frame, Y).transform(frame)
+    assert (frame.columns, values.shape) == (list("abcd"), (len(ROWS), 3))
+
+
+def test_a_step_that_writes_to_y_gets_a_copy():
+    class Shifting(StandardScaler):
+        def fit(self, X, y):
+            y -= 1
+            return super().fit(X)
+
+    target = Y.copy()
+    ShapTransformer(make_pipeline(Shifting(), small_model("lightgbm"))).fit_transform(ROWS, target)
+    assert_array_equal(target, Y)

@@ -10,6 +10,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import is_polars_dataframe
 from numpy.typing import NDArray
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_array
@@ -75,6 +76,8 @@ def private_copy(table: Table) -> Any:
 def _copy(X: Any) -> Any:
     if isinstance(X, np.ndarray):
         return X.copy(order="K")
+    if is_polars_dataframe(X):
+        return X.clone()
     return X.copy() if hasattr(X, "copy") else X
 
 
