@@ -39,7 +39,8 @@ def as_target(y: Any, n_rows: int, name: str = "y") -> NDArray[Any]:
         target = _from_objects(target.ravel().tolist()).reshape(target.shape)
     if target.dtype.kind in "cmM":
         raise TypeError(f"{name} holds {target.dtype} values. Convert them to numbers or text.")
-    if target.dtype.kind == "f" and not np.isfinite(target).all():
+    has_masked = np.ma.isMaskedArray(y) and np.ma.is_masked(y)
+    if has_masked or (target.dtype.kind == "f" and not np.isfinite(target).all()):
         raise ValueError(
             f"{name} contains missing values (NaN), infinity, or a mix of text and numbers. Drop "
             "or correct those rows."

@@ -224,3 +224,8 @@ def test_a_gpu_that_is_not_there():
         pytest.skip("this machine has a GPU")
     with pytest.raises(RuntimeError, match=r'needs a GPU.*device="cpu"'):
         quick(device="cuda").fit_transform(X, Y)
+
+
+def test_a_masked_target_is_missing():
+    with pytest.raises(ValueError, match="y contains missing values"):
+        quick().fit(X, np.ma.masked_greater(Y, np.median(Y)))
