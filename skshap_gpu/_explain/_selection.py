@@ -213,13 +213,14 @@ def name_columns(
 
 
 def _made_unique(names: list[str]) -> list[str]:
-    taken, seen, unique = set(names), set(), []
+    taken, unique = set(names), []
+    last_copy: dict[str, int] = {}
     for name in names:
-        candidate, copy = name, 1
-        while name in seen and candidate in taken:
+        candidate, copy = name, last_copy.get(name, 1)
+        while name in last_copy and candidate in taken:
             copy += 1
             candidate = f"{name}_{copy}"
-        seen.add(name)
+        last_copy[name] = copy
         taken.add(candidate)
         unique.append(candidate)
     return unique

@@ -19,6 +19,8 @@ from transformer_helpers import (
 )
 
 from skshap_gpu import ShapTransformer
+from skshap_gpu._explain._selection import name_columns
+from skshap_gpu._layout._columns import Columns
 
 X, Y = numbers()
 HEADERS = {
@@ -104,3 +106,10 @@ def test_a_rankers_query_column_gets_no_credit(place, is_fitted):
     theirs = transformer.estimator_.get_booster().predict(matrix, pred_contribs=True)[:, :-1]
     assert_close(transformer.transform(rows), np.insert(theirs, place, 0, axis=1))
     assert transformer.get_feature_names_out().tolist() == [f"shap_{name}" for name in rows]
+
+
+def test_many_columns_of_one_name_are_numbered():
+    columns = Columns(np.arange(5000), 5000, 1)
+    names = name_columns(columns, ["a", "a_3", *["a"] * 4998], None)
+    assert names[:4] == ["shap_a", "shap_a_3", "shap_a_2", "shap_a_4"]
+    assert len(set(names)) == 5000
