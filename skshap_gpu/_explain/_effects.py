@@ -219,7 +219,7 @@ class Effects:
             )
         edges, of_row = find_bins(variable.numbers(), self.weights, bins)
         if not len(edges):
-            raise ValueError(f"{variable} has only gaps. Pass rows that have values.")
+            raise ValueError(f"{variable} has only missing values. Pass rows that have values.")
         axis, counts = variable.axis_at(edges), np.bincount(of_row, minlength=len(edges))
         curve = np.zeros((len(self.outputs), len(edges)))
         if len(edges) > 1:

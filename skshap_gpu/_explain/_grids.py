@@ -135,7 +135,7 @@ class Numbers(Variable):
         if values.dtype.kind not in "biuf":
             raise ValueError(
                 f"{self} holds numbers, but its custom_values are {values[:3]}. Pass numbers, with "
-                "None for a gap."
+                "None for a missing value."
             )
         return self.axis_at(values)
 

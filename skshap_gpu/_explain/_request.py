@@ -77,8 +77,8 @@ def make_request(
     elif not all(member.forest.has_cover for member in ensemble.members):
         raise RequestError(
             "This model does not record how many rows reached each node, which path-dependent "
-            "values need. Pass a background, such as 100 typical rows. ONNX records it for no "
-            "model, and XGBoost 3.2 or later for every model."
+            "values need. Pass a background, such as 100 typical rows. ONNX never records it, and "
+            "XGBoost before 3.2 does not for trees with several outputs."
         )
     values = None if background is None else _background_values(ensemble, background)
     return Request(

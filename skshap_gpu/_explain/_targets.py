@@ -172,7 +172,7 @@ def checked_weights(given: Any, n_rows: int, name: str = "sample_weight") -> Flo
     try:
         weights = np.ma.array(to_host(given), np.float64, copy=True).filled(np.nan)
     except (TypeError, ValueError):
-        raise ValueError(f"{name} must hold numbers, with no text and no gaps.") from None
+        raise ValueError(f"{name} must hold numbers, with no text and no missing values.") from None
     if weights.shape != (n_rows,):
         raise ValueError(
             f"{name} has shape {weights.shape}, but needs one weight for each of {n_rows} rows."

@@ -49,8 +49,9 @@ def refuse_numbers_as_text(levels: Sequence[Hashable], what: str) -> None:
     if (cause := why_numbers_became_text(levels)) is not None:
         raise ValueError(
             f"{what} holds numbers as text, {cause}, so each number would be taken for a label of "
-            "its own. Convert it to numbers with NaN for gaps, as pandas.to_numeric does with "
-            'errors="coerce". If they are labels, give it a categorical dtype that lists them.'
+            "its own. Convert it to numbers with NaN for missing values, as pandas.to_numeric "
+            'does with errors="coerce". If they are labels, give it a categorical dtype that lists '
+            "them."
         )
 
 
@@ -237,7 +238,7 @@ def sorted_levels(column: Coded, what: str) -> Labels:
         kinds = " and ".join(sorted({type(label).__name__ for label in present}))
         raise TypeError(
             f"{what} mixes {kinds} values, such as {strays_first(present)!r}. Make it all text, "
-            "or all numbers with NaN for gaps."
+            "or all numbers with NaN for missing values."
         ) from None
 
 
@@ -247,7 +248,8 @@ def as_numbers(column: Coded, what: str) -> Floats:
     if text := list(filter(is_text, present)):
         raise ValueError(
             f"{what} holds text ({strays_first(text)!r}), but the model reads it as numbers. "
-            "Convert it to numbers with NaN for gaps, or encode it as it was encoded for training."
+            "Convert it to numbers with NaN for missing values, or encode it as it was encoded "
+            "for training."
         )
     return column.mapped({label: _as_number(label, what) for label in present})
 
@@ -271,8 +273,8 @@ def refuse_dtype(what: str, dtype: object) -> TypeError:
 def check_gaps(gaps: Any, rules: InputRules, index: int, what: str) -> None:
     if index in rules.hash_codes and gaps.any():
         raise ValueError(
-            f"{what} has gaps, for which CatBoost makes no prediction in a categorical column. "
-            "Fill them with the label that stood for a gap in training."
+            f"{what} has missing values, for which CatBoost makes no prediction in a categorical "
+            "column. Fill them with the label that stood for them in training."
         )
 
 

@@ -275,7 +275,7 @@ def _no_text(document: Any, takes: str) -> str:
         return f"a record, {takes} Pass [record[{_text_key(document)}] for record in X]."
     if hasattr(document, "__len__"):
         return f"a {type(document).__name__}, {takes} Pass one string for each row."
-    return f'{document!r}, {takes} Pass one string for each row, with "" for a gap.'
+    return f'{document!r}, {takes} Pass one string for each row, with "" for a missing one.'
 
 
 def _text_key(record: Mapping[Any, Any]) -> str:

@@ -208,7 +208,7 @@ def signed_hashes(labels: list[Any], what: str) -> Indices:
     hashes = list(map(label_hash, labels))
     if None in hashes:
         odd = labels[hashes.index(None)]
-        found = "has gaps" if odd is None or odd != odd else f"holds {odd!r}"
+        found = "has missing values" if odd is None or odd != odd else f"holds {odd!r}"
         raise ValueError(
             f"{what} {found}, but CatBoost takes only text and integers in a categorical column. "
             "Pass the labels used in training."

@@ -108,7 +108,7 @@ def _spread_points(variable: Variable) -> NDArray[Any]:
     """Returns values that occur, both where rows are dense and all along the range."""
     numbers = np.sort(variable.numbers())
     if not len(numbers := numbers[np.isfinite(numbers)]):
-        raise ValueError(f"{variable} has only gaps in the sampled rows.")
+        raise ValueError(f"{variable} has only missing values in the sampled rows.")
     if len(distinct := np.unique(numbers)) <= 2 * _POINTS:
         return distinct
     even = distinct[:-1].searchsorted(np.linspace(distinct[0], distinct[-1], _POINTS))

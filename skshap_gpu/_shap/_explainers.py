@@ -333,7 +333,7 @@ def _check_rows(explainer: Explainer, table: Table, rows: Rows) -> None:
     if stated is not None and stated.n_columns == table.n_columns:
         check_header(rows.names, stated.header, "the table that the model was trained on")
     if not features.is_like(table):
-        check_header(table.header, features.input_header, "the table given to fit")
+        check_header(table.header, features.input_header, "the model's input")
 
 
 def _unknown_levels(ensemble: Ensemble, table: Table) -> Hashable:

@@ -103,9 +103,9 @@ class TrainingEncoder:
         for column, name in enumerate(self._given_names or range(table.n_columns)):
             if not told.isdisjoint((column, name)) and table.has_gaps(column):
                 raise ValueError(
-                    f"{table.describe(column)} has gaps, which CatBoost does not take in a column "
-                    "that cat_features lists. Fill them with a label of their own, such as "
-                    '"missing", here and in every later table.'
+                    f"{table.describe(column)} has missing values, which CatBoost does not take in "
+                    "a column that cat_features lists. Fill them with a label of their own, such "
+                    'as "missing", here and in every later table.'
                 )
 
     def convert(self, table: Table) -> Any:

@@ -192,8 +192,8 @@ def test_catboost_takes_a_number_for_its_digits_and_a_new_label_as_none_of_its_o
 @pytest.mark.parametrize(
     ("cell", "outcome"),
     [
-        (None, pytest.raises(ValueError, match="'town' has gaps")),
-        (np.nan, pytest.raises(ValueError, match="'town' has gaps")),
+        (None, pytest.raises(ValueError, match="'town' has missing values")),
+        (np.nan, pytest.raises(ValueError, match="'town' has missing values")),
         (0.5, pytest.raises(ValueError, match="only text and integers")),
         (2, pytest.raises(ValueError, match="knows it by labels such as")),
         ("oslo", pytest.warns(UserWarning, match="'oslo'.*'Oslo'")),

@@ -148,7 +148,7 @@ def test_groups_follow_a_table_vectorizer():
         (pd.DataFrame({"body": DOCUMENTS[:1]}), r"a frame.*X\['body'\]"),
         ({"body": DOCUMENTS[0], "id": 3}, r"a record.*\['body'\]"),
         ([{"body": DOCUMENTS[0]}], r"Row 0 .*\[record\['body'\]"),
-        ([DOCUMENTS[0], None], 'Row 1 of X is None.*"" for a gap'),
+        ([DOCUMENTS[0], None], 'Row 1 of X is None.*"" for a missing one'),
         ([DOCUMENTS[:1]], "Row 0 of X is a list"),
         (np.array([DOCUMENTS[:1]]), r"X\[:, 0\]"),
     ],

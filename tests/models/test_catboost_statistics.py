@@ -114,7 +114,7 @@ def test_a_long_frame_with_new_labels_near_its_end(dtype, device):
     expected = np.vstack([shap.transform(X)] * 21 + [shap.transform(NEW)])
     np.testing.assert_array_equal(shap.transform(long), expected)
     long.loc[len(long) - 1, "q"] = None
-    with pytest.raises(ValueError, match="'q' has gaps"):
+    with pytest.raises(ValueError, match="'q' has missing values"):
         shap.transform(long)
 
 
@@ -168,7 +168,9 @@ def test_combinations_are_refused_where_they_have_no_meaning(option):
         ShapTransformer(trained("regressor"), **option).fit(X)
 
 
-@pytest.mark.parametrize(("cell", "message"), [(None, "'q' has gaps"), (0.5, "'q' holds 0.5")])
+@pytest.mark.parametrize(
+    ("cell", "message"), [(None, "'q' has missing values"), (0.5, "'q' holds 0.5")]
+)
 def test_cells_that_catboost_refuses(cell, message):
     rows = CODES[:3].assign(q=[1, 2, cell])
     with pytest.raises(ValueError, match=message):

@@ -96,7 +96,7 @@ def test_nobody_is_sent_for_a_background_that_is_refused(catboost):
 
 def test_catboost_is_not_trained_on_gaps():
     for listed in (TEXT, [1, 4]):
-        with pytest.raises(ValueError, match="Column 'job' has gaps"):
+        with pytest.raises(ValueError, match="Column 'job' has missing values"):
             ShapTransformer(small_model("catboost", cat_features=listed)).fit(X, Y)
 
 
