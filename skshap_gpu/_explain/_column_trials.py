@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from skshap_gpu._inputs._table import Table
 from skshap_gpu._layout._background import Background
 from skshap_gpu._layout._splits import Encoding
 from skshap_gpu._models._ensemble import Ensemble
+from skshap_gpu._models._foreign_calls import silenced
 
 _MOST_LABELS_TRIED = 2048
 _NUDGE = 1e-6  # times the least distance between values; a scaler does not round this away
@@ -76,7 +76,7 @@ def _rounding_of(features: Floats) -> Floats:
 
 def _features_at(ensemble: Ensemble, variable: Numbers, values: NDArray[Any]) -> Floats | None:
     """Returns the features that the trees use, or None if the model takes no such values."""
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+    with silenced():
         try:
             return ensemble.used_values(variable.axis_at(values).points)
         except Exception:  # the user's code and each library have error types of their own
@@ -131,7 +131,7 @@ class StepSearch:
         return keys[:, self._is_varied].astype(np.int64), used[:, self._positions]
 
     def _read_all(self, rows: Table) -> tuple[NDArray[np.uint32], Floats]:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with silenced():
             used = self._ensemble.used_values(rows)
         return Background(used, 1).keys(self._encoding).T[: rows.n_rows], used
 

@@ -77,7 +77,7 @@ RUNTIME_RULES: dict[str, _Rule] = {
     "batch_size": _must_be(
         '"auto" or a positive integer', lambda v: _is_text(v, "auto") or _is_count(v)
     ),
-    "sparse_output": _must_be("True or False", is_flag),
+    "sparse_output": check_flag,
     "verbose": _must_be(
         '"auto", True or False', lambda v: _is_text(v, "auto") or is_flag(v) or _is_count(v, 0)
     ),
@@ -108,8 +108,8 @@ FIT_RULES: dict[str, _Rule] = {
         'None, "input" or a mapping from names to lists of features',
         lambda v: v is None or _is_text(v, "input") or isinstance(v, Mapping),
     ),
-    "include_bias": _must_be("True or False", is_flag),
-    "with_offset": _must_be("True or False", is_flag),
+    "include_bias": check_flag,
+    "with_offset": check_flag,
     "device": _must_be("a device", lambda v: parse_device(v) is not None),
     **RUNTIME_RULES,
 }

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch
 
-from skshap_gpu._common import Indices, check_choice, is_flag, is_integer
+from skshap_gpu._common import Indices, check_choice, is_integer
 from skshap_gpu._engines._devices import parse_device
 from skshap_gpu._engines._engine import Runtime
 from skshap_gpu._explain._checksum import with_checksums, without_checksums
@@ -31,7 +31,7 @@ from skshap_gpu._models._given import table_for_fit
 from skshap_gpu._models._read import given_offset
 from skshap_gpu._models._unwrap import is_trained, thaw
 from skshap_gpu._models._wrappers._support import check_explainable
-from skshap_gpu._sklearn._contract import RUNTIME_RULES
+from skshap_gpu._sklearn._contract import RUNTIME_RULES, check_flag
 from skshap_gpu._sklearn._effect_features import FeatureNames
 from skshap_gpu._sklearn._effect_plots import Panel, draw_panels, name_for_axis
 from skshap_gpu._sklearn._transformer import ShapTransformer
@@ -126,8 +126,7 @@ class TreeEffects:
         verbose: Verbose = "auto",
     ) -> None:
         check_choice("model_output", model_output, get_args(CurveUnits))
-        if not is_flag(with_offset):
-            raise ValueError(f"with_offset must be True or False; got {with_offset!r}.")
+        check_flag("with_offset", with_offset)
         parse_device(device)
         RUNTIME_RULES["verbose"]("verbose", verbose)
         self.device, self.n_jobs, self.verbose = device, n_jobs, verbose

@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from skshap_gpu._common import is_integer, package_of
 from skshap_gpu._training._estimators import fresh_copy
-from skshap_gpu._training._fit_params import named
+from skshap_gpu._training._fit_params import bare_name, named
 from skshap_gpu._training._train import Reading, TrainingSet
 
 # A larger table keeps all the threads busy by itself, and several copies would strain the memory.
@@ -65,7 +65,7 @@ def _suits_threads(estimator: Any, training: TrainingSet) -> bool:
     ):
         return False
     for path, value in _parameters(estimator):
-        name = path.rpartition("__")[2]
+        name = bare_name(path)
         if hasattr(value, "fit") and package_of(type(value)) not in _SAFE_ON_THREADS:
             return False
         if (
