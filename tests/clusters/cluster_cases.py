@@ -198,7 +198,7 @@ def run_recipe(heading, folder):
     page = (Path(__file__).parents[2] / "docs" / "scale.md").read_text()
     code = re.search(rf"^## {heading}\n.*?```python\n(.*?)```", page, re.S | re.M)[1]
     names = {}
-    exec(code.replace('"/data/', f'"{folder.as_posix()}/'), names)
+    exec(code.replace('"data/', f'"{folder.as_posix()}/'), names)
 
     t, written = names["t"], pd.read_parquet(folder / "values").sort_values("id")
     assert written.id.tolist() == list(range(N_ROWS))

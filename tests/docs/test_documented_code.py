@@ -29,15 +29,13 @@ JOBS = {
 
 
 @pytest.fixture(autouse=True)
-def _folder_with_a_census(tmp_path, monkeypatch):
-    """A made-up table with the columns that the guides name."""
-    X, y = people(400)
-    X = X.rename(columns={"job": "occupation", "town": "workclass"}).assign(
-        relationship=np.resize(["Husband", "Wife", "Unmarried"], 400), target=classes_of(y, [0, 1])
-    )
-    X.to_csv(tmp_path / "adult.csv", index=False)
+def _empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
+
+
+def blocks_of(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
 
 
 @pytest.mark.parametrize("name", skshap_gpu.__all__)
@@ -67,20 +65,36 @@ def test_every_example_is_tested():
 
 
 @pytest.mark.slow
-def test_the_quickstart_needs_no_optional_package():
+def test_the_first_steps_need_no_optional_package():
+    """The README, the tutorial and the quickstart share a process, which is slow to start."""
     optional = ("catboost", "matplotlib", "pandas", "polars", "pyarrow", "shap", "xgboost")
-    script = str(EXAMPLES / "quickstart.py")
-    printed = run_without(optional, f"import runpy; runpy.run_path({script!r})")
-    assert re.search(r"within \de-0[5-9].*accuracy.*: 0\.9.*Device: [CG]PU", printed, re.S)
+    *lessons, _plots = blocks_of("docs/tutorial.md")
+    script = (EXAMPLES / "quickstart.py").read_text(encoding="utf-8")
+    programs = ["".join(blocks_of("README.md")), "".join(lessons), script]
+    code = f"[(exec(program, {{}}), print('====')) for program in {programs!r}]"
+    readme, tutorial, quickstart, _ = run_without(optional, code).split("====\n")
+
+    total, prediction = map(float, re.findall(r"\[(.*?)\]", readme))
+    assert total == pytest.approx(prediction, abs=0.01)
+
+    # The trees, and so the numbers, differ a little between releases of scikit-learn.
+    shown, number = "".join(blocks_of("docs/tutorial.md", "text")), re.compile(r"-?\d+\.\d+")
+    assert number.sub("", tutorial) == number.sub("", shown)
+    found, expected = (np.array(number.findall(text), float) for text in (tutorial, shown))
+    np.testing.assert_allclose(found, expected, rtol=0.1, atol=0.02)
+
+    assert re.search(r"within \de-0[5-9].*accuracy.*: 0\.9.*Device: [CG]PU", quickstart, re.S)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arguments", [(), ("adult.csv",)], ids=["bundled data", "csv"])
+@pytest.mark.parametrize("arguments", [(), ("people.csv",)], ids=["bundled data", "csv"])
 @pytest.mark.parametrize("name", JOBS)
 def test_jobs(name, arguments, monkeypatch, capsys):
     printed, packages = JOBS[name]
     for package in packages:
         pytest.importorskip(package)
+    X, y = people(400)
+    X.assign(target=classes_of(y, [0, 1])).to_csv("people.csv", index=False)
     run_example(name, monkeypatch, *arguments)
     assert re.search(printed, capsys.readouterr().out)
 
@@ -95,6 +109,7 @@ def test_the_interactions_example_finds_the_true_pair(monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("page", "packages", "result"),
     [
+        ("tutorial", ("shap", "matplotlib"), "explanation"),
         ("usage", (), "restored"),
         ("background", (), "banzhaf"),
         ("models", (), "folds"),
@@ -102,7 +117,7 @@ def test_the_interactions_example_finds_the_true_pair(monkeypatch, capsys):
         ("selection", (), "selector"),
         ("effects", ("matplotlib",), "never_falls"),
         ("report", ("shap", "matplotlib", "jinja2"), "report"),
-        ("scale", (), "out"),
+        ("scale", ("pyarrow",), "table"),
         ("recipes", ("xgboost", "shap", "matplotlib"), "errors"),
         ("coming-from-shap", ("xgboost", "shap", "matplotlib"), "losses"),
     ],
@@ -110,9 +125,9 @@ def test_the_interactions_example_finds_the_true_pair(monkeypatch, capsys):
 def test_guides(page, packages, result):
     for package in packages:
         pytest.importorskip(package)
-    text, names = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8"), {}
-    for block in re.findall(r"```python\n(.*?)```", text, re.S):
-        if "/data/rows" not in block:  # those run on clusters, in tests/clusters
+    names = {}
+    for block in blocks_of(f"docs/{page}.md"):
+        if 'parquet("data/rows")' not in block:  # those run on clusters, in tests/clusters
             exec(block, names)
     assert result in names
 
