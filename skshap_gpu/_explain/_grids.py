@@ -148,7 +148,7 @@ class Labels(Variable):
 
     @cached_property
     def _segments(self) -> Segments:
-        return find_segments(self.table.column(self.column), self.table.n_rows)
+        return find_segments(self.table.column(self.column), self.table.n_rows, str(self))
 
     @cached_property
     def _every_label(self) -> Axis:
@@ -248,7 +248,9 @@ def kind_of_variable(table: Table, column: int) -> type[Variable]:
     kind = _kind(table, column)
     if kind == "objects":
         first = next(cell for cell in table.values(column) if cell is not None)
-        return Dates if isinstance(first, _DATE_TYPES) else Booleans if is_flag(first) else Numbers
+        if isinstance(first, _DATE_TYPES):
+            return Dates
+        return Booleans if is_flag(first) else Numbers if isinstance(first, Number) else Labels
     dtype = getattr(cells := table.take(slice(1)).column(column), "dtype", None)
     if isinstance(table, NarwhalsTable):
         dtype = nw.from_native(cells, series_only=True).dtype

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -49,7 +50,8 @@ class ShownColumns:
 
     def values(self, group: int) -> NDArray[Any] | None:
         if (column := self.input_of(group)) is not None:
-            return self.table.values(column)
+            with suppress(TypeError):  # A pipeline may take cells that are lists or dicts.
+                return self.table.values(column)
         if self.sizes[group] == 1 and self.table.n_rows:
             return self._feature_values(int(self._members[group][0]))
         return None

@@ -186,7 +186,10 @@ class FrameTable(Table):
     @cached_property
     def label_columns(self) -> Sequence[int]:
         def holds_text(column: int) -> bool:
-            labels = self._coded(column).labels
+            try:
+                labels = self._coded(column).labels
+            except TypeError:  # Cells such as lists are refused later, unless a step converts them.
+                return False
             return not labels or any(map(is_text, labels))
 
         return [

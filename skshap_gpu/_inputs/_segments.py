@@ -66,7 +66,8 @@ def _crossed(columns: list[Segments]) -> Segments:
     return Segments(np.fromiter(labels, object), counts, of_row.astype(np.uint32))
 
 
-def find_segments(by: Any, n_rows: int) -> Segments:
+def find_segments(by: Any, n_rows: int, what: str = "by") -> Segments:
+    """``what`` names the labels for a message."""
     if by is None:
         return Segments(np.array([None]), np.array([n_rows]), None)
     by = plain_series(to_host(by))
@@ -84,7 +85,7 @@ def find_segments(by: Any, n_rows: int) -> Segments:
     segment_of, labels_by_slab = np.empty(n_rows, np.uint32), []
     slabs = [slice(start, start + _SLAB_ROWS) for start in range(0, n_rows, _SLAB_ROWS)]
     for rows in slabs:
-        coded = _coded(getattr(by, "iloc", by)[rows])
+        coded = _coded(getattr(by, "iloc", by)[rows], what)
         np.add(coded.codes, 1, out=segment_of[rows], dtype=np.int32, casting="unsafe")
         counts = np.bincount(segment_of[rows], minlength=len(coded.labels) + 1)
         present = np.flatnonzero(counts)
@@ -93,7 +94,7 @@ def find_segments(by: Any, n_rows: int) -> Segments:
             tally[label] += count
         labels_by_slab.append((present, labels))
 
-    segments = [*_in_order([label for label in tally if label is not None], by), None]
+    segments = [*_in_order([label for label in tally if label is not None], by, what), None]
     places = {label: place for place, label in enumerate(segments[: len(tally)])}
     for rows, (present, labels) in zip(slabs, labels_by_slab, strict=True):
         lookup = np.zeros(present[-1] + 1, np.uint32)
@@ -102,14 +103,14 @@ def find_segments(by: Any, n_rows: int) -> Segments:
     return Segments(np.fromiter(places, object), np.array([*map(tally.get, places)]), segment_of)
 
 
-def _in_order(labels: list[Hashable], by: Any) -> Sequence[Hashable]:
+def _in_order(labels: list[Hashable], by: Any, what: str) -> Sequence[Hashable]:
     if getattr(getattr(by, "dtype", None), "ordered", False) and hasattr(by.dtype, "categories"):
         present = set(labels)
         return [label for label in by.dtype.categories.tolist() if label in present]
-    return sorted_levels(Coded(np.arange(len(labels)), labels), "by")
+    return sorted_levels(Coded(np.arange(len(labels)), labels), what)
 
 
-def _coded(by: Any) -> Coded:
+def _coded(by: Any, what: str) -> Coded:
     if type(by).__module__.startswith("pandas"):
         array = getattr(by, "array", by)
         is_coded = hasattr(array, "codes") and len(array.categories) <= len(array)
@@ -120,10 +121,10 @@ def _coded(by: Any) -> Coded:
     if is_into_series(by):
         series = nw.from_native(by, series_only=True)
         if series.dtype in (nw.String, nw.Categorical, nw.Enum):
-            return code_text(series, "by")
+            return code_text(series, what)
         by = series.to_list() if series.null_count() else series.to_numpy()
     if isinstance(by, np.ndarray) and by.dtype != object and not np.ma.is_masked(by):
         labels, codes = np.unique(by, return_inverse=True)
         is_gap = labels != labels
         return Coded(np.where(is_gap[codes], -1, codes), list(map(plain_label, labels)))
-    return factorize(by.tolist() if hasattr(by, "tolist") else list(by), "by")
+    return factorize(by.tolist() if hasattr(by, "tolist") else list(by), what)

@@ -43,12 +43,14 @@ class Curves:
         """Returns the feature's own values, which a pipeline may have made."""
         shown = self._study.shown
         if (column := shown.input_of(feature)) is not None:
-            found = attempt(lambda: self._effects(0).variable(column))
+            found = attempt(lambda: _checked(self._effects(0).variable(column)))
             if not isinstance(found, Refusal):
                 return found
         if (values := shown.values(feature)) is None:
             return Refusal("This is a group of several columns, so it has no one value.")
-        return kind_of_variable(table := as_table(values[:, None]), 0)(table, 0)
+        table = as_table(values[:, None])
+        table.header = (self._study.names[feature],)
+        return attempt(lambda: _checked(kind_of_variable(table, 0)(table, 0)))
 
     def curve(self, feature: int, output: int) -> Curve:
         """Returns the curve of the column of X that the feature is, or is made from."""
@@ -102,6 +104,12 @@ class Curves:
             "The output both rises and falls as the feature grows, at least for some rows. The "
             f"mean curve starts at {first} and ends at {last}."
         )
+
+
+def _checked(variable: Variable) -> Variable:
+    """Raises if the variable's values have no order, as a mix of text and numbers has none."""
+    variable.numbers()
+    return variable
 
 
 def _spread_points(variable: Variable) -> NDArray[Any]:

@@ -72,7 +72,7 @@ def numbered_groups(groups: Any, n_rows: int) -> Indices:
     if np.shape(groups) not in ((n_rows,), (n_rows, 1)):
         raise ValueError(f"groups must hold one label for each of X's {n_rows} rows.")
     labels = groups if np.ndim(groups) == 1 else np.ravel(groups)
-    return in_order_of_appearance(np.asarray(find_segments(labels, n_rows).of_row))
+    return in_order_of_appearance(np.asarray(find_segments(labels, n_rows, "groups").of_row))
 
 
 def times_tested(splits: list[Split], n_rows: int) -> Indices:

@@ -1,5 +1,7 @@
 """Whatever a pipeline's steps hand back is checked before it is explained."""
 
+import datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, OneHotEncoder, StandardScaler
 from transformer_helpers import NO_WARNINGS, assert_close, numbers, small_model, totals
 
-from skshap_gpu import ShapTransformer, TreeEffects, TreeExplainer
+from skshap_gpu import ShapReport, ShapTransformer, TreeEffects, TreeExplainer
 
 ROWS, Y = numbers()
 X = pd.DataFrame(ROWS, columns=list("abcd")).sort_values("a", ignore_index=True)
@@ -255,3 +257,48 @@ def test_a_step_that_writes_to_y_gets_a_copy():
     target = Y.copy()
     ShapTransformer(make_pipeline(Shifting(), small_model("lightgbm"))).fit_transform(ROWS, target)
     assert_array_equal(target, Y)
+
+
+ODD_CELLS = {
+    "times": (datetime.time, lambda time: time.hour),
+    "tuples": (lambda count: ("a",) * count, len),
+    "lists": (lambda count: ["a"] * count, len),
+    "text and numbers": (lambda count: str(count) if count % 2 else count, int),
+}
+
+
+def with_odd_cells(kind):
+    """Returns a fitted transformer, and rows whose column "odd" only its pipeline can read."""
+    to_cell, to_number = ODD_CELLS[kind]
+    counts = np.arange(len(X)) % 4
+    frame = X[["a"]].assign(odd=list(map(to_cell, counts.tolist())))
+    step = FunctionTransformer(
+        lambda rows: rows.assign(odd=rows["odd"].map(to_number)), feature_names_out="one-to-one"
+    )
+    model = make_pipeline(step, small_model("lightgbm"))
+    return ShapTransformer(model).fit(frame, counts + X["a"]), frame
+
+
+@pytest.mark.parametrize("kind", ODD_CELLS)
+def test_odd_cells_have_reasons_and_effects(kind):
+    transformer, frame = with_odd_cells(kind)
+    reasons = transformer.top_features(frame, k=2, as_frame=True)
+    assert set(reasons["feature"]) == {"a", "odd"}
+    assert reasons["feature_value"].notna().all()
+    effects = TreeEffects(transformer, frame)
+    curve = effects.partial_dependence("a", custom_values={"a": [0.5]}).average
+    assert_close(curve.item(), transformer.estimator_.predict(frame.assign(a=0.5)).mean())
+    if kind in ("times", "tuples"):
+        assert (np.diff(effects.partial_dependence("odd").average) > 0).all()
+    else:
+        with pytest.raises(TypeError, match=r"Column 'odd' (mixes|holds a list)"):
+            effects.partial_dependence("odd")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["times", "text and numbers"])
+def test_odd_cells_have_a_report(kind):
+    pytest.importorskip("shap")
+    pytest.importorskip("jinja2")
+    page = ShapReport(*with_odd_cells(kind), max_features=1)._repr_html_()
+    assert ("There is no effect curve" in page) == (kind != "times")
