@@ -88,6 +88,8 @@ def test_many_batches_on_many_threads(device, method):
 def test_the_untuned_kernels_of_a_first_call(pairs, width, cupy, monkeypatch, method):
     from skshap_gpu._engines._cuda import _launch, _resident
 
+    if method.method == "leaves":
+        pytest.skip("the leaf walk has only one kernel")
     monkeypatch.setattr(_resident, "_MOST_WORK_UNTUNED", 1e12)
     monkeypatch.setattr(_launch, "_modules", modules := {})
 
