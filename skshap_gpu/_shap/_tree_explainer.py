@@ -331,7 +331,15 @@ class TreeExplainer:
         model_saver: Serializer | None = None,
         masker_saver: Serializer | None = None,
     ) -> None:
-        """Pickle the explainer to an open binary file. The two savers are ignored."""
+        """Write the explainer to a file, as a pickle.
+
+        Parameters
+        ----------
+        out_file : file
+            Open for writing in binary mode.
+        model_saver, masker_saver : default=None
+            Ignored. They are accepted for compatibility with shap.
+        """
         pickle.dump(self, out_file)
 
     @classmethod
@@ -344,7 +352,14 @@ class TreeExplainer:
     ) -> Any:
         """Read what ``save`` wrote. That is a pickle, so load only a file that you trust.
 
-        With ``instantiate=False``, return the arguments that would make the explainer.
+        Parameters
+        ----------
+        in_file : file
+            Open for reading in binary mode.
+        model_loader, masker_loader : default=None
+            Ignored. They are accepted for compatibility with shap.
+        instantiate : bool, default=True
+            False returns the arguments that would make the explainer, in its place.
         """
         found = pickle.load(in_file)
         if isinstance(found, type) and issubclass(found, TreeExplainer):  # under accelerate_shap

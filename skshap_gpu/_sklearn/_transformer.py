@@ -90,8 +90,9 @@ class ShapTransformer(TransformerContract):
         regressor's ``predict``. The last two need a ``background``, except for a regressor whose
         ``predict`` is the sum of its trees.
     link_method : {"auto", "exact", "sample", "rescale"}, default="auto"
-        How the values of a probability, a response or a loss are computed. Those come from the raw
-        output through a nonlinear function, the *link*, such as the logistic function.
+        How the values of a probability, a response or a loss are computed, where that is a
+        nonlinear function of the raw output. Such a function, like the logistic one, is called a
+        *link*.
 
         - "exact" gives their true Shapley values, for up to 20 features or joint groups.
         - "sample" estimates the same values to within ``tol``, for any number of features.

@@ -63,12 +63,23 @@ class WeightedSum(BaseEstimator):
         self.weights = weights
 
     def fit(self, X: object = None, y: object = None) -> Self:
-        """Check the models and the weights. Nothing is trained."""
+        """Check the models and the weights. Nothing is trained, and X and y are ignored."""
         check_explainable(self)
         return self
 
     def predict(self, X: TableLike) -> Floats:
-        """Return the weighted sum of the predictions of regressors."""
+        """Return the weighted sum of the predictions of regressors.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            With the columns of all the models.
+
+        Returns
+        -------
+        predictions : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            The last axis is there only if there are several targets.
+        """
         model, table = self._read(X)
         if model.classes is not None:
             raise ValueError(
@@ -78,13 +89,35 @@ class WeightedSum(BaseEstimator):
         return _without_single_axis(_predict(model, table, "response"))
 
     def predict_proba(self, X: TableLike) -> Floats:
-        """Return the weighted sum of the probabilities, with a column for each class."""
+        """Return the weighted sum of the probabilities of classifiers.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            With the columns of all the models.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            They are true probabilities only if the weights are positive and add up to 1.
+        """
         model, table = self._read(X)
         found = _predict(model, table, "probability")
         return found if found.shape[1] > 1 else model.ensemble.for_both_classes(found)
 
     def decision_function(self, X: TableLike) -> Floats:
-        """Return the weighted sum of the raw outputs, such as log-odds."""
+        """Return the weighted sum of the raw outputs, such as log-odds.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            With the columns of all the models.
+
+        Returns
+        -------
+        outputs : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            The last axis is there only if there are several outputs.
+        """
         return _without_single_axis(_predict(*self._read(X), "raw"))
 
     def _read(self, X: TableLike) -> tuple[FittedModel, Table]:
