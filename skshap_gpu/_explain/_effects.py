@@ -95,9 +95,6 @@ class Effects:
         self.features, self.predictor = explainer.selection.features, explainer.solver.predictor
         is_linked = check_units(ensemble, units, None)
         self._transform = (OutputTransform.of if is_linked else OutputTransform.raw)(ensemble)
-        self._usual = ensemble.used_values(
-            table.take(np.arange(0, table.n_rows, 1 + table.n_rows // _USUAL_ROWS))
-        )
         self._variables: Cache[int, Variable] = Cache()
 
     @classmethod
@@ -116,6 +113,17 @@ class Effects:
         no_mean = np.zeros(len(outputs))
         explainer = Explainer(ensemble, Request(outputs), selection, known_mean=no_mean)
         return cls(explainer, units, table, weights)
+
+    def check_rows(self) -> None:
+        """Raises now, and not at the first curve, if the model or its steps refuse the rows."""
+        _ = self._usual
+
+    @cached_property
+    def _usual(self) -> Any:
+        """The used features of a few rows, from all over the table."""
+        n_rows = self.table.n_rows
+        rows = self.table.take(np.arange(0, n_rows, 1 + n_rows // _USUAL_ROWS))
+        return self.ensemble.used_values(rows)
 
     # ---- Grids ----
 

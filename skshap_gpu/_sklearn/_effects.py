@@ -141,6 +141,7 @@ class TreeEffects:
             table = table if isinstance(X, np.memmap) else table.take(np.arange(table.n_rows))
             units = checked_units(fitted, model_output)
             effects = Effects.of(fitted.ensemble, outputs, units, table, weights)
+            effects.check_rows()
         self._hold(effects, labels or _last_class(fitted))
 
     def partial_dependence(
@@ -343,8 +344,8 @@ class TreeEffects:
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = {"verbose": False} | state  # older pickles showed no progress
         check_format(number := state.pop("_format", None), EFFECTS_FORMAT, "TreeEffects")
-        if number == 1:  # which stored the constructor's arguments
-            TreeEffects.__init__(self, **state)
+        if number == 1:
+            self._load_format_1(state)
             return
         state = without_checksums(state, "TreeEffects")
         check_format(state.get("trees_format"), FORMAT, "TreeEffects")
@@ -360,6 +361,21 @@ class TreeEffects:
         except KeyError as error:
             raise damaged("TreeEffects", repr(error)) from error
         self._hold(Effects(explainer, units, table, weights), labels)
+
+    def _load_format_1(self, state: dict[str, Any]) -> None:
+        """Format 1 stored the model itself, so its trees are read again.
+
+        The release that wrote the pickle has already accepted the model and the rows. Today's
+        checks of them are stricter, and must not stop the pickle from loading.
+        """
+        self.device, self.n_jobs, self.verbose = state["device"], state["n_jobs"], state["verbose"]
+        with self._runtime().preparing():
+            fitted, table, outputs, labels = _read_model(state["model"], state["X"])
+            # That release took XGBoost's unsorted quantiles for the response, and they are raw.
+            units: Units = state["model_output"] if fitted.ensemble.knows_links else "raw"
+            weights = as_weights(state["sample_weight"], table)
+            effects = Effects.of(fitted.ensemble, outputs, units, table, weights)
+        self._hold(effects, labels or _last_class(fitted))
 
     @property
     def model_output(self) -> Units:
