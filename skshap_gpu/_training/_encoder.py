@@ -17,7 +17,7 @@ from skshap_gpu._inputs._narwhals import NarwhalsTable
 from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._inputs._table import Table, exact_float
 from skshap_gpu._models._ensemble import Member
-from skshap_gpu._models._readers import supported_library
+from skshap_gpu._models._readers import library_of, supported_library
 from skshap_gpu._models._readers._library import ModelSettings
 
 
@@ -175,13 +175,47 @@ def reading_other_spellings(member: Member) -> Member:
     return replace(member, rules=replace(member.rules, reads_other_spellings=True))
 
 
+def special_columns(table: Table) -> list[int]:
+    """Returns the columns of a polars or Arrow frame that are not ordinary numbers or booleans.
+
+    LightGBM and CatBoost end the process when they meet a type there that they do not expect.
+    """
+    if not isinstance(table, NarwhalsTable):
+        return []
+    dtypes = nw.from_native(table.source, eager_only=True).schema.dtypes()
+    return [
+        column
+        for column, dtype in enumerate(dtypes)
+        if not (dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean)
+    ]
+
+
+def refuse_crashing_columns(member: Any, table: Table) -> None:
+    """Raises if a wrapper's member would end the process on a table that is not coded for it."""
+    library = library_of(member)
+    if library is None or library.package not in ("lightgbm", "catboost"):
+        return
+    listed = []
+    if library.package == "catboost":
+        listed = np.array(member.get_params().get("cat_features"), object).ravel().tolist()
+        listed += member.get_cat_feature_indices() if member.is_fitted() else []
+    for column in special_columns(table):
+        name, dtype = list(nw.from_native(table.source, eager_only=True).schema.items())[column]
+        if dtype != nw.String or not (column in listed or name in listed):
+            raise ValueError(
+                f"{table.describe(column)} holds {dtype} values, which {type(member).__name__} "
+                "cannot read from this kind of frame, and the other members need the table as it "
+                "is. Put that member in a Pipeline that turns the column into numbers, as "
+                "OrdinalEncoder does for text."
+            )
+
+
 def _needs_pandas_for_catboost(table: Table) -> bool:
-    """CatBoost refuses an Arrow table, and crashes on the categories of a polars frame."""
+    """CatBoost refuses an Arrow table, and may crash on a polars frame's special columns."""
     if not isinstance(table, NarwhalsTable):
         return False
-    frame = nw.from_native(table.source, eager_only=True)
-    has_categories = any(dtype in (nw.Categorical, nw.Enum) for dtype in frame.schema.dtypes())
-    return has_categories or not frame.implementation.is_polars()
+    is_polars = nw.from_native(table.source, eager_only=True).implementation.is_polars()
+    return not is_polars or bool(special_columns(table))
 
 
 def _as_pandas_with_text(table: Table) -> Any:

@@ -16,7 +16,6 @@ from skshap_gpu._common import Indices, is_sklearn
 from skshap_gpu._explain._prepare import Settings, table_like
 from skshap_gpu._explain._targets import as_target, check_index, class_codes, find_classes
 from skshap_gpu._inputs import as_table
-from skshap_gpu._inputs._pandas import PandasTable
 from skshap_gpu._inputs._table import Table
 from skshap_gpu._models._ensemble import FittedModel, Member, Units
 from skshap_gpu._models._features import aligned
@@ -35,7 +34,12 @@ from skshap_gpu._models._unwrap import is_trained, unwrap
 from skshap_gpu._models._wrappers._kinds import wrapper_of
 from skshap_gpu._models._wrappers._sums import after_steps
 from skshap_gpu._models._wrappers._support import tree_models
-from skshap_gpu._training._encoder import TrainingEncoder, reading_other_spellings
+from skshap_gpu._training._encoder import (
+    TrainingEncoder,
+    reading_other_spellings,
+    refuse_crashing_columns,
+    special_columns,
+)
 from skshap_gpu._training._estimators import early_stopping_settings, fresh_copy, spread_seed
 from skshap_gpu._training._fit_params import (
     find_validation_sets,
@@ -165,6 +169,8 @@ def _fit(estimator: Any, training: TrainingSet) -> Reading:
                 f"X_val cannot pass through the steps of this {type(estimator).__name__}. Leave "
                 "it out, or use scikit-learn's own Pipeline as the estimator."
             )
+        if not steps:
+            _check_uncoded(model, training.table)
         estimator.fit(private_copy(training.table), training.target, **training.fit_params)
         return lambda: _read_as_trained(estimator, training.table, training)
 
@@ -181,7 +187,10 @@ def _fit(estimator: Any, training: TrainingSet) -> Reading:
     for each in models:
         params, more = encoder.settings(each, training.table.n_columns)
         each.set_params(**params)
-        fit_params |= more
+        # A wrapper's fit takes no arguments for a single member. LightGBM is then not told of an
+        # array's categories, and splits on their codes as on numbers.
+        if each is model:
+            fit_params |= more
     if training.validation:
         _check_validation_offset(given_params)
         X_val, y_val = encoder.convert(training.validation[0].on_host()), training.validation[1]
@@ -206,8 +215,7 @@ def _encoded_for(model: Any, table: Table) -> list[Any]:
     """Returns the tree models to code the table for. Empty if a wrapper is to get it as it is."""
     if (wrapper := wrapper_of(model)) is None:
         return [model]
-    # Only a pandas frame tells the members of its categories with no argument to their fit.
-    if wrapper.makes_array or not isinstance(table, PandasTable) or not table.label_columns:
+    if wrapper.makes_array or not (table.label_columns or special_columns(table)):
         return []
     given = list(wrapper.given(model))
     if any(is_trained(member) or unwrap(member)[1] is not member for member in given):
@@ -217,6 +225,17 @@ def _encoded_for(model: Any, table: Table) -> list[Any]:
     # CatBoost reads the columns in cat_features as they are given, so they cannot be coded.
     told = {repr(each.get_params().get("cat_features")) for each in models}
     return models if all(found) and len(told) == 1 else []
+
+
+def _check_uncoded(model: Any, table: Table) -> None:
+    """Checks a table that a wrapper gets as it is, for each member that has no steps before it."""
+    if (wrapper := wrapper_of(model)) is None:
+        refuse_crashing_columns(model, table)
+    elif not wrapper.makes_array:
+        for member in wrapper.given(model):
+            steps, inner = unwrap(member)
+            if not steps:
+                _check_uncoded(inner, table)
 
 
 def _read_as_trained(estimator: Any, table: Table, training: TrainingSet) -> FittedModel:

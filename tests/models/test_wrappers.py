@@ -1,5 +1,7 @@
 """Wrappers, ensembles and lists, against brute force on their own predictions."""
 
+import datetime
+import decimal
 import pickle
 
 import lightgbm
@@ -217,6 +219,33 @@ def test_an_unfitted_wrapper_takes_text_as_its_members_would():
     shap = ShapTransformer(MultiOutputRegressor(booster())).fit(frame, np.c_[y, -y])
     alone = ShapTransformer(booster()).fit(frame, y).transform(frame)
     assert_close(shap.shap_values(frame)[..., 0], alone)
+
+
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+def test_an_unfitted_wrapper_takes_text_in_any_frame(library):
+    frame, y = people()
+    module = pytest.importorskip(library)
+    columns = frame.astype(object).where(frame.notna(), None).to_dict("list")
+    other = module.DataFrame(columns) if library == "polars" else module.table(columns)
+    model = voting(booster(), tree())
+    expected = ShapTransformer(model).fit(frame, y).transform(frame)
+    assert_close(ShapTransformer(model).fit(other, y).transform(other), expected)
+
+
+@pytest.mark.parametrize("cell", ["text", datetime.date(2020, 1, 1), decimal.Decimal(1)])
+def test_a_column_that_would_crash_a_member_is_refused(cell):
+    frame = pytest.importorskip("polars").DataFrame({"a": [1.0, 2.0], "odd": [cell, cell]})
+    model = voting(booster(), make_pipeline(OneHotEncoder(), tree()))
+    with pytest.raises(ValueError, match=r"'odd' holds .* LGBMRegressor .* in a Pipeline"):
+        ShapTransformer(model).fit(frame, [0.5, 1.5])
+
+
+def test_catboost_does_not_crash_on_text_that_it_was_not_told_of():
+    catboost = pytest.importorskip("catboost")
+    frame = pytest.importorskip("polars").DataFrame({"told": ["a", "b"], "other": ["c", "d"]})
+    model = catboost.CatBoostRegressor(1, cat_features=["told"], allow_writing_files=False)
+    with pytest.raises(catboost.CatBoostError, match="Cannot convert"):
+        ShapTransformer(model).fit(frame, [0.5, 1.5])
 
 
 def test_out_of_fold_values_of_a_wrapper():
