@@ -78,7 +78,8 @@ def make_request(
         raise RequestError(
             "This model does not record how many rows reached each node, which path-dependent "
             "values need. Pass a background, such as 100 typical rows. ONNX never records it, and "
-            "XGBoost before 3.2 does not for trees with several outputs."
+            "XGBoost before 3.2 does not for trees with several outputs. In a dict of trees, each "
+            "split's node_sample_weight must be the sum of its children's."
         )
     values = None if background is None else _background_values(ensemble, background)
     return Request(

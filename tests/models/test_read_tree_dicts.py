@@ -167,7 +167,7 @@ def test_other_ways_to_write_the_same_trees(change):
 
 def test_weights_that_contradict_each_other_need_a_background():
     model = changed(lambda tree: {"node_sample_weight": np.ones(len(tree["feature"]))})
-    with pytest.raises(ValueError, match="Pass a background"):
+    with pytest.raises(ValueError, match=r"Pass a background.*the sum of its children's"):
         TreeExplainer(model)
     found = TreeExplainer(model, X, feature_perturbation="tree_path_dependent").shap_values(X)
     np.testing.assert_allclose(found, TreeExplainer(MODEL).shap_values(X), atol=1e-6)
