@@ -29,7 +29,7 @@ def value_of_each_rank(tested: Sequence[float], in_float32: bool) -> NDArray[np.
 
     Where no float lies between two tested values, the rank between them repeats the lower one.
     """
-    known = np.asarray(tested, np.float32 if in_float32 else np.float64)
+    known: NDArray[Any] = np.asarray(tested, np.float32 if in_float32 else np.float64)
     with np.errstate(all="ignore"):
         below, above = np.nextafter(known, -np.inf), np.nextafter(known[-1:], np.inf)
     return np.append(np.column_stack([below, known]), above).astype(np.float64)
