@@ -32,6 +32,7 @@ _HUGE_LEAF = 1e10
 _GENTLE_LINKS = {*LOGISTIC_KINDS, LinkKind.SOFTMAX, LinkKind.LOG, LinkKind.LOG1P, LinkKind.SOFTPLUS}
 _GENTLE_RESOLUTION, _FINEST_RESOLUTION = 1e-6, 1e-15
 _CENTRE_STEPS = 256  # to a scale
+_LEAST_SPREAD = 1e-8  # as a share of the centre, below which it may be only rounding
 _LEAST_PROBABILITY_SCALE = 2.0**-32  # so that float32 holds the square of any scaled probability
 
 
@@ -148,7 +149,12 @@ class Predictor:
         results, low, high = homes[outputs], prediction.min(axis=0), prediction.max(axis=0)
         # An output that comes near zero is not centred, so that its small values keep their digits.
         centres = np.where(high - low < abs(high + low) / 4, (high + low) / 2, 0)
-        scales = np.ldexp(1.0, np.frexp(np.maximum(high - centres, centres - low))[1])
+        spreads = np.maximum(high - centres, centres - low)
+        # Rows with a single prediction, such as a background of one row, do not show the units.
+        is_flat = spreads <= _LEAST_SPREAD * abs(centres)
+        if is_flat.any() and not self.ensemble.gives_probabilities:
+            spreads = np.where(is_flat, self._effect_of_a_tree(transform, usual)[outputs], spreads)
+        scales = np.ldexp(1.0, np.frexp(spreads)[1])
         # NumPy's last digits differ between machines, and must not reach the results this way.
         centres = np.rint(_CENTRE_STEPS * centres / scales) * (scales / _CENTRE_STEPS)
         if self.ensemble.gives_probabilities:
@@ -162,6 +168,16 @@ class Predictor:
             link.add(Opcode.AFFINE, register, 1 / scale, -centre / scale)
         trees = self._joined_trees
         return LaidOut(trees, trees.with_link(link, results.tolist()), centres, scales, homes)
+
+    def _effect_of_a_tree(self, transform: OutputTransform, usual: list[Floats]) -> Floats:
+        """Returns how far the mean range of a tree's leaves moves each output of a usual row."""
+        pairs = []
+        for term, raw in zip(self.ensemble.terms, usual, strict=True):
+            n_trees = max(1, sum(member.forest.n_trees for member in term.members))
+            step = np.ptp(term.reach[:, term.outputs], axis=0) / n_trees
+            pairs.append(np.stack([raw[0], raw[0] + step]))
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(np.ptp(transform.points(pairs).prediction, axis=0), posinf=0)
 
     def _combine(
         self, link: LinkSteps, transform: OutputTransform, homes: Indices, usual: list[Floats]

@@ -16,6 +16,7 @@ from linked_models import BACKGROUND, MODELS, ROWS, X, booster, trained
 from numpy.testing import assert_array_equal
 from rescaling import assert_near
 from sklearn import ensemble
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -232,6 +233,36 @@ def test_interactions_of_many_players_are_refused():
         fitted(classifier(24), WIDE, 5, "auto", interactions=2)
     with pytest.raises(ValueError, match='link_method="rescale"'):
         fitted(classifier(24), WIDE, 5, "auto").shap_interaction_values(WIDE[:1])
+
+
+@pytest.mark.parametrize("units", [1e-22, 1e19])
+def test_one_background_row_and_a_response_in_any_units(units, device):
+    """Variances are added up in float32, whose range the squares of such predictions leave."""
+    trees = ensemble.HistGradientBoostingRegressor(max_iter=10)
+    model = TransformedTargetRegressor(trees, func=np.log, inverse_func=np.exp, check_inverse=False)
+    model.fit(NARROW, units * np.exp(SCORE / 8))
+    exact, sampled = (
+        fitted(model, NARROW, NARROW[:1], method, "response", device=device)
+        for method in ("exact", "sample")
+    )
+    found = sampled.shap_values(NARROW[-5:], return_std=True)
+    assert_within_errors(*found, exact.shap_values(NARROW[-5:]))
+
+
+@pytest.mark.parametrize("n_background", [1, 50])
+@pytest.mark.parametrize(("centre", "units"), [(0, 1e11), (0, 1e-7), (1e7, 1), (1e9, 1)])
+def test_a_loss_in_any_units(centre, units, n_background, device):
+    y = centre + units * SCORE
+    model = ensemble.GradientBoostingRegressor(n_estimators=5, max_depth=4).fit(NARROW, y)
+    exact, sampled = (
+        fitted(model, NARROW, NARROW[:n_background], method, "raw", device=device).loss_values(
+            NARROW[-5:], y[-5:], return_std=True
+        )
+        for method in ("exact", "sample")
+    )
+    assert_within_errors(*sampled[::2], exact[0])
+    for values, base, _ in exact, sampled:
+        assert_near(values.sum(axis=1) + base, (model.predict(NARROW[-5:]) - y[-5:]) ** 2, 1e-5)
 
 
 @NO_WARNINGS

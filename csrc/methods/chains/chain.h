@@ -74,11 +74,14 @@ class Chain {
     Doubles firsts[kStateCells], lasts[kStateCells];
     read_raw(0, 0, firsts), read_raw(0, pair.n_places, lasts);
     const Doubles first = firsts[0], last = lasts[0];
-    const Doubles least = 1e-7 * (1 + larger(first, -first));  // for the digits of a difference
-    const Doubles end = larger(last - first, first - last) < least ? first + least : last;
-    cells[0] = first, cells[1] = end;
+    // Ends that are too close for the digits of a difference move apart by the same amount. That
+    // keeps the slope of a squared error, whatever the units of the target.
+    const Doubles least = 1e-7 * (1 + larger(first, -first));
+    const Doubles widening = larger(last - first, first - last) < least ? least : Doubles{};
+    const Doubles from = first - widening, to = last + widening;
+    cells[0] = from, cells[1] = to;
     apply_link(model, pick, cells, 2);
-    return (cells[1] - cells[0]) / (end - first);
+    return (cells[1] - cells[0]) / (to - from);
   }
 
   // The height of state 0 is its whole output.
