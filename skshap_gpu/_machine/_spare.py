@@ -21,6 +21,7 @@ from skshap_gpu._common import round_up
 
 _LEAST_BYTES, _MOST_BYTES = 2**24, 2**30
 _HUGE_PAGE = 2**21
+_MADV_FREE = 8  # conda-forge's Python is built with old headers, so its mmap lacks this name
 
 _spare: deque[mmap.mmap] = deque(maxlen=1)
 
@@ -75,6 +76,6 @@ def _new_memory(size: int) -> mmap.mmap:
 
 def _keep(memory: mmap.mmap) -> None:
     """The memory is kept only if the kernel agrees to take it back whenever memory runs short."""
-    with suppress(OSError, AttributeError):
-        memory.madvise(mmap.MADV_FREE)
+    with suppress(OSError):
+        memory.madvise(_MADV_FREE)
         _spare.append(memory)

@@ -20,7 +20,9 @@ X = np.random.default_rng(0).random((300_000, 8))
 @pytest.fixture
 def shap():
     _spare.drop_spare()
-    return ShapTransformer(DecisionTreeRegressor(max_depth=3).fit(X[:99], X[:99, 0])).fit()
+    # A model that used few of the features would get new memory, which is already zero.
+    model = DecisionTreeRegressor(max_depth=3).fit(X[:99], X[:99].sum(axis=1))
+    return ShapTransformer(model).fit()
 
 
 def test_a_dropped_result_is_overwritten_whole(shap):
