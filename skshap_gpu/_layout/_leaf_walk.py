@@ -114,19 +114,31 @@ def _count_records(splits: Splits, presence: Presence) -> tuple[Indices, Indices
 
 def _points_by_size(splits: Splits, presence: Presence) -> NDArray[np.uint32]:
     """Returns the points in each pass, as (features on a path, passes)."""
-    return _rules(presence)["n_points"][: splits.leaf_counts.shape[1]]
+    return _points_by_pass(presence)[: splits.leaf_counts.shape[1]]
+
+
+@cache
+def _points_by_pass(presence: Presence) -> NDArray[np.uint32]:
+    """The planner needs only these counts, and the points themselves take SciPy's slow import."""
+    counts = np.zeros((_MOST_FEATURES + 1, _PASSES), np.uint32)
+    for n_features in range(1, len(counts)):
+        n_points = (n_features + 1) // 2 if presence is None else 1
+        n_passes = -(-n_points // _POINTS)
+        counts[n_features, :n_passes] = n_points // n_passes
+        counts[n_features, : n_points % n_passes] += 1
+    return counts
 
 
 @cache
 def _rules(presence: Presence) -> NDArray[Any]:
     """Returns the rule of each pass, as (features on a path, passes)."""
-    rules = np.zeros((_MOST_FEATURES + 1, _PASSES), record("LeafRule"))
+    counts = _points_by_pass(presence)
+    rules = np.zeros(counts.shape, record("LeafRule"))
+    rules["n_points"] = counts
     rules["t"] = 1  # so that the points that are not used divide by one
-    for n_features in range(1, len(rules)):
-        whole = quadrature_rule((n_features + 1) // 2 if presence is None else 1)
-        passes = np.array_split(whole, -(-len(whole) // _POINTS))
-        for rule, points in zip(rules[n_features], passes, strict=False):
-            rule["n_points"] = len(points)
+    for by_pass, sizes in zip(rules[1:], counts[1:], strict=True):
+        passes = np.split(quadrature_rule(int(sizes.sum())), sizes.cumsum()[:-1])
+        for rule, points in zip(by_pass, passes, strict=True):
             for name in ("t", "weight", "stray_pull"):
                 rule[name][: len(points)] = points[name]
     return rules
