@@ -112,8 +112,11 @@ class StepSearch:
             in_order, order = np.unique(values, return_index=True)
             low, high, changes = in_order[:-1], in_order[1:], np.diff(keys[order], axis=0)
             is_open = (abs(changes).sum(axis=1) > 1) | _beside_turns(features[order], rounding)
-            middle = _halfway(low[is_open], high[is_open])
-            if not len(new := middle[middle > low[is_open]]):
+            low, high = low[is_open], high[is_open]
+            middle = _halfway(low, high)
+            is_new: Flags = middle > low  # mypy takes minutes to infer this inside an index
+            new = middle[is_new]
+            if not len(new):
                 # A pipeline may give distant values the same keys, so only neighbours are merged.
                 starts = np.flatnonzero(np.append(True, changes.any(axis=1)))
                 return values[np.minimum.reduceat(order, starts)]

@@ -62,7 +62,9 @@ def _crossed(columns: list[Segments]) -> Segments:
     for column in columns:
         codes = of_row * len(column.labels) + np.asarray(column.of_row)
         _, firsts, of_row, counts = np.unique(codes, True, True, True)
-    labels = zip(*(each.labels[np.asarray(each.of_row)[firsts]] for each in columns), strict=True)
+    in_firsts: list[Indices] = [np.asarray(each.of_row)[firsts] for each in columns]
+    by_column = [each.labels[own] for each, own in zip(columns, in_firsts, strict=True)]
+    labels = zip(*by_column, strict=True)
     return Segments(np.fromiter(labels, object), counts, of_row.astype(np.uint32))
 
 

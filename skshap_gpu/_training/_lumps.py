@@ -141,7 +141,8 @@ def _whitened(scores: Floats) -> Floats:
 def _nearest(points: Floats) -> tuple[Floats, Indices]:
     """Returns how far each of the first points is from the nearest other one, and which that is."""
     nearest = _squared_gaps(points, 0).argmin(axis=1)
-    return np.linalg.norm(points[: len(nearest)] - points[nearest], axis=1), nearest
+    differences = points[: len(nearest)] - points[nearest]
+    return np.linalg.norm(differences, axis=1), nearest
 
 
 def _squared_gaps(points: Floats, start: int) -> Floats:

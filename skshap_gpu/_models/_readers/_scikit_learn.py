@@ -336,8 +336,8 @@ def _histogram_nodes(predictors: list[Any], columns: Indices) -> Nodes:
     is_categorical = is_split & (nodes["is_categorical"] != 0)
     listed = np.flatnonzero(is_categorical)
     first_bitset = np.repeat(starts_of(list(map(len, bitsets)))[:-1], sizes)
-    split_bitsets = np.concatenate(bitsets)[first_bitset[listed] + nodes["bitset_idx"][listed]]
-    member_node, member_code = _listed_members(listed, split_bitsets)
+    bitset_of: Indices = first_bitset[listed] + nodes["bitset_idx"][listed]
+    member_node, member_code = _listed_members(listed, np.concatenate(bitsets)[bitset_of])
     return Nodes(
         tree_sizes=sizes,
         left=np.where(is_split, nodes["left"].astype(np.int64), LEAF),
