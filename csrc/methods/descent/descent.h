@@ -135,7 +135,10 @@ class Descender {
  private:
   INLINE Move take(const Descent& method, const LinkedSplit& split, Word side) {
     at = split.children[side];
+    // A warp's threads are all at different splits, where prefetching makes a GPU far slower.
+#ifndef __CUDACC__
     PREFETCH(method.splits + at * !split.is_leaf(side));
+#endif
     return Move(kAtSplit + split.is_leaf(side));
   }
 
