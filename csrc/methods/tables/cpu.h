@@ -64,6 +64,8 @@ class KeyBlock {
   int n_rows = 0;
 
  private:
+  static constexpr int kRowsPerFetchedEntry = 4;
+
   struct alignas(64) Line {
     Byte bytes[64];
   };
@@ -127,15 +129,20 @@ class KeyBlock {
   INLINE void find_as(const LookupTables& tables, const Patch& patch, Offsets& offsets) const {
     constexpr int kCount = kPartKeys<Key>;
     int row = 0;
+    // Many rows will want most of the table, so it is fetched bit by bit in the meantime.
     Word wanted = patch.first_entry;
+    const auto fetch_for_rows = [&](int count) {
+      const Word end = std::min(wanted + count / kRowsPerFetchedEntry, (&patch)[1].first_entry);
+      for (; wanted < end; wanted += 2) PREFETCH(tables.entries + wanted);
+    };
     for (; row + 8 * kCount <= n_rows; row += 8 * kCount) {
       climb_steps<Key, 8>(patch, row, offsets);
-      // Many rows will want most of the table, so it is fetched bit by bit in the meantime.
-      for (int i = 0; i < kCount / 2 && wanted < (&patch)[1].first_entry; ++i, wanted += 2) {
-        PREFETCH(tables.entries + wanted);
-      }
+      fetch_for_rows(8 * kCount);
     }
-    for (; row < n_rows; row += kCount) climb_steps<Key, 1>(patch, row, offsets);
+    for (; row < n_rows; row += kCount) {
+      climb_steps<Key, 1>(patch, row, offsets);
+      fetch_for_rows(kCount);
+    }
     for (int axis = 0; patch.mapped_axes >> axis; ++axis) {
       if (!(patch.mapped_axes >> axis & 1)) continue;
       const Byte* const map = tables.maps + patch.maps[axis];
